@@ -1,0 +1,49 @@
+"""DistributedDataParallel trains like one process: the baseline without DeepSpeed."""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from harness import Case, Trace, grid, models, ranks, training
+from harness.stack import torch
+
+
+@dataclass(frozen=True)
+class Ddp(Case):
+    dtype: str
+    accum: int
+    ranks: int
+
+    needs = ("torch", "transformers")
+
+    @property
+    def plan(self) -> training.Plan:
+        return training.Plan(self.dtype, "sgd", self.accum, self.ranks)
+
+    def reference(self, device: str) -> Trace:
+        return training.train(self.plan, "fp64", device)
+
+    def control(self, device: str) -> Trace:
+        return training.train(self.plan, self.dtype, device)
+
+    def subject(self, rank: int, device: str) -> Trace:
+        model = torch.nn.parallel.DistributedDataParallel(models.llama(self.dtype, device))
+        master = training.MasterWeights(model.module, self.plan)
+
+        trace = Trace()
+        for step in range(training.STEPS):
+            total = 0.0
+            batches = training.micro_batches(self.plan, step, rank, device)
+            for number, tokens in enumerate(batches, start=1):
+                with model.no_sync() if number < self.accum else nullcontext():
+                    loss = training.loss_of(model, tokens) / self.accum
+                    (loss * master.scale).backward()
+                total += loss.item()
+            norm = master.step()
+            training.record_step(trace, master.weights, ranks.mean(total, device), norm)
+        return trace
+
+
+FULL = grid(Ddp, dtype=["fp32", "bf16", "fp16"], accum=[1, 4], ranks=[1, 2])
+QUICK = grid(Ddp, dtype=["fp32", "bf16"], accum=[4], ranks=[2])

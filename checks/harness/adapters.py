@@ -1,0 +1,163 @@
+"""Every difference between releases and devices that the harness smooths over.
+
+An adapter changes plumbing, never arithmetic. It looks at what a library does, never at its
+version number, and returns whether it had to act. Results list the adapters that did.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import Any
+
+from .cases import Skip
+from .stack import Tensor, accelerate, deepspeed, dist, torch
+
+active: list[str] = []
+
+_INTEL_PACKAGES = ("intel_extension_for_pytorch", "oneccl_bindings_for_pytorch")
+
+
+def import_module(name: str, device: str) -> None:
+    """Old DeepSpeed will not import for the CPU without two Intel packages that gloo never uses."""
+    try:
+        importlib.import_module(name)
+    except (ImportError, ValueError) as error:
+        if (name, device) != ("deepspeed", "cpu") or not any(
+            package in str(error) for package in _INTEL_PACKAGES
+        ):
+            raise
+        _import_deepspeed_without_intel()
+        active.append("no_intel_packages")
+
+
+def _import_deepspeed_without_intel() -> None:
+    for module in [module for module in sys.modules if module.split(".")[0] == "deepspeed"]:
+        del sys.modules[module]
+    for package in _INTEL_PACKAGES:
+        spec = importlib.machinery.ModuleSpec(package, loader=None)
+        sys.modules[package] = importlib.util.module_from_spec(spec)
+    try:
+        importlib.import_module("deepspeed")
+    finally:
+        for package in _INTEL_PACKAGES:
+            del sys.modules[package]
+
+
+def gloo_backend() -> bool:
+    """DeepSpeed asks for oneCCL, where the ranks use gloo."""
+    accelerator = deepspeed.get_accelerator()
+    if accelerator.communication_backend_name() == "gloo":
+        return False
+    accelerator.communication_backend_name = lambda: "gloo"
+    return True
+
+
+def no_shared_memory_op() -> bool:
+    """DeepSpeed compiles an inference all-reduce at start-up, for over a minute."""
+    backend = importlib.import_module("deepspeed.comm.torch")
+    if not hasattr(backend, "build_shm_op"):
+        return False
+    vars(backend)["build_shm_op"] = lambda: None
+    return True
+
+
+def fp16_on_cpu() -> bool:
+    """DeepSpeed refuses fp16 on processors where PyTorch computes it, though slowly."""
+    accelerator = deepspeed.get_accelerator()
+    if accelerator.is_fp16_supported():
+        return False
+    accelerator.is_fp16_supported = lambda: True
+    accelerator.supported_dtypes = lambda: [torch.float32, torch.bfloat16, torch.float16]
+    return True
+
+
+def buckets_by_dtype() -> bool:
+    """DeepSpeed sorts gradients by GPU type names, and so leaves CPU ones out of the all-reduce."""
+
+    def by_dtype(tensors: list[Tensor]) -> list[tuple[Any, list[Tensor]]]:
+        dtypes = dict.fromkeys(tensor.dtype for tensor in tensors)
+        return [(dtype, [t for t in tensors if t.dtype == dtype]) for dtype in dtypes]
+
+    replacements: list[tuple[str, str, Callable[[list[Tensor]], object]]] = [
+        ("engine", "split_half_float_double_sparse", by_dtype),
+        ("zero.stage_1_and_2", "split_half_float_double", lambda ts: [b for _, b in by_dtype(ts)]),
+    ]
+    acted = False
+    for path, name, replacement in replacements:
+        module = importlib.import_module(f"deepspeed.runtime.{path}")
+        if hasattr(module, name) and _drops_cpu_tensors(getattr(module, name)):
+            setattr(module, name, replacement)
+            acted = True
+    return acted
+
+
+def _drops_cpu_tensors(split: Callable[[list[Tensor]], Any]) -> bool:
+    try:
+        return not split([torch.zeros(1)])
+    except AssertionError:
+        return True
+
+
+def flat_collectives() -> bool:
+    """Depending on the torch, gloo lacks the flat collectives or refuses DeepSpeed's tensors."""
+    done = SimpleNamespace(wait=lambda: True, is_completed=lambda: True)
+
+    def all_gather(
+        output_tensor: Tensor, input_tensor: Tensor, group: Any = None, async_op: bool = False
+    ) -> Any:
+        mine = input_tensor.detach().flatten().clone()
+        parts = [torch.empty_like(mine) for _ in range(dist.get_world_size(group))]
+        dist.all_gather(parts, mine, group=group)
+        output_tensor.data.copy_(torch.cat(parts).view_as(output_tensor))
+        return done if async_op else None
+
+    def reduce_scatter(
+        output: Tensor, input: Tensor, op: Any = None, group: Any = None, async_op: bool = False
+    ) -> Any:
+        total = input.detach().flatten().clone()
+        dist.all_reduce(total, op=dist.ReduceOp.SUM if op is None else op, group=group)
+        mine = total.chunk(dist.get_world_size(group))[dist.get_rank(group)]
+        output.data.copy_(mine.view_as(output))
+        return done if async_op else None
+
+    torch.distributed.all_gather_into_tensor = all_gather
+    torch.distributed.reduce_scatter_tensor = reduce_scatter
+    return True
+
+
+def accelerate_on_cpu() -> bool:
+    """accelerate sees CPU ranks only if told, yet drops DeepSpeed if an Accelerator is told."""
+    os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
+    accelerate.PartialState(cpu=True)
+    return True
+
+
+_ON_CPU = {
+    "deepspeed": [
+        gloo_backend,
+        no_shared_memory_op,
+        fp16_on_cpu,
+        buckets_by_dtype,
+        flat_collectives,
+    ],
+    "accelerate": [accelerate_on_cpu],
+}
+
+
+def apply(needs: Iterable[str], device: str) -> None:
+    """Adapt the needed libraries in one rank. A failure here is ours, so it is never a finding."""
+    if device != "cpu":
+        return
+    for library in needs:
+        for adapter in _ON_CPU.get(library, []):
+            try:
+                if adapter():
+                    active.append(adapter.__name__)
+            except Exception as error:
+                raise Skip(f"the adapter {adapter.__name__} does not fit: {error!r}") from error

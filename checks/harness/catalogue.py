@@ -1,0 +1,49 @@
+"""Finds the cases in folders of checks."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+from .cases import Case, case_id
+
+
+class BrokenCheck(Exception):
+    """A check or a file that it reads is wrong, whatever the stack."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    case: Case
+    file: Path
+    quick: bool
+
+
+def load(files: Iterable[Path]) -> dict[str, Entry]:
+    """The cases of these check files, by id. Each file lists its own in FULL and QUICK."""
+    entries: dict[str, Entry] = {}
+    for file in files:
+        try:
+            module = _import(file)
+            quick = list(getattr(module, "QUICK", []))
+            cases = {case_id(file, case): case for case in [*module.FULL, *quick]}
+        except Exception as error:
+            raise BrokenCheck(f"cannot load {file}: {type(error).__name__}: {error}") from error
+        for name, case in cases.items():
+            if name in entries:
+                raise BrokenCheck(f"{entries[name].file} and {file} both define {name}")
+            entries[name] = Entry(case, file, case in quick)
+    return entries
+
+
+def _import(file: Path) -> ModuleType:
+    # The prefix keeps a check called, say, datasets.py from hiding the library.
+    spec = importlib.util.spec_from_file_location(f"check_{file.stem}", file)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
