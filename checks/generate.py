@@ -34,7 +34,8 @@ class Generate(Case):
 
     def subject(self, rank: int, device: str) -> Trace:
         model = models.llama(self.dtype, device)
-        wrapped = self.wrap(model).eval()
+        wrapped = self.wrap(model)
+        wrapped.eval()
         tokens, mask = padded_text(device)
         steps = []
 
@@ -88,7 +89,9 @@ def row_by_row(model: Model, device: str) -> Trace:
     tokens, _ = padded_text(device)
     rows = [row[None, padding:] for row, padding in zip(tokens, PADDING)]
     with torch.no_grad():
-        logits = torch.cat([model.eval()(row, use_cache=False).logits[:, -NEW - 1 : -1] for row in rows])
+        logits = torch.cat(
+            [model.eval()(row, use_cache=False).logits[:, -NEW - 1 : -1] for row in rows]
+        )
     return log_probabilities(logits, logits)
 
 

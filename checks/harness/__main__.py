@@ -1,7 +1,7 @@
 """`python -m harness REQUEST`: reads a JSON request from a file, and answers in JSON lines.
 
-{"files": [...]} lists the cases in those check files. With "cases", "device" and "timeout" as
-well, it runs those cases.
+{"files": [...], "folders": [...]} lists the cases in those check files, which may import from
+those folders. With "cases", "device" and "timeout" as well, it runs those cases.
 """
 
 from __future__ import annotations
@@ -45,6 +45,7 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     request = json.loads(Path(sys.argv[1]).read_bytes())
+    sys.path += request["folders"]  # last, so that a user's file never hides a library
     try:
         entries = catalogue.load(map(Path, request["files"]))
     except catalogue.BrokenCheck as error:

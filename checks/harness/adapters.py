@@ -132,9 +132,17 @@ def flat_collectives() -> bool:
 
 
 def accelerate_on_cpu() -> bool:
-    """accelerate sees CPU ranks only if told, yet drops DeepSpeed if an Accelerator is told."""
+    """Some releases see CPU ranks only if told of the CPU. Others then drop DeepSpeed."""
+    start = accelerate.PartialState.__init__
+
+    def start_and_count_ranks(state: Any, cpu: bool = False, **options: Any) -> None:
+        start(state, cpu, **options)
+        if state.num_processes != dist.get_world_size():
+            state._shared_state.clear()
+            start(state, True, **options)
+
     os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
-    accelerate.PartialState(cpu=True)
+    accelerate.PartialState.__init__ = start_and_count_ranks
     return True
 
 

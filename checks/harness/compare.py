@@ -33,7 +33,7 @@ class Errors:
 
 
 def compare(reference: Trace, control: Trace, subjects: Sequence[Trace], dtype: str) -> Verdict:
-    """Judge every rank. A quantity that the library does not report is left out, bar the main one."""
+    """Judge every rank. Only the main quantity is required: libraries may not report the rest."""
     main = next(iter(reference.steps))
     verdicts = []
     for quantity in reference.steps:

@@ -19,7 +19,7 @@ from .verdict import Verdict
 MODULES = {
     "numpy": ["numpy"],
     "torch": ["torch", "torch._dynamo", "torch.utils.cpp_extension"],
-    "deepspeed": ["deepspeed"],
+    "deepspeed": ["deepspeed", "deepspeed.runtime.zero.muon.muon_optimizer"],
     "accelerate": ["accelerate"],
     "transformers": ["transformers.modeling_utils", "transformers.models.llama.modeling_llama"],
 }
@@ -36,6 +36,7 @@ def preload(device: str) -> None:
         OMP_NUM_THREADS="1",
         MKL_NUM_THREADS="1",
         OPENBLAS_NUM_THREADS="1",
+        TORCHINDUCTOR_COMPILE_THREADS="1",
         PYTORCH_NVML_BASED_CUDA_CHECK="1",
     )
     if device == "cpu":

@@ -1,0 +1,1 @@
+"""Finds the release that changed your numbers. The public surface is the command line."""

@@ -1,0 +1,51 @@
+"""Reads the values that people type."""
+
+import re
+from datetime import date, datetime, time, timedelta, timezone
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from .pythons import OLDEST
+
+LONGEST_TIMEOUT = 30 * 24 * 3600
+
+
+def requirement(typed: str) -> str:
+    try:
+        parsed = Requirement(typed)
+    except InvalidRequirement:
+        raise ValueError(f"'{typed}' is not a requirement, such as deepspeed==0.14.1.") from None
+    if parsed.url and not parsed.url.startswith("git+"):
+        # The file could change under the same name, and stored results would then be wrong.
+        raise ValueError(f"'{typed}' must name a release, or a commit as NAME @ git+URL@REF.")
+    return str(parsed)
+
+
+def package(typed: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", typed, re.ASCII):
+        raise ValueError(f"'{typed}' is not a package name, such as deepspeed.")
+    return typed
+
+
+def python(typed: str) -> str:
+    match = re.fullmatch(r"3\.([1-9]\d?)", typed)
+    if not match or int(match[1]) < OLDEST:
+        raise ValueError(f"'{typed}' is not a Python of the form X.Y, from 3.{OLDEST} on.")
+    return typed
+
+
+def moment(typed: str) -> datetime:
+    """A bare date includes the whole day. Times are in UTC unless they say otherwise."""
+    try:
+        if re.fullmatch(r"[\d-]+", typed):
+            return datetime.combine(date.fromisoformat(typed), time(), timezone.utc) + timedelta(1)
+        parsed = datetime.fromisoformat(typed.replace("Z", "+00:00"))
+    except (ValueError, OverflowError):
+        raise ValueError(f"'{typed}' is not a date, such as 2024-04-17.") from None
+    return parsed.replace(tzinfo=parsed.tzinfo or timezone.utc).astimezone(timezone.utc)
+
+
+def seconds(typed: str) -> float:
+    if not re.fullmatch(r"\d*\.?\d+", typed) or not 0 < float(typed) <= LONGEST_TIMEOUT:
+        raise ValueError(f"'{typed}' is not a number of seconds above 0 and within 30 days.")
+    return float(typed)

@@ -1,0 +1,131 @@
+"""Lists and runs the checks, through the harness that lives beside them."""
+
+import json
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from . import keywords, paths
+from .environments import Environment
+from .errors import MachineError, UsageError, did_you_mean
+from .hardware import Hardware
+from .model import Result
+from .processes import Process
+from .text import last_lines
+
+TIMEOUT = 300.0
+# On top of a case's own limit, for importing the stack from a cold disk.
+IMPORT_SECONDS = 600.0
+_CRASHES = {128 + number: number.name for number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL)}
+
+
+class HarnessDied(MachineError):
+    def __init__(self, code: int, log: str) -> None:
+        super().__init__(f"The harness ended early, with exit code {code}:\n{last_lines(log)}")
+        self.code = code
+        self.log = log
+
+
+class Checks:
+    def __init__(
+        self,
+        folders: Sequence[str],
+        expression: str | None,
+        suite: str | None,
+        hardware: Hardware,
+        timeout: float | None,
+    ) -> None:
+        self.hardware = hardware
+        self.timeout = timeout or TIMEOUT
+        self._folders = list(dict.fromkeys([paths.CHECKS, *map(Path, folders)]))
+        self._cases = _select(_catalogue(self._folders), expression, suite)
+        self.needs: Mapping[str, Sequence[str]] = {
+            name: case["needs"] for name, case in self._cases.items()
+        }
+        shared = [*(paths.CHECKS / "harness").glob("*.py"), *paths.DS_CONFIGS.glob("*.json")]
+        # A check of the user's may import or read whatever lies beside it.
+        shared += [file for folder in self._folders[1:] for file in _sources(folder)]
+        self._fingerprints = {
+            file: paths.digest([(f.name, f.read_bytes()) for f in sorted([Path(file), *shared])])
+            for file in {case["file"] for case in self._cases.values()}
+        }
+
+    def fingerprint(self, case: str) -> str:
+        return self._fingerprints[self._cases[case]["file"]]
+
+    def arguments(self, case: str) -> list[str]:
+        return ["-k", case]
+
+    def run(self, environment: Environment, cases: Sequence[str]) -> Iterator[Result]:
+        request = {
+            "files": sorted({self._cases[case]["file"] for case in cases}),
+            "cases": cases,
+            "device": self.hardware.device,
+            "timeout": self.timeout,
+        }
+        python, patience = [str(environment.python), "-u"], 2 * self.timeout + IMPORT_SECONDS
+        answered = False
+        try:
+            for answer in _ask(python, environment.variables(), self._folders, request, patience):
+                answered = True
+                yield Result(**answer)
+        except HarnessDied as death:
+            if answered or death.code not in _CRASHES:
+                raise
+            signature = f"{_CRASHES[death.code]} on import"
+            failure = Result(case="", outcome="crash", cause="import", log=death.log)
+            failure.signature = failure.message = signature
+            yield from (failure.model_copy(update={"case": case}) for case in cases)
+
+
+def _catalogue(folders: Sequence[Path]) -> dict[str, dict[str, Any]]:
+    files = [str(file) for folder in folders for file in sorted(folder.glob("[!_.]*.py"))]
+    try:
+        # -S hides installed packages: a check must be able to list its cases with no stack.
+        answers = _ask([sys.executable, "-S", "-B"], os.environ, folders, {"files": files}, 60)
+        return {answer["id"]: answer for answer in answers}
+    except HarnessDied as death:
+        raise UsageError(last_lines(death.log)) from None
+
+
+def _select(
+    cases: dict[str, dict[str, Any]], expression: str | None, suite: str | None
+) -> dict[str, dict[str, Any]]:
+    suite = suite or ("quick" if expression is None else "full")
+    names = [name for name, case in cases.items() if suite == "full" or case["quick"]]
+    chosen = keywords.select(expression or "", names)
+    if not chosen:
+        labels = {label for name in names for label in name[:-1].replace("[", ",").split(",")}
+        unknown = [word for word in keywords.words(expression or "") if word not in labels]
+        hint = did_you_mean(unknown[0], labels) if unknown else ""
+        example = f" Case ids look like {names[-1]}."
+        raise UsageError(
+            f"-k '{expression}' matches no case of the {suite} suite.{hint or example}"
+        )
+    return {name: cases[name] for name in chosen}
+
+
+def _sources(folder: Path) -> list[Path]:
+    return [file for pattern in ("*.py", "*.json", "*.yaml") for file in folder.rglob(pattern)]
+
+
+def _ask(
+    python: Sequence[str | Path],
+    env: Mapping[str, str],
+    folders: Sequence[Path],
+    request: Mapping[str, Any],
+    patience: float,
+) -> Iterator[dict[str, Any]]:
+    with tempfile.TemporaryDirectory(prefix="driftbisect-") as scratch:
+        file = Path(scratch, "request.json")
+        file.write_text(json.dumps({**request, "folders": list(map(str, folders[1:]))}))
+        env = {**env, "PYTHONPATH": str(paths.CHECKS), "TMPDIR": scratch}
+        # Away from the user's folder, whose files could hide a library's modules.
+        with Process([*python, "-m", "harness", file], env, answers=True, cwd=scratch) as process:
+            yield from map(json.loads, process.answers(patience))
+            if code := process.wait():
+                raise HarnessDied(code, process.log)

@@ -1,0 +1,89 @@
+"""Virtual environments, kept by content: a large base, and a small overlay with what varies."""
+
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from . import uv
+from .paths import digest
+from .progress import Progress
+from .stacks import Stack
+from .text import count
+
+READY = "driftbisect-ready"
+
+
+@dataclass(frozen=True)
+class Environment:
+    root: Path
+    base: Path
+
+    @property
+    def python(self) -> Path:
+        return self.root / "bin" / "python"
+
+    def variables(self) -> dict[str, str]:
+        """The process environment, as if this one were activated."""
+        dropped = ("PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
+        return {
+            **{name: value for name, value in os.environ.items() if name not in dropped},
+            "PATH": os.pathsep.join([str(self.root / "bin"), *os.get_exec_path()]),
+            "VIRTUAL_ENV": str(self.root),
+            # Bytecode makes importing torch four times faster. This keeps it out of users' folders.
+            "PYTHONPYCACHEPREFIX": str(self.base / "bytecode"),
+        }
+
+
+class Environments:
+    def __init__(self, folder: Path, index: str, progress: Progress) -> None:
+        self._folder = folder
+        self._index = index
+        self._progress = progress
+
+    def get(self, stack: Stack, overlaid: str | None = None) -> Environment:
+        """Stacks that differ only in the overlaid package share a base."""
+        if overlaid is None:
+            root = self._once(stack, lambda venv: self._install(venv, stack))
+            return Environment(root, root)
+        base = self.get(stack.without(overlaid)).root
+        alone = stack.without(*stack.without(overlaid).versions)
+
+        def build_overlay(venv: Path) -> None:
+            self._install(venv, alone, base)
+            line = f"import site; site.addsitedir({str(site_packages(base))!a})\n"
+            (site_packages(venv) / "driftbisect-base.pth").write_text(line)
+            for script in (base / "bin").iterdir():
+                if script.is_file() and not (venv / "bin" / script.name).exists():
+                    shutil.copy(script, venv / "bin")
+
+        return Environment(self._once(alone, build_overlay, base), base)
+
+    def _once(self, stack: Stack, fill: Callable[[Path], None], base: Path | None = None) -> Path:
+        """Only a finished environment is marked ready, so an interrupted one is built anew."""
+        venv = self._folder / digest(self._index, uv.pythons()[stack.python], stack.pins, base)
+        with FileLock(venv.with_suffix(".lock")):
+            if not (venv / READY).exists():
+                shutil.rmtree(venv, ignore_errors=True)
+                uv.create(venv, stack.python)
+                fill(venv)
+                (venv / READY).touch()
+        return venv
+
+    def _install(self, venv: Path, stack: Stack, *bases: Path) -> None:
+        pins, as_of = stack.pins, stack.recipe.as_of
+        what = pins[0] if len(pins) == 1 else count(len(pins), "package")
+        with self._progress.doing(f"installing {what}"):
+            try:
+                uv.install(venv, pins, as_of)
+            except uv.BuildFailed as failure:
+                # Some source releases import torch while they build, without declaring it.
+                uv.install(venv, stack.without(failure.package).pins, as_of)
+                uv.install(venv, pins, as_of, [site_packages(root) for root in (venv, *bases)])
+
+
+def site_packages(venv: Path) -> Path:
+    return next(venv.glob("lib/python*/site-packages"))

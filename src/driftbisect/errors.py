@@ -1,0 +1,28 @@
+"""Failures that end a run with one message and an exit code. `cli.main` catches them."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    exit_code = 3
+
+
+class UsageError(Error):
+    """What the user typed or wrote is wrong."""
+
+    exit_code = 2
+
+
+class MachineError(Error):
+    """The network, the disk or a GPU failed. Never stored, and never blamed on a release."""
+
+
+class Unbuildable(Error):
+    """A stack cannot be resolved or installed. A search steps around it."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing if no choice is near."""
+    near = difflib.get_close_matches(word, list(choices))
+    return f" Did you mean {' or '.join(near)}?" if near else ""

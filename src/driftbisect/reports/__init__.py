@@ -1,0 +1,1 @@
+"""Views of the one result model: files in the output folder, and the terminal."""

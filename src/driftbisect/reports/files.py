@@ -1,0 +1,32 @@
+"""Writes the output folder."""
+
+import re
+from pathlib import Path
+
+from ..errors import UsageError
+from ..model import Report
+from . import junit, markdown
+
+NAMES = ("report.json", "report.md", "junit.xml")
+
+
+def prepare(out: Path) -> None:
+    """Clear the last run's files at the start, so that they cannot pass for this run's."""
+    try:
+        (out / "logs").mkdir(parents=True, exist_ok=True)
+        for file in [*(out / name for name in NAMES), *out.glob("logs/probe[0-9]*-*.log")]:
+            file.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot write to --out {out}: {error.strerror}.") from None
+
+
+def write(report: Report, out: Path) -> None:
+    for number, probe in enumerate(report.probes, start=1):
+        for position, result in enumerate(probe.results, start=1):
+            if result.log:
+                label = re.sub(r"[^\w.]+", "-", f"{probe.name} {result.case}").strip("-")[:150]
+                result.log_file = f"logs/probe{number}-{position}-{label}.log"
+                (out / result.log_file).write_text(result.log, "utf-8")
+    (out / "report.json").write_text(report.model_dump_json(indent=1), "utf-8")
+    (out / "report.md").write_text(markdown.render(report), "utf-8")
+    junit.write(report, out / "junit.xml")

@@ -1,0 +1,69 @@
+"""report.md. Text from users and from libraries is escaped, so it stays text."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from ..model import Finding, Probe, Report
+from . import words
+
+
+def render(report: Report) -> str:
+    return "\n\n".join(filter(None, _blocks(report))) + "\n"
+
+
+def _blocks(report: Report) -> Iterator[str]:
+    yield f"# {text(report.title or report.command)}"
+    yield text(report.setting)
+    if report.error:
+        yield "**No answer.**"
+        yield fenced(report.error)
+    for finding in report.findings:
+        yield from finding_blocks(finding)
+    for note in report.notes:
+        yield text(note.text)
+        yield note.output and fenced(note.output)
+    if report.command == "check":
+        for probe in report.probes:
+            yield from _failures(probe)
+
+    yield "## Probes"
+    rows = [
+        [p.name, p.python or "", str(p.attempt), p.problem or words.tally(p.results)]
+        for p in report.probes
+    ]
+    yield table(["stack", "Python", "run", "results"], rows)
+    if used := words.adapters(result for probe in report.probes for result in probe.results):
+        yield f"Active adapters: {text(used)}."
+
+
+def finding_blocks(finding: Finding) -> Iterator[str]:
+    yield f"## {text(words.headline(finding))}"
+    yield text(words.scope(finding) + ".")
+    rows = [[c.after.case, words.movement(c), words.cause(c)] for c in finding.changes]
+    yield table(["case", f"{finding.before} to {finding.after}", "failure"], rows)
+    held = [f"held still: {', '.join(finding.held)}"] if finding.held else []
+    yield "\n".join(f"- {text(line)}" for line in words.caveats(finding) + held)
+    yield fenced(finding.reproduce)
+
+
+def _failures(probe: Probe) -> Iterator[str]:
+    yield f"## {text(probe.name)}: {words.tally(probe.results)}"
+    rows = [[r.case, r.outcome, words.measure(r), r.message] for r in probe.results if r.failed]
+    yield table(["case", "outcome", "size", "detail"], rows) if rows else ""
+    yield "\n".join(f"- {text(line)}" for line in words.skips(probe.results))
+
+
+def text(raw: str) -> str:
+    """On one line, with no markup, and mentioning no person and no issue on GitHub."""
+    escaped = re.sub(r"[\\`*_\[\]<>|&~#$!]", r"\\\g<0>", " ".join(raw.split()))
+    return re.sub(r"[@#](?=\w)", r"\g<0>&#8203;", escaped)
+
+
+def fenced(raw: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", raw))])
+    return f"{fence}\n{raw}\n{fence}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [map(text, header), ["---"] * len(header), *(map(text, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

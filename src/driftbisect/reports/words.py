@@ -1,0 +1,68 @@
+"""The phrases that every view shares."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from ..model import Change, Finding, Result
+from ..text import count
+
+_VERBS = {"regression": "BROKEN", "fix": "FIXED", "change": "CHANGED"}
+
+
+def tally(results: Iterable[Result]) -> str:
+    counts = Counter(result.outcome for result in results)
+    return (
+        ", ".join(f"{number} {outcome}" for outcome, number in counts.most_common()) or "no cases"
+    )
+
+
+def headline(finding: Finding) -> str:
+    where = " or ".join([*finding.untested, finding.after])
+    return f"{_VERBS[finding.kind]} in {finding.package} {where}"
+
+
+def scope(finding: Finding) -> str:
+    """How many cases, and what they have in common."""
+    was = "still failed" if finding.kind == "fix" else "passed"
+    was = "failed differently" if finding.kind == "change" else was
+    labels = [case.rstrip("]").replace("[", ",").split(",") for case in finding.cases]
+    shared = [label for label in labels[0] if all(label in other for other in labels)]
+    common = f", all {' '.join(shared)}" if len(labels) > 1 and shared else ""
+    return f"{count(len(labels), 'case')}{common}; {finding.before} {was}"
+
+
+def caveats(finding: Finding) -> list[str]:
+    lines = []
+    if finding.untested:
+        lines.append(f"could not be tested: {', '.join(finding.untested)}")
+    if finding.yanked:
+        lines.append(f"yanked: {', '.join(finding.yanked)}")
+    if finding.moved_with:
+        lines.append(f"could not be told apart from: {', '.join(finding.moved_with)}")
+    return lines
+
+
+def movement(change: Change) -> str:
+    sides = [change.before, change.after]
+    if all(side.error is not None for side in sides):
+        return "error " + " -> ".join(f"{side.error:.1e}" for side in sides)
+    return " -> ".join(side.outcome for side in sides)
+
+
+def cause(change: Change) -> str:
+    return " -> ".join(side.message for side in (change.before, change.after) if side.failed)
+
+
+def measure(result: Result) -> str:
+    if result.error is None or result.limit is None:
+        return ""
+    return f"error {result.error:.1e}, limit {result.limit:.1e}"
+
+
+def skips(results: Iterable[Result]) -> list[str]:
+    reasons = Counter(result.message for result in results if result.outcome == "skip")
+    return [f"{count(number, 'case')} skipped: {reason}" for reason, number in reasons.items()]
+
+
+def adapters(results: Iterable[Result]) -> str:
+    return ", ".join(sorted({name for result in results for name in result.adapters}))

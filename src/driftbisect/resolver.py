@@ -1,0 +1,117 @@
+"""Turns requirements and a date into a stack."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta, timezone
+from typing import TypeVar
+
+from packaging.requirements import Requirement
+
+from . import pythons, uv
+from .environments import Environments, site_packages
+from .errors import Unbuildable
+from .index import Index, Release
+from .paths import digest
+from .progress import Progress
+from .stacks import Recipe, Stack, name_of, unpinned
+from .store import Store
+
+T = TypeVar("T")
+
+
+def just_after(*releases: Release) -> datetime | None:
+    """The first cutoff that admits them all. There is none if the index keeps no upload times."""
+    times = [release.uploaded for release in releases]
+    return latest(time and time.replace(microsecond=0) + timedelta(seconds=1) for time in times)
+
+
+def latest(cutoffs: Iterable[datetime | None]) -> datetime | None:
+    """None stands for no cutoff, which is later than any."""
+    given = list(cutoffs)
+    return None if None in given else max(filter(None, given), default=None)
+
+
+class Resolver:
+    def __init__(
+        self, index: Index, environments: Environments, store: Store, progress: Progress
+    ) -> None:
+        self._index = index
+        self._environments = environments
+        self._store = store
+        self._progress = progress
+
+    def dated(self, requirements: Sequence[str], as_of: datetime | None, python: str) -> Stack:
+        """The stack of that date. A pin from later moves only what it requires."""
+        cutoffs = {r: latest([as_of, self.first_met(r)]) for r in requirements}
+        early = tuple(r for r in requirements if cutoffs[r] == as_of)
+        stack = self._resolve(Recipe(early, python, as_of))
+        if len(early) < len(requirements):
+            cutoff = latest(cutoffs.values())
+            stack = self._resolve(Recipe(tuple(requirements), python, cutoff, stack.pins))
+        return replace(stack, date=as_of)
+
+    def moved(self, stack: Stack, release: Release) -> Stack:
+        """The same stack with another release of one package, and what that release forces."""
+        recipe = stack.recipe
+        kept = [unpinned(r) if name_of(r) == release.package else r for r in recipe.requirements]
+        as_of = latest([recipe.as_of, just_after(release)])
+        moved = self._resolve(Recipe((*kept, release.pin), stack.python, as_of, stack.pins))
+        return replace(moved, date=stack.date)
+
+    def brings(self, requirements: Sequence[str], release: Release, python: str | None) -> bool:
+        """Whether the requirements pulled in that package, as of that release."""
+        date = just_after(release)
+        stack = on_some_python(python, date, lambda python: self.dated(requirements, date, python))
+        return release.package in stack.versions
+
+    def first_met(self, requirement: str) -> datetime | None:
+        """The first cutoff at which a requirement can be met. A bare name is met at any."""
+        parsed = Requirement(requirement)
+        if parsed.url:
+            return None
+        if not parsed.specifier:
+            return datetime.min.replace(tzinfo=timezone.utc)
+        cutoffs = [just_after(release) for release in self._index.matching(requirement)]
+        return min(filter(None, cutoffs), default=None)
+
+    def _resolve(self, recipe: Recipe) -> Stack:
+        key = digest(self._index.identity, recipe)
+        versions = self._store.versions(key)
+        if versions is None:
+            with self._progress.doing(f"resolving for Python {recipe.python}"):
+                versions = self._ask_uv(recipe)
+            if _settled(recipe):
+                self._store.put_versions(key, versions)
+        return Stack(recipe, versions)
+
+    def _ask_uv(self, recipe: Recipe) -> dict[str, str]:
+        try:
+            return uv.resolve(recipe)
+        except uv.BuildFailed as failure:
+            # Some source releases cannot even list their requirements until those are installed.
+            # A neighbouring release says what they are likely to be.
+            name = failure.package
+            others = [unpinned(r) if name_of(r) == name else r for r in recipe.requirements]
+            neighbour = replace(recipe, requirements=(*others, f"{name}!={failure.version}"))
+            try:
+                helpers = Stack(neighbour, uv.resolve(neighbour)).without(name)
+                return uv.resolve(recipe, [site_packages(self._environments.get(helpers).root)])
+            except Unbuildable:
+                raise failure from None
+
+
+def on_some_python(chosen: str | None, as_of: datetime | None, attempt: Callable[[str], T]) -> T:
+    """Make the attempt with the user's Python, or else with each that suits the date."""
+    failures = []
+    for python in [pythons.require(chosen)] if chosen else pythons.suited(as_of):
+        try:
+            return attempt(python)
+        except Unbuildable as failure:
+            failures.append(failure)
+    raise failures[0]
+
+
+def _settled(recipe: Recipe) -> bool:
+    """Whether resolving it tomorrow would give the same stack."""
+    moving = any(Requirement(requirement).url for requirement in recipe.requirements)
+    return bool(recipe.as_of and recipe.as_of < datetime.now(timezone.utc) and not moving)

@@ -1,0 +1,34 @@
+"""Makes text from outside safe to keep and to show."""
+
+import os
+import re
+from collections.abc import Sequence
+
+_SECRET_NAME = re.compile(r"TOKEN(?!IZER)|SECRET|PASSWORD|PASSWD|CREDENTIAL|_KEY\b|WEBHOOK", re.I)
+_SHORTEST_SECRET = 8
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# Terminals act on these, and XML parsers reject them.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def clean(text: str) -> str:
+    """Without control characters, credentials in URLs, or secrets from the environment."""
+    text = _CONTROL.sub("", _COLOURS.sub("", re.sub("\r\n?", "\n", text)))
+    for name, value in os.environ.items():
+        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET:
+            text = text.replace(value, "***")
+    return _URL_CREDENTIALS.sub("***@", text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], limit: int = 4) -> str:
+    rest = len(names) - limit
+    return ", ".join(names[:limit]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def last_lines(text: str, limit: int = 20) -> str:
+    return "\n".join(text.rstrip().splitlines()[-limit:])
