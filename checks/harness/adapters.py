@@ -12,6 +12,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -25,28 +26,26 @@ _INTEL_PACKAGES = ("intel_extension_for_pytorch", "oneccl_bindings_for_pytorch")
 
 def import_module(name: str, device: str) -> None:
     """Old DeepSpeed will not import for the CPU without two Intel packages that gloo never uses."""
-    try:
-        importlib.import_module(name)
-    except (ImportError, ValueError) as error:
-        if (name, device) != ("deepspeed", "cpu") or not any(
-            package in str(error) for package in _INTEL_PACKAGES
-        ):
-            raise
-        _import_deepspeed_without_intel()
-        active.append("no_intel_packages")
-
-
-def _import_deepspeed_without_intel() -> None:
-    for module in [module for module in sys.modules if module.split(".")[0] == "deepspeed"]:
-        del sys.modules[module]
-    for package in _INTEL_PACKAGES:
+    needed = (name, device) == ("deepspeed", "cpu") and _insists_on_intel()
+    stand_ins = _INTEL_PACKAGES if needed else ()
+    for package in stand_ins:
         spec = importlib.machinery.ModuleSpec(package, loader=None)
         sys.modules[package] = importlib.util.module_from_spec(spec)
     try:
-        importlib.import_module("deepspeed")
+        importlib.import_module(name)
     finally:
-        for package in _INTEL_PACKAGES:
+        for package in stand_ins:
             del sys.modules[package]
+    if needed:
+        active.append("no_intel_packages")
+
+
+def _insists_on_intel() -> bool:
+    # Trying the import is no way to find out: a failed one leaves pydantic unable to repeat it.
+    spec = importlib.util.find_spec("deepspeed")
+    assert spec and spec.origin
+    source = Path(spec.origin).parent / "accelerator" / "cpu_accelerator.py"
+    return source.exists() and b"\nimport oneccl_bindings_for_pytorch" in source.read_bytes()
 
 
 def gloo_backend() -> bool:

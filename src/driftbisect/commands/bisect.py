@@ -14,6 +14,8 @@ from ..stacks import name_of
 from ..text import count, last_lines, some
 from ..work import Work, requirements
 
+MOST_LISTED = 5
+
 
 def bisect(lab: Lab, work: Work, options: Options, package: str, one: str, other: str) -> int:
     releases = _releases(lab, options, package, one, other)
@@ -137,9 +139,9 @@ def _note_limits(lab: Lab, ends: Sequence[Release], first: Results, last: Result
             "middle, or bisect another package."
         )
     if failing:
+        lines = [f"\n  {result.case}   {result.message}" for result in failing[:MOST_LISTED]]
         lab.report.note(
-            f"Failing in the same way at both ends: {some([result.case for result in failing])} "
-            f"({failing[0].message})",
+            f"{count(len(failing), 'case')} failed in the same way at both ends:{''.join(lines)}",
             "" if changed else last_lines(failing[0].log),
         )
     if all(a.cause == b.cause == "import" for a, b in compared):

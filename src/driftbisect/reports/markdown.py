@@ -20,7 +20,7 @@ def _blocks(report: Report) -> Iterator[str]:
     for finding in report.findings:
         yield from finding_blocks(finding)
     for note in report.notes:
-        yield text(note.text)
+        yield "\n- ".join(map(text, note.text.splitlines()))
         yield note.output and fenced(note.output)
     if report.command == "check":
         for probe in report.probes:

@@ -10,7 +10,7 @@ from ..model import Finding, Probe, Report
 from ..text import last_lines
 from . import words
 
-MOST_CASES = 12
+MOST_CASES, MOST_CAUSES = 12, 2
 _COLOURS = {"regression": "bold red", "fix": "bold green", "change": "bold yellow"}
 Line = str | Text
 
@@ -43,9 +43,11 @@ def _finding(finding: Finding) -> Iterator[Line]:
     shown = finding.changes[:MOST_CASES]
     width = max(len(change.after.case) for change in shown)
     for change in shown:
-        yield f"  {change.after.case:{width}}   {words.movement(change)}   {words.cause(change)}"
+        yield f"  {change.after.case:{width}}   {words.movement(change)}"
     if len(finding.changes) > len(shown):
         yield f"  and {len(finding.changes) - len(shown)} more in report.md"
+    for cause in list(dict.fromkeys(map(words.cause, shown)))[:MOST_CAUSES]:
+        yield f"  failure: {cause}"
     for caveat in words.caveats(finding):
         yield f"  {caveat}"
     yield f"  reproduce: {finding.reproduce}"
