@@ -12,9 +12,13 @@ nox.options.reuse_venv = "yes"
 nox.options.sessions = ["lint", "tests"]
 
 
+def install(session: nox.Session, *more: str) -> None:
+    session.install("--compile-bytecode", "--editable", ".", *more)
+
+
 def driftbisect(session: nox.Session, *arguments: str) -> None:
     """Become the tool. Left in between, nox would turn every exit code to 1 and swallow signals."""
-    session.install("--editable", ".")
+    install(session)
     os.chdir(session.invoked_from)
     tool = os.path.join(session.bin, "driftbisect")  # noqa: PTH118
     os.execv(tool, [tool, *arguments, *session.posargs])
@@ -35,14 +39,14 @@ def bisect(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests. For those that need no download: nox -s tests -- -m 'not real'"""
-    session.install("--editable", ".", "--group", "test")
-    session.run("pytest", *session.posargs)
+    install(session, "--group", "test")
+    session.run("pytest", "--numprocesses", "2", "--dist", "loadfile", *session.posargs)
 
 
 @nox.session
 def lint(session: nox.Session) -> None:
     """Run ruff on all code, and mypy on the source."""
-    session.install("--editable", ".", "--group", "lint")
+    install(session, "--group", "lint")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")

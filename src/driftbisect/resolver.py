@@ -44,11 +44,15 @@ class Resolver:
         """The stack of that date. A pin from later moves only what it requires."""
         cutoffs = {r: latest([as_of, self.first_met(r)]) for r in requirements}
         early = tuple(r for r in requirements if cutoffs[r] == as_of)
-        stack = self._resolve(Recipe(early, python, as_of))
-        if len(early) < len(requirements):
-            cutoff = latest(cutoffs.values())
-            stack = self._resolve(Recipe(tuple(requirements), python, cutoff, stack.pins))
-        return replace(stack, date=as_of)
+        late = tuple(unpinned(r) for r in requirements if r not in early)
+        if not late:
+            return replace(self._resolve(Recipe(early, python, as_of)), date=as_of)
+        try:
+            held = self._resolve(Recipe(early + late, python, as_of))
+        except Unbuildable:  # a package that did not exist yet
+            held = self._resolve(Recipe(early, python, as_of))
+        recipe = Recipe(tuple(requirements), python, latest(cutoffs.values()), held.pins)
+        return replace(self._resolve(recipe), date=as_of)
 
     def moved(self, stack: Stack, release: Release) -> Stack:
         """The same stack with another release of one package, and what that release forces."""

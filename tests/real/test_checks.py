@@ -1,0 +1,43 @@
+"""The checks on real releases. All share the stack of DeepSpeed 0.14.1, and so one torch."""
+
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.real
+CPU = ["--device", "cpu", "--rerun"]
+
+
+def test_quick_passes_but_for_two_upstream_bugs(real):
+    run = real("check", "deepspeed==0.14.1", *CPU)
+    assert len(run.results) > 30
+    assert {case: r["signature"] for case, r in run.by_case.items() if r["outcome"] != "pass"} == {
+        # FP16_UnfusedOptimizer reports the norm of the scaled gradients,
+        "zero[stage0,fp16,sgd,accum4,ranks2]": "grad_norm off",
+        # and takes an optimizer step when it is created.
+        "zero[stage0,fp16,adamw,accum4,ranks2]": "weights off",
+    }
+
+
+def test_every_planted_fault_is_caught(real):
+    real.write("version_matrix.toml", f"checks = ['{Path(__file__).with_name('planted')}']")
+    run = real("check", "deepspeed==0.14.1", "-k", "faulty", *CPU)
+    outcomes = {case: result["outcome"] for case, result in run.by_case.items()}
+    assert outcomes.pop("faulty[stage3,fp32,sgd,accum1,ranks2,other_stage]") == "skip"
+    assert outcomes == dict.fromkeys(outcomes, "mismatch")
+    scaled = run.by_case["faulty[stage2,fp32,sgd,accum4,ranks2,scaled_gradient]"]
+    assert "moved 1.1 times" in scaled["message"]
+
+
+def test_a_bisect_finds_the_two_fixes_and_no_cpu_artefact(real):
+    adamw, bf16, stage1 = (
+        f"zero[{labels},accum1,ranks2]"
+        for labels in ("stage2,fp32,adamw", "stage0,bf16,sgd", "stage1,fp32,sgd")
+    )
+    cases = f"{adamw} or {bf16} or {stage1}"
+    run = real("bisect", "deepspeed", "0.12.4", "0.14.1", "-k", cases, *CPU)
+    assert run.code == 0
+    assert [(f["kind"], f["after"], f["cases"], f["untested"]) for f in run.report["findings"]] == [
+        ("fix", "0.13.2", [adamw], []),
+        ("fix", "0.13.3", [bf16], []),
+    ]

@@ -1,0 +1,93 @@
+"""A tiny package index on loopback. uv installs from it as from any other."""
+
+import io
+import json
+import tarfile
+import zipfile
+from http.server import BaseHTTPRequestHandler
+
+from support.servers import Server
+
+
+def wheel(name, version, files, requires=(), scripts=""):
+    info = f"{name}-{version}.dist-info"
+    metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"]
+    files = {
+        **files,
+        f"{info}/METADATA": "\n".join(metadata + [f"Requires-Dist: {r}" for r in requires]),
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/entry_points.txt": f"[console_scripts]\n{scripts}",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for path, text in files.items():
+            archive.writestr(path, text)
+    return buffer.getvalue()
+
+
+def sdist(name, version, built, prelude):
+    """A source release whose build runs the prelude, and then hands over a ready wheel."""
+    filename = f"{name}-{version}-py3-none-any.whl"
+    backend = (
+        f"{prelude}\nimport shutil\n"
+        "def build_wheel(folder, *_, **__):\n"
+        f"    shutil.copy({filename!r}, folder)\n    return {filename!r}\n"
+    )
+    project = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+    files = {"pyproject.toml": project.encode(), "backend.py": backend.encode(), filename: built}
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        for path, content in files.items():
+            member = tarfile.TarInfo(f"{name}-{version}/{path}")
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+class Index(Server):
+    def __init__(self):
+        super().__init__(Handler)
+        self.pages, self.files = {}, {}
+        self.status = 200
+
+    def add(self, name, version, code="", date="2024-01-01", yanked=False, build=None, **options):
+        files = options.pop("files", None) or {f"{name}/__init__.py": code}
+        filename = f"{name}-{version}-py3-none-any.whl"
+        content = wheel(name, version, files, **options)
+        if build is not None:
+            filename, content = f"{name}-{version}.tar.gz", sdist(name, version, content, build)
+        self.files[filename] = content
+        entry = {"filename": filename, "url": f"/files/{filename}", "hashes": {}, "yanked": yanked}
+        time = {"upload-time": f"{date}T12:00:00Z", "size": len(content)}
+        self.pages.setdefault(name, []).append(entry | time)
+
+    def series(self, name, values, requires=()):
+        """Releases 1.0, 1.1 and so on, a day apart, each with its VALUE."""
+        for minor, value in enumerate(values):
+            date = f"2024-02-{minor + 1:02}"
+            self.add(name, f"1.{minor}", f"VALUE = {value!r}", date, requires=requires)
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        index, name = self.server, self.path.strip("/").split("/")[-1]
+        status, body = index.status, b""
+        if name in index.files:
+            body = index.files[name]
+        elif name in index.pages:
+            page = {"meta": {"api-version": "1.1"}, "name": name, "files": index.pages[name]}
+            body = json.dumps({**page, "versions": []}).encode()
+        elif status == 200:
+            status = 404
+        self.send_response(status)
+        self.send_header("Content-Type", "application/vnd.pypi.simple.v1+json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
