@@ -1,11 +1,17 @@
 # /// script
-# dependencies = ["nox[uv]>=2025.10"]
+# dependencies = ["nox[uv]>=2025.10", "packaging", "platformdirs", "pydantic>=2.11", "tomli"]
 # ///
 """The front door: `nox -s bisect -- deepspeed 0.12.4 0.14.1`, `nox -s tests`, `nox -s lint`."""
 
 import os
+import sys
+from pathlib import Path
 
 import nox
+
+sys.path.insert(0, str(Path(__file__).with_name("src")))
+
+from driftbisect import cells, config, errors
 
 nox.options.default_venv_backend = "uv"
 nox.options.reuse_venv = "yes"
@@ -20,8 +26,8 @@ def driftbisect(session: nox.Session, *arguments: str) -> None:
     """Become the tool. Left in between, nox would turn every exit code to 1 and swallow signals."""
     install(session)
     os.chdir(session.invoked_from)
-    tool = os.path.join(session.bin, "driftbisect")  # noqa: PTH118
-    os.execv(tool, [tool, *arguments, *session.posargs])
+    tool = Path(session.bin, "driftbisect")
+    os.execv(tool, [str(tool), *arguments, *session.posargs])
 
 
 @nox.session
@@ -34,6 +40,33 @@ def check(session: nox.Session) -> None:
 def bisect(session: nox.Session) -> None:
     """Find the releases that changed results: nox -s bisect -- deepspeed 0.12.4 0.14.1"""
     driftbisect(session, "bisect")
+
+
+@nox.session
+def watch(session: nox.Session) -> None:
+    """Check releases not yet seen, and bisect what got worse."""
+    driftbisect(session, "watch")
+
+
+@nox.session
+def matrix(session: nox.Session) -> None:
+    """Run the cells of version_matrix.toml, all or those named."""
+    driftbisect(session, "matrix")
+
+
+def cell_names() -> list[str]:
+    try:
+        return list(cells.select(config.load(None).cells))
+    except errors.Error:
+        return []  # any session that needs the file says what is wrong with it
+
+
+@nox.session
+@nox.parametrize("name", [nox.param(name, id=name) for name in cell_names()])
+def cell(session: nox.Session, name: str) -> None:
+    """Run this cell."""
+    install(session)
+    session.run("driftbisect", "matrix", name, *session.posargs, interrupt_timeout=5)
 
 
 @nox.session
@@ -50,3 +83,19 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+
+
+@nox.session(venv_backend="micromamba|mamba|conda", venv_params=["--channel", "conda-forge"])
+def workflows(session: nox.Session) -> None:
+    """Lint the GitHub workflows, then run them under act with no network."""
+    session.conda_install("act", "actionlint", "shellcheck", channel="conda-forge")
+    session.install("--editable", ".", "--group", "test", "zizmor")
+    session.run("actionlint")
+    session.run("zizmor", "--offline", "action.yml", ".github")
+    session.run("shellcheck", ".ci/run", "runners/ephemeral.sh")
+
+    wheels = Path(session.create_tmp()).resolve()
+    session.run("pip", "download", "--quiet", "--dest", wheels, ".", "hatchling", "editables")
+    offline = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && "$0" "$@"']
+    tests = ["pytest", "--numprocesses", "2", "tests/workflows/test_workflows.py", *session.posargs]
+    session.run(*offline, *tests, env={"TOOL_WHEELS": str(wheels)}, external=True)

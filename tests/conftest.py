@@ -5,11 +5,14 @@ import numpy
 import pytest
 from hypothesis import settings
 
+from support.github import GitHub
 from support.index import Index
 from support.tool import Tool
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+AMBIENT = ("UV_", "GITHUB_", "SLACK_", "TEAMS_")
 
 
 @pytest.fixture(scope="session")
@@ -31,11 +34,17 @@ def index(numpy_folder):
 
 
 @pytest.fixture
+def github():
+    with GitHub() as github:
+        yield github
+
+
+@pytest.fixture
 def tool(tmp_path, index):
     """In an empty folder, with empty caches and only the tiny index."""
     folder = tmp_path / "my project"
     folder.mkdir()
-    env = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
+    env = {name: value for name, value in os.environ.items() if not name.startswith(AMBIENT)}
     return Tool(
         folder,
         {

@@ -4,9 +4,13 @@ import re
 from datetime import date, datetime, time, timedelta, timezone
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 
-from .pythons import OLDEST
+from . import keywords
+from .errors import UsageError
 
+OLDEST_PYTHON = 9  # the checks need 3.9
 LONGEST_TIMEOUT = 30 * 24 * 3600
 
 
@@ -24,13 +28,34 @@ def requirement(typed: str) -> str:
 def package(typed: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", typed, re.ASCII):
         raise ValueError(f"'{typed}' is not a package name, such as deepspeed.")
+    return canonicalize_name(typed)
+
+
+def version(typed: str) -> str:
+    try:
+        return "latest" if typed.strip().lower() == "latest" else str(Version(typed))
+    except InvalidVersion:
+        raise ValueError(f"'{typed}' is neither a version number nor 'latest'.") from None
+
+
+def cell_name(typed: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,79}", typed, re.ASCII):
+        raise ValueError("a cell's name is up to 80 letters, digits, dots and dashes.")
+    return typed
+
+
+def expression(typed: str) -> str:
+    try:
+        keywords.select(typed, ["any case"])
+    except UsageError as error:
+        raise ValueError(str(error)) from None
     return typed
 
 
 def python(typed: str) -> str:
     match = re.fullmatch(r"3\.([1-9]\d?)", typed)
-    if not match or int(match[1]) < OLDEST:
-        raise ValueError(f"'{typed}' is not a Python of the form X.Y, from 3.{OLDEST} on.")
+    if not match or int(match[1]) < OLDEST_PYTHON:
+        raise ValueError(f"'{typed}' is not a Python of the form X.Y, from 3.{OLDEST_PYTHON} on.")
     return typed
 
 

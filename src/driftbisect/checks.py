@@ -57,6 +57,10 @@ class Checks:
     def fingerprint(self, case: str) -> str:
         return self._fingerprints[self._cases[case]["file"]]
 
+    def file(self, case: str) -> str | None:
+        file, here = Path(self._cases[case]["file"]), Path.cwd()
+        return str(file.relative_to(here)) if file.is_relative_to(here) else None
+
     def arguments(self, case: str) -> list[str]:
         return ["-k", case]
 

@@ -10,16 +10,21 @@ from typing import Any
 
 import click
 
-from . import arguments, config
+from . import arguments, cells, config
 from .commands.bisect import bisect
 from .commands.check import check
+from .commands.matrix import matrix
+from .commands.watch import watch
 from .errors import Error
 from .options import Options
 from .runs import run
 from .text import clean
+from .watching.announcer import Announcer
 
 _SHARED = [
-    click.option("-k", "expression", metavar="EXPR", help="Select cases, as pytest does."),
+    click.option(
+        "-k", "--keywords", "expression", metavar="EXPR", help="Select cases, as pytest does."
+    ),
     click.option(
         "--suite",
         type=click.Choice(["quick", "full"]),
@@ -98,8 +103,21 @@ def check_command(
 ) -> int:
     """Run cases on one stack, as in: check deepspeed==0.14.1"""
     options = Options(**given)
-    work = options.work(config.load(matrix_file))
-    return run("check", options, lambda lab: check(lab, work, options, pins, as_of))
+    settings = config.load(matrix_file)
+    work = options.work(settings)
+    # The bundled list is for the bundled cells: nobody here has said that they expect those bugs.
+    known = settings.known_failures if config.find(matrix_file) else []
+    return run("check", options, lambda lab: check(lab, work, options, pins, as_of, known))
+
+
+@driftbisect.command("matrix")
+@click.argument("names", nargs=-1, metavar="[CELL]...")
+@shared_options
+def matrix_command(names: tuple[str, ...], matrix_file: Path | None, **given: Any) -> int:
+    """Run the cells of version_matrix.toml."""
+    options, settings = Options(**given), config.load(matrix_file)
+    chosen = cells.select(settings.cells, names)
+    return run("matrix", options, lambda lab: matrix(lab, settings, options, chosen))
 
 
 @driftbisect.command("bisect")
@@ -114,10 +132,45 @@ def bisect_command(package: str, a: str, b: str, matrix_file: Path | None, **giv
     return run("bisect", options, lambda lab: bisect(lab, work, options, package, a, b))
 
 
-def main() -> None:
+@driftbisect.command("watch")
+@click.argument("packages", nargs=-1, type=arguments.package)
+@click.option(
+    "--state",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="driftbisect-watch.json",
+    show_default=True,
+    metavar="FILE",
+    help="What has been seen so far.",
+)
+@click.option("--as-of", type=arguments.moment, metavar="DATE", help="Ignore later releases.")
+@click.option("--dry-run", is_flag=True, help="Print what would be sent, and keep the state as is.")
+@shared_options
+def watch_command(
+    packages: tuple[str, ...],
+    state: Path,
+    as_of: datetime | None,
+    dry_run: bool,
+    matrix_file: Path | None,
+    **given: Any,
+) -> int:
+    """Check releases not yet seen, and bisect what got worse.
+
+    Keeps issues if GITHUB_TOKEN and GITHUB_REPOSITORY are set, and posts to SLACK_WEBHOOK_URL and
+    TEAMS_WEBHOOK_URL.
+    """
+    settings, announcer = config.load(matrix_file), Announcer.from_environment()
+    options, names = Options(**given).over(settings.watch), packages or settings.watch.packages
+    return run(
+        "watch",
+        options,
+        lambda lab: watch(lab, settings, options, announcer, names, state, as_of, dry_run),
+    )
+
+
+def main(words: list[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        code = driftbisect(prog_name="driftbisect", standalone_mode=False)
+        code = driftbisect(words, prog_name="driftbisect", standalone_mode=False)
     except click.ClickException as error:
         code = _fail(error.format_message(), error.exit_code)
     except Error as error:

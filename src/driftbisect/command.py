@@ -28,15 +28,20 @@ _MACHINE = re.compile(
 
 
 class Command:
-    def __init__(self, line: str, hardware: Hardware, timeout: float | None, out: Path) -> None:
+    def __init__(
+        self, line: str, hardware: Hardware, timeout: float | None, outputs: Sequence[Path]
+    ) -> None:
         self.hardware = hardware
         self.timeout = timeout or TIMEOUT
         self.needs: Mapping[str, Sequence[str]] = {CASE: ()}
         self._line = line
-        self._fingerprint = inputs.fingerprint(line, out)
+        self._fingerprint = inputs.fingerprint(line, outputs)
 
     def fingerprint(self, case: str) -> str:
         return self._fingerprint
+
+    def file(self, case: str) -> str | None:
+        return None
 
     def arguments(self, case: str) -> list[str]:
         return ["--run", self._line]

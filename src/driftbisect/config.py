@@ -1,14 +1,29 @@
-"""Reads version_matrix.toml."""
+"""The format of version_matrix.toml."""
 
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import tomli
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
-from . import paths
-from .arguments import LONGEST_TIMEOUT
+from . import arguments, paths
 from .errors import UsageError, did_you_mean
+
+Requirement = Annotated[str, AfterValidator(arguments.requirement)]
+Package = Annotated[str, AfterValidator(arguments.package)]
+Expression = Annotated[str, AfterValidator(arguments.expression)]
+Versions = Annotated[list[Annotated[str, AfterValidator(arguments.version)]], Field(min_length=1)]
+Moment = Annotated[datetime, BeforeValidator(lambda value: arguments.moment(str(value)))]
+Device = Literal["cpu", "cuda"]
 
 
 class Table(BaseModel):
@@ -17,23 +32,76 @@ class Table(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys_only(cls, table: Any) -> Any:
+        keys = [field.alias or name for name, field in cls.model_fields.items()]
         for key in table if isinstance(table, dict) else []:
-            if key not in cls.model_fields:
-                valid = f" The keys here are {', '.join(cls.model_fields)}."
-                hint = did_you_mean(key.lower(), cls.model_fields) or valid
+            if key not in keys:
+                hint = did_you_mean(key.lower(), keys) or f" The keys here are {', '.join(keys)}."
                 raise ValueError(f"unknown key '{key}'.{hint}")
         return table
 
 
+class Job(Table):
+    """What to run and where. The command line's options override these."""
+
+    suite: Literal["quick", "full"] | None = None
+    k: Expression | None = None
+    extra: list[Requirement] = Field(default=[], alias="with")
+    python: Annotated[str, AfterValidator(arguments.python)] | None = None
+    device: Device | None = None
+    runner: list[str] = []
+
+
+class Cell(Job):
+    pins: list[Requirement] = []
+    as_of: Moment | None = None
+    versions: dict[Package, Versions] = {}
+    exclude: list[dict[Package, Annotated[str, AfterValidator(arguments.version)]]] = []
+    pull_requests: bool = True
+
+    @model_validator(mode="after")
+    def _exclusions_name_listed_versions(self) -> "Cell":
+        if {} in self.exclude:
+            raise ValueError("an empty entry in exclude would remove every combination.")
+        for package, version in (pair for entry in self.exclude for pair in entry.items()):
+            if version not in self.versions.get(package, []):
+                raise ValueError(f"exclude names {package} {version}, which is not in versions.")
+        return self
+
+
+class Watch(Job):
+    packages: list[Package] = ["deepspeed", "transformers", "accelerate"]
+
+
+class Runners(Table):
+    cpu: list[str] = Field(default=["ubuntu-latest"], min_length=1)
+    cuda: list[str] = []
+
+
+class KnownFailure(Table):
+    cases: Expression
+    versions: list[Requirement] = Field(min_length=1)
+    signature: str = Field(min_length=1)
+    link: str
+    device: Device | None = None
+
+
 class Config(Table):
     checks: list[str] = []
-    timeout: float | None = Field(None, gt=0, le=LONGEST_TIMEOUT)
+    timeout: float | None = Field(default=None, gt=0, le=arguments.LONGEST_TIMEOUT)
+    runners: Runners = Runners()
+    cells: dict[Annotated[str, AfterValidator(arguments.cell_name)], Cell] = {}
+    watch: Watch = Watch()
+    known_failures: list[KnownFailure] = []
+
+
+def find(chosen: Path | None) -> Path | None:
+    """The user's own file: the chosen one, or else the one in the current folder."""
+    local = Path(paths.MATRIX.name)
+    return chosen or (local if local.exists() else None)
 
 
 def load(chosen: Path | None) -> Config:
-    """The chosen file, or else the one in the current folder, or else the tool's own."""
-    local = Path(paths.MATRIX.name)
-    file = chosen or (local if local.exists() else paths.MATRIX)
+    file = find(chosen) or paths.MATRIX
     try:
         config = Config.model_validate(tomli.loads(file.read_text("utf-8-sig")))
     except OSError as error:
@@ -43,13 +111,16 @@ def load(chosen: Path | None) -> Config:
     except tomli.TOMLDecodeError as error:
         raise UsageError(f"{file} is not valid TOML: {error}.") from None
     except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        problem = first["msg"].removeprefix("Value error, ")
-        raise UsageError(": ".join(filter(None, [str(file), where, problem]))) from None
+        raise UsageError(f"{file}: {first_problem(error)}") from None
 
     config.checks = [str((file.parent / folder).resolve()) for folder in config.checks]
     for folder in config.checks:
         if not Path(folder).is_dir():
             raise UsageError(f"{file}: checks: {folder} is not a folder.")
     return config
+
+
+def first_problem(error: ValidationError) -> str:
+    first = error.errors()[0]
+    where = ".".join(str(part) for part in first["loc"] if part != "[key]")
+    return ": ".join(filter(None, [where, first["msg"].removeprefix("Value error, ")]))

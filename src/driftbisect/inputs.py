@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from . import paths
@@ -17,7 +17,7 @@ LARGEST_READ = 1 << 20
 _SET_BY_THE_SHELL = {"_", "OLDPWD", "PATH", "PWD", "SHLVL", "VIRTUAL_ENV"}
 
 
-def fingerprint(line: str, out: Path) -> str:
+def fingerprint(line: str, outputs: Sequence[Path]) -> str:
     """Covers the files that the command names, the code and configs in the current folder and
     beside its scripts, and the environment variables that any of those mention."""
     named = [Path(word).resolve() for word in _words(line) if os.path.exists(word)]  # noqa: PTH110
@@ -25,7 +25,8 @@ def fingerprint(line: str, out: Path) -> str:
     search_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     folders = {Path.cwd(), *(script.parent for script in scripts), *map(Path, search_path)}
     folders.update(filter(Path.is_dir, named))
-    walk = (file for folder in folders for file in _walk(folder, {out.resolve(), paths.cache()}))
+    ignored = {paths.cache(), *(output.resolve() for output in outputs)}
+    walk = (file for folder in folders for file in _walk(folder, ignored) if file not in ignored)
     found = list(itertools.islice(walk, MOST_FILES + 1))
     if len(found) > MOST_FILES:
         return uuid.uuid4().hex  # too many to watch, so nothing is reused

@@ -76,7 +76,7 @@ class Investigation:
                     "no release is blamed. Make the test repeatable, then add --rerun."
                 )
             elif differing:
-                self._follow(side, twin, stack, differing)
+                self.follow(side, twin, stack, differing)
 
     def _run_twins(
         self,
@@ -94,7 +94,7 @@ class Investigation:
                     return twins, again
         return stacks, [self._run(suspect, stack, cases, attempt=2) for stack in stacks]
 
-    def _follow(self, release: Release, start: Stack, end: Stack, cases: list[str]) -> None:
+    def follow(self, release: Release, start: Stack, end: Stack, cases: list[str]) -> None:
         """One release gave two results on two stacks. Find the package that they follow."""
         steps = isolation.steps(self.lab.resolver, self.lab.index, start, end)
 

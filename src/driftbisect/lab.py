@@ -54,6 +54,7 @@ class Lab:
         stored = {case: self._store.result(keys[case], attempt, work.timeout) for case in new}
         missing = [case for case in new if stored[case] is None]
         probe = Probe(name=name, python=stack.python, versions=stack.versions, attempt=attempt)
+        probe.device = work.hardware.device
         probe.results = list(filter(None, stored.values()))
         environment = self._environments.get(stack, overlaid) if missing else None
         self.report.probes.append(probe)
@@ -67,11 +68,17 @@ class Lab:
 
         order = {case: position for position, case in enumerate(new)}
         probe.results.sort(key=lambda result: order[result.case])
-        self._known.update({(keys[result.case], attempt): result for result in probe.results})
+        for result in probe.results:
+            result.file = work.file(result.case)
+            self._known[keys[result.case], attempt] = result
         cost = f"{time.monotonic() - started:.0f} s" if missing else "stored"
         again = ", second run" if attempt > 1 else ""
         self.progress.say(f"{name}{again}: {tally(probe.results)} ({cost})")
         return {case: self._known[keys[case], attempt] for case in cases}
+
+    def forget(self) -> None:
+        """Give the next probe its own entry in the report, even if it repeats an earlier one."""
+        self._known.clear()
 
     @contextlib.contextmanager
     def stepping_around(self, name: str) -> Iterator[None]:

@@ -15,6 +15,13 @@ class Model(BaseModel):
     model_config = ConfigDict(validate_assignment=True, serialize_by_alias=True)
 
 
+class Expectation(Model):
+    """A known failure from the matrix file."""
+
+    signature: Text
+    link: Text
+
+
 class Result(Model):
     case: Text
     outcome: Outcome
@@ -27,12 +34,24 @@ class Result(Model):
     adapters: list[str] = []
     # Set where a failure may say more about the stack or the machine than about the case.
     cause: Literal["import", "memory", "machine"] | None = None
+    expected: Expectation | None = None
+    # The check's file, where it lies in the current folder.
+    file: Text | None = None
     log_file: str | None = None
     log: Text = Field(default="", exclude=True)
 
     @property
     def failed(self) -> bool:
         return self.outcome not in ("pass", "skip")
+
+    @property
+    def known(self) -> bool:
+        return self.expected is not None and self.expected.signature == self.signature
+
+    @property
+    def unexpected(self) -> bool:
+        """A new failure, or a known one that has changed or gone."""
+        return not self.known and (self.failed or (self.outcome == "pass" and bool(self.expected)))
 
     @property
     def state(self) -> str | None:
@@ -43,11 +62,16 @@ class Result(Model):
 class Probe(Model):
     name: Text
     python: str | None = None
+    device: str | None = None
     versions: dict[str, Text] = {}
     attempt: int = 1
     results: list[Result] = []
     # Why the stack could not be resolved or installed.
     problem: Text | None = None
+
+    @property
+    def tested(self) -> bool:
+        return any(result.state for result in self.results)
 
 
 class Change(Model):
@@ -58,13 +82,13 @@ class Change(Model):
 class Finding(Model):
     package: str
     kind: Kind
-    before: str
-    after: str
-    untested: list[str] = []
+    before: Text
+    after: Text
+    untested: list[Text] = []
     commit: str | None = None
     cases: list[Text] = []
     changes: list[Change] = []
-    yanked: list[str] = []
+    yanked: list[Text] = []
     # The main packages that were the same on both sides, and those that could not be.
     held: list[Text] = []
     moved_with: list[Text] = []
@@ -86,6 +110,11 @@ class Report(Model):
     findings: list[Finding] = []
     notes: list[Note] = []
     probes: list[Probe] = []
+
+    @property
+    def lists_results(self) -> bool:
+        """Whether the results are themselves the answer. In a search, failures are its steps."""
+        return self.command in ("check", "matrix")
 
     def note(self, text: str, output: str = "") -> None:
         self.notes.append(Note(text=text, output=output))

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
 
 from . import uv
+from .arguments import OLDEST_PYTHON
 from .errors import Error, UsageError
 
-OLDEST = 9  # the checks need 3.9
 # Wheels for a new Python take about nine months to appear, and stop with its support.
 YOUNGEST_YEARS, OLDEST_YEARS = 0.75, 5.0
 
@@ -33,10 +33,10 @@ def ranked(date: datetime, installed: Iterable[str], running: str) -> list[str]:
         # 3.N comes out in October of the year 2011 + N.
         return (date - datetime(2011 + minor, 10, 1, tzinfo=timezone.utc)).days / 365
 
-    minors = sorted(minor for minor in map(_minor, installed) if minor >= OLDEST)
+    minors = sorted(minor for minor in map(_minor, installed) if minor >= OLDEST_PYTHON)
     fitting = [minor for minor in reversed(minors) if YOUNGEST_YEARS <= age(minor) <= OLDEST_YEARS]
     fitting.sort(key=lambda minor: minor != _minor(running))
-    ideal = max(OLDEST, int(age(0) - YOUNGEST_YEARS))
+    ideal = max(OLDEST_PYTHON, int(age(0) - YOUNGEST_YEARS))
     nearest = sorted(minors, key=lambda minor: abs(minor - ideal))
     return [f"3.{minor}" for minor in dict.fromkeys(fitting or [ideal, *nearest])]
 

@@ -7,7 +7,7 @@ from .errors import Error, MachineError
 from .lab import Lab
 from .model import Report
 from .options import Options
-from .reports import files, terminal
+from .reports import files, markdown, summary, terminal
 
 
 def run(command: str, options: Options, steps: Callable[[Lab], int]) -> int:
@@ -25,9 +25,10 @@ def run(command: str, options: Options, steps: Callable[[Lab], int]) -> int:
         report.error = f"driftbisect failed: {error!r}"
         raise
     finally:
-        if report.probes:
-            terminal.show(report)
         files.write(report, options.out)
+        summary.add(markdown.blocks(report))
+        if report.probes or report.notes:
+            terminal.show(report)
     print(f"\nReports are in {options.out}")
     return report.exit_code
 

@@ -5,6 +5,10 @@ from datetime import datetime
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+# A commit of a branch counts as newer than every release.
+_UNRELEASED = "9999"
 
 
 def name_of(requirement: str) -> str:
@@ -53,6 +57,10 @@ class Stack:
     def pin(self, name: str) -> str:
         version = self.versions[name.partition("[")[0]]
         return f"{name} @ {version}" if "://" in version else f"{name}=={version}"
+
+    def version(self, name: str) -> Version | None:
+        found = self.versions.get(name)
+        return Version(_UNRELEASED if "://" in found else found) if found else None
 
     def without(self, *names: str) -> "Stack":
         kept = {name: version for name, version in self.versions.items() if name not in names}

@@ -20,6 +20,9 @@ class Work(Protocol):
     def run(self, environment: Environment, cases: Sequence[str]) -> Iterator[Result]:
         """One result for each case, as soon as it is known."""
 
+    def file(self, case: str) -> str | None:
+        """Where the case is defined, if that is in the current folder."""
+
     def arguments(self, case: str) -> list[str]:
         """The options that make `check` run this case."""
 

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
+from support import git
+
 pytestmark = pytest.mark.real
 ROOT = Path(__file__).parents[2]
 SHIPPED = ["src", "checks", "ds_configs", "pyproject.toml", "version_matrix.toml", "README.md"]
@@ -26,9 +28,7 @@ def from_git(folder):
     folder.mkdir()
     for name in SHIPPED:
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, folder / name)
-    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for step in (["init"], ["add", "."], [*author, "commit", "--message", "Test"]):
-        subprocess.run(["git", *step], cwd=folder, check=True)
+    git.commit(folder)
     return f"git+{folder.as_uri()}"
 
 

@@ -26,8 +26,8 @@ def wheel(name, version, files, requires=(), scripts=""):
     return buffer.getvalue()
 
 
-def sdist(name, version, built, prelude):
-    """A source release whose build runs the prelude, and then hands over a ready wheel."""
+def source_tree(name, version, built, prelude=""):
+    """The files of a project whose build runs the prelude, and then hands over a ready wheel."""
     filename = f"{name}-{version}-py3-none-any.whl"
     backend = (
         f"{prelude}\nimport shutil\n"
@@ -35,10 +35,13 @@ def sdist(name, version, built, prelude):
         f"    shutil.copy({filename!r}, folder)\n    return {filename!r}\n"
     )
     project = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
-    files = {"pyproject.toml": project.encode(), "backend.py": backend.encode(), filename: built}
+    return {"pyproject.toml": project.encode(), "backend.py": backend.encode(), filename: built}
+
+
+def sdist(name, version, built, prelude):
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
-        for path, content in files.items():
+        for path, content in source_tree(name, version, built, prelude).items():
             member = tarfile.TarInfo(f"{name}-{version}/{path}")
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))

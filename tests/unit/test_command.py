@@ -52,7 +52,7 @@ def test_which_edits_outdate_a_stored_result(tmp_path, monkeypatch, edited, matt
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("1")
     monkeypatch.chdir(tmp_path / "here")
-    arguments = "python ../elsewhere/train.py --data=data.csv", tmp_path / "here/out"
+    arguments = "python ../elsewhere/train.py --data=data.csv", [tmp_path / "here/out"]
     before = inputs.fingerprint(*arguments)
     (tmp_path / edited).write_text("2")
     assert (inputs.fingerprint(*arguments) != before) == matters
@@ -61,8 +61,8 @@ def test_which_edits_outdate_a_stored_result(tmp_path, monkeypatch, edited, matt
 def test_only_variables_that_the_script_mentions_matter(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "train.py").write_text("os.environ['STAGE']")
-    before = inputs.fingerprint("python train.py", tmp_path / "out")
+    before = inputs.fingerprint("python train.py", [])
     monkeypatch.setenv("UNRELATED", "1")
-    assert inputs.fingerprint("python train.py", tmp_path / "out") == before
+    assert inputs.fingerprint("python train.py", []) == before
     monkeypatch.setenv("STAGE", "3")
-    assert inputs.fingerprint("python train.py", tmp_path / "out") != before
+    assert inputs.fingerprint("python train.py", []) != before

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from packaging.requirements import Requirement
 
+from ..ends import cases_using, suspect_for
 from ..errors import Error, UsageError
 from ..index import Release
 from ..investigation import Investigation, Suspect
 from ..lab import Lab, Results
 from ..options import Options
-from ..plans import Plan, plans
 from ..stacks import name_of
 from ..text import count, last_lines, some
 from ..work import Work, requirements
@@ -21,12 +21,10 @@ def bisect(lab: Lab, work: Work, options: Options, package: str, one: str, other
     releases = _releases(lab, options, package, one, other)
     ends = [releases[0], releases[-1]]
     lab.report.title = f"{ends[0].package} {ends[0].version} -> {ends[1].version}"
-    cases = _cases(lab, work, options, ends)
-    others = [*options.extra, *requirements(work, cases)]
+    cases = cases_using(lab, work, options, ends[1])
 
     investigation = Investigation(lab, work)
-    choices = plans(lab.resolver, ends, others, options.python)
-    suspect = choose_plan(investigation, releases, choices, cases)
+    suspect = suspect_for(investigation, options, releases, requirements(work, cases), cases)
     first, last = (investigation.probe(suspect, end, cases) for end in ends)
     try:
         _require_comparable(lab, ends, first, last)
@@ -52,44 +50,6 @@ def _releases(lab: Lab, options: Options, package: str, one: str, other: str) ->
             raise UsageError(f"--with {extra} holds the very package that is being bisected.")
     lab.index.require(options.extra)
     return lab.index.between(*ends)
-
-
-def _cases(lab: Lab, work: Work, options: Options, ends: Sequence[Release]) -> list[str]:
-    """Those that use the package, by name or else through another package's requirements."""
-    package = ends[0].package
-    named = [case for case, needs in work.needs.items() if package in needs or not needs]
-    if named:
-        return named
-    users = [*options.extra, *requirements(work, list(work.needs))]
-    if not lab.resolver.brings(users, ends[1], options.python):
-        raise UsageError(f"None of the selected cases uses {package}. Give your own with --run.")
-    return list(work.needs)
-
-
-def choose_plan(
-    investigation: Investigation, releases: list[Release], choices: list[Plan], cases: list[str]
-) -> Suspect:
-    """The first plan on which both ends run. Failing that, an end is broken on any stack."""
-    suspects = [Suspect(releases, plan.stack) for plan in choices]
-    ends = [releases[0], releases[-1]]
-
-    def runs(suspect: Suspect, end: Release) -> bool:
-        results = investigation.probe(suspect, end, cases).values()
-        imports = not any(result.cause == "import" for result in results)
-        return imports and any(result.state for result in results)
-
-    def score(suspect: Suspect) -> tuple[int, int]:
-        installed = sum(bool(investigation.probe(suspect, end, cases)) for end in ends)
-        return installed, sum(runs(suspect, end) for end in ends)
-
-    working = (suspect for suspect in suspects if all(runs(suspect, end) for end in ends))
-    chosen = next(working, None) or max(suspects, key=score)
-    if chosen is not suspects[0]:
-        investigation.lab.report.note(
-            f"An end does not run with the other packages {choices[0].description}, "
-            f"so they are {choices[suspects.index(chosen)].description}."
-        )
-    return chosen
 
 
 def _require_comparable(lab: Lab, ends: Sequence[Release], first: Results, last: Results) -> None:

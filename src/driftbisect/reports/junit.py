@@ -2,17 +2,23 @@
 
 from pathlib import Path
 
-from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
+from junitparser import Attr, Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from ..model import Probe, Report, Result
 from ..text import last_lines
 from . import words
 
+MOST_LOG = 8_000
+
+
+class LocatedTest(TestCase):
+    file = Attr()  # where GitHub puts the annotation
+
 
 def write(report: Report, file: Path) -> None:
     xml = JUnitXml(f"driftbisect {report.command}")
     for probe in report.probes:
-        xml.add_testsuite(_suite(probe))
+        xml.add_testsuite(_suite(probe, report.lists_results))
     if report.error:
         # A run that broke off must not look like one in which nothing failed.
         test = TestCase(report.command, "driftbisect")
@@ -24,7 +30,7 @@ def write(report: Report, file: Path) -> None:
     xml.write(str(file), pretty=True)
 
 
-def _suite(probe: Probe) -> TestSuite:
+def _suite(probe: Probe, required: bool) -> TestSuite:
     name = probe.name + (f", run {probe.attempt}" if probe.attempt > 1 else "")
     suite = TestSuite(name)
     for package, version in probe.versions.items():
@@ -32,18 +38,21 @@ def _suite(probe: Probe) -> TestSuite:
     tests = [_test(name, result) for result in probe.results]
     if probe.problem:
         tests.append(TestCase("install", name))
-        tests[-1].result = [Skipped(probe.problem)]
+        tests[-1].result = [(Error if required else Skipped)(probe.problem)]
     suite.add_testcases(tests)
     return suite
 
 
 def _test(suite: str, result: Result) -> TestCase:
-    test = TestCase(result.case, suite, round(result.seconds, 3))
-    if result.outcome == "skip":
-        test.result = [Skipped(result.message)]
-    elif result.failed:
-        message = "; ".join(filter(None, [result.message, words.measure(result)]))
-        entry = (Failure if result.outcome == "mismatch" else Error)(message, result.signature)
-        entry.text = last_lines(result.log, 40)
+    test = LocatedTest(result.case, suite, round(result.seconds, 3))
+    if result.file:
+        test.file = result.file
+    message = "; ".join(filter(None, [words.detail(result), words.measure(result)]))
+    if result.outcome == "skip" or result.known:
+        test.result = [Skipped(message)]
+    elif result.unexpected:
+        kind = Error if result.outcome in ("crash", "hang") else Failure
+        entry = kind(message, result.signature)
+        entry.text = last_lines(result.log, 40)[-MOST_LOG:]
         test.result = [entry]
     return test

@@ -6,12 +6,30 @@ from collections.abc import Iterable, Iterator, Sequence
 from ..model import Finding, Probe, Report
 from . import words
 
+MOST_ROWS = 50
+_CUT = "Cut short here. The run's report.md is whole.\n"
+
 
 def render(report: Report) -> str:
-    return "\n\n".join(filter(None, _blocks(report))) + "\n"
+    return "\n\n".join(filter(None, blocks(report))) + "\n"
 
 
-def _blocks(report: Report) -> Iterator[str]:
+def fitted(parts: Iterable[str], most_bytes: int) -> str:
+    """Within a size limit of GitHub's. Long tables lose rows, so that what follows them stays."""
+    kept: list[str] = []
+    room = most_bytes - len(_CUT)
+    for part in filter(None, parts):
+        lines = part.split("\n")
+        if part.startswith("|") and len(lines) > MOST_ROWS + 2:
+            part = "\n".join(lines[: MOST_ROWS + 2]) + f"\n\nAnd {len(lines) - MOST_ROWS - 2} more."
+        room -= len(part.encode()) + 2
+        if room < 0:
+            return "\n\n".join([*kept, _CUT])
+        kept.append(part)
+    return "\n\n".join(kept) + "\n"
+
+
+def blocks(report: Report) -> Iterator[str]:
     yield f"# {text(report.title or report.command)}"
     yield text(report.setting)
     if report.error:
@@ -22,9 +40,8 @@ def _blocks(report: Report) -> Iterator[str]:
     for note in report.notes:
         yield "\n- ".join(map(text, note.text.splitlines()))
         yield note.output and fenced(note.output)
-    if report.command == "check":
-        for probe in report.probes:
-            yield from _failures(probe)
+    for probe in report.probes if report.lists_results else []:
+        yield from _failures(probe)
 
     yield "## Probes"
     rows = [
@@ -48,7 +65,9 @@ def finding_blocks(finding: Finding) -> Iterator[str]:
 
 def _failures(probe: Probe) -> Iterator[str]:
     yield f"## {text(probe.name)}: {words.tally(probe.results)}"
-    rows = [[r.case, r.outcome, words.measure(r), r.message] for r in probe.results if r.failed]
+    yield fenced(probe.problem) if probe.problem else ""
+    notable = words.notable(probe.results)
+    rows = [[r.case, words.label(r), words.measure(r), words.detail(r)] for r in notable]
     yield table(["case", "outcome", "size", "detail"], rows) if rows else ""
     yield "\n".join(f"- {text(line)}" for line in words.skips(probe.results))
 

@@ -26,9 +26,11 @@ def _lines(report: Report) -> Iterator[Line]:
     yield Text.assemble((report.title, "bold"), "   ", report.setting)
     for finding in report.findings:
         yield from _finding(finding)
-    if report.command == "check":
-        for probe in report.probes:
-            yield from _probe(probe)
+    for probe in report.probes if report.lists_results else []:
+        yield ""
+        if report.command == "matrix":
+            yield Text(probe.name, "bold")
+        yield from [_quoted(probe.problem)] if probe.problem else _probe(probe)
     for note in report.notes:
         yield ""
         yield note.text
@@ -54,18 +56,18 @@ def _finding(finding: Finding) -> Iterator[Line]:
 
 
 def _probe(probe: Probe) -> Iterator[Line]:
-    failures = [result for result in probe.results if result.failed]
-    yield ""
-    for result in failures[:MOST_CASES]:
-        outcome = f"{result.outcome.upper():9}", "bold red"
-        yield Text.assemble(outcome, f"{result.case}   {words.measure(result)}".rstrip())
-        yield f"         {result.message}"
-    if len(failures) > MOST_CASES:
-        yield f"and {len(failures) - MOST_CASES} more in report.md"
+    notable = words.notable(probe.results)
+    for result in notable[:MOST_CASES]:
+        label = f"{words.label(result).upper():8} ", "yellow" if result.known else "bold red"
+        yield Text.assemble(label, f"{result.case}   {words.measure(result)}".rstrip())
+        yield f"         {words.detail(result)}"
+    if len(notable) > MOST_CASES:
+        yield f"and {len(notable) - MOST_CASES} more in report.md"
     if len(probe.results) == 1 and probe.results[0].outcome != "pass" and probe.results[0].log:
         yield _quoted(last_lines(probe.results[0].log))
     yield from words.skips(probe.results)
-    yield Text(words.tally(probe.results), "bold red" if failures else "bold green")
+    red = any(result.unexpected for result in notable) or not probe.tested
+    yield Text(words.tally(probe.results), "bold red" if red else "bold green")
 
 
 def _quoted(output: str) -> str:

@@ -9,8 +9,31 @@ from ..text import count
 _VERBS = {"regression": "BROKEN", "fix": "FIXED", "change": "CHANGED"}
 
 
+def label(result: Result) -> str:
+    if result.known:
+        return "known"
+    return "unexpected pass" if result.unexpected and not result.failed else result.outcome
+
+
+def detail(result: Result) -> str:
+    if result.expected is None:
+        return result.message
+    signature, link = result.expected.signature, result.expected.link
+    if result.known:
+        return f"{result.message} ({link})"
+    if result.failed:
+        return f"{result.message} (known to fail as '{signature}', but is now '{result.signature}')"
+    return f"passes, so its entry in known_failures is out of date ({link})"
+
+
+def notable(results: Iterable[Result]) -> list[Result]:
+    """What is unexpected, and then what is known."""
+    listed = [result for result in results if result.unexpected or result.known]
+    return sorted(listed, key=lambda result: result.known)
+
+
 def tally(results: Iterable[Result]) -> str:
-    counts = Counter(result.outcome for result in results)
+    counts = Counter(map(label, results))
     return (
         ", ".join(f"{number} {outcome}" for outcome, number in counts.most_common()) or "no cases"
     )

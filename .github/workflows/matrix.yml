@@ -1,0 +1,104 @@
+# Runs the cells of version_matrix.toml: their own suite on pull requests, and the full suite once
+# a week or on demand. Make "gate" the required check. See docs/pipeline.md.
+name: matrix
+
+on:
+  pull_request:
+  merge_group:
+  schedule:
+    - cron: "17 3 * * 0"
+  workflow_dispatch:
+
+permissions: {}
+
+concurrency:
+  group: matrix-${{ github.event_name }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  plan:
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    permissions:
+      contents: read
+    outputs:
+      plan: ${{ steps.plan.outputs.plan }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - id: plan
+        uses: ./
+        with:
+          command: ci plan
+          artifact: ""
+
+  cell:
+    name: ${{ matrix.label }}
+    needs: plan
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.plan) }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 180
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./
+        with:
+          command: matrix
+          arguments: |
+            ${{ matrix.cell }}
+            --device=${{ matrix.device }}
+            --suite=${{ matrix.suite }}
+          artifact: cell-${{ matrix.cell }}
+
+  junit:
+    needs: cell
+    if: ${{ !cancelled() && needs.cell.result != 'skipped' }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    permissions:
+      checks: write # to show the cases as a check
+    steps:
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: cell-*
+          path: reports
+      - uses: mikepenz/action-junit-report@d9f48fc87bc235f7e214acf696ca5abc0a986f16 # v6.4.2
+        with:
+          check_name: cases
+          report_paths: reports/**/junit.xml
+          fail_on_failure: true
+          fail_on_parse_error: true
+          require_tests: true
+          annotations_limit: 50
+          # A fork's token cannot create a check.
+          annotate_only: ${{ github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository }}
+
+  gate:
+    needs: [plan, cell]
+    if: always()
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: cell-*
+          path: ${{ runner.temp }}/reports
+      - uses: ./
+        env:
+          NEEDS: ${{ toJSON(needs) }}
+        with:
+          command: ci gate
+          arguments: ${{ runner.temp }}/reports
+          artifact: ""

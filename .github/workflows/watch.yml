@@ -1,0 +1,78 @@
+# Checks new releases, bisects what got worse, and keeps an issue for each regression. The job that
+# runs the releases gets no secret and no write token. See docs/watch.md.
+name: watch
+
+on:
+  schedule:
+    - cron: "43 */6 * * *"
+  workflow_dispatch:
+
+permissions: {}
+
+concurrency:
+  group: driftbisect-watch
+
+jobs:
+  plan:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    permissions:
+      contents: read
+    outputs:
+      plan: ${{ steps.plan.outputs.plan }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - id: plan
+        uses: ./
+        with:
+          command: ci plan-watch driftbisect-out/watch.json
+          github-token: ${{ github.token }}
+          artifact: state-before
+
+  watch:
+    needs: plan
+    runs-on: ${{ fromJSON(needs.plan.outputs.plan).runner }}
+    timeout-minutes: 300
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: state-before
+          path: driftbisect-out
+      - uses: ./
+        with:
+          command: watch --state driftbisect-out/watch.json
+          arguments: --device=${{ fromJSON(needs.plan.outputs.plan).device }}
+          artifact: watch
+
+  publish:
+    needs: watch
+    # Also after a failure: the state holds every release that was finished.
+    if: ${{ !cancelled() && needs.watch.result != 'skipped' }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    permissions:
+      contents: write # to keep the state on its branch
+      issues: write # to open, update and close issues
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: watch
+          path: ${{ runner.temp }}/watch
+      - uses: ./
+        with:
+          command: ci publish
+          arguments: ${{ runner.temp }}/watch/watch.json
+          github-token: ${{ github.token }}
+          slack-webhook: ${{ secrets.SLACK_WEBHOOK_URL }}
+          teams-webhook: ${{ secrets.TEAMS_WEBHOOK_URL }}
+          artifact: ""

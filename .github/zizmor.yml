@@ -1,0 +1,4 @@
+rules:
+  self-repository:
+    # It asks for `uses: $/`, which neither actionlint nor act can read.
+    disable: true

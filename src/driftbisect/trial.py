@@ -1,0 +1,72 @@
+"""Cases on one stack that is given by pins: the step that `check`, `matrix` and `watch` share."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from packaging.requirements import Requirement
+
+from . import known
+from .config import KnownFailure
+from .errors import Error
+from .lab import Lab, Results
+from .model import Report
+from .options import Options
+from .resolver import just_after, latest, on_some_python
+from .stacks import Stack, name_of
+from .work import Work
+
+
+def stack_for(
+    lab: Lab,
+    options: Options,
+    pins: Sequence[str],
+    needs: Sequence[str],
+    as_of: datetime | None = None,
+) -> Stack:
+    """With no date given, the other packages are as of the newest pin."""
+
+    def newest(pin: str) -> datetime | None:
+        return None if Requirement(pin).url else just_after(lab.index.matching(pin)[-1])
+
+    lab.index.require([*pins, *options.extra])
+    if pins and not as_of:
+        as_of = latest([*map(newest, pins), *map(lab.resolver.first_met, options.extra)])
+    wanted = [*pins, *options.extra, *needs]
+    return on_some_python(
+        options.python, as_of, lambda python: lab.resolver.dated(wanted, as_of, python)
+    )
+
+
+def trial(
+    lab: Lab,
+    name: str,
+    stack: Stack,
+    work: Work,
+    cases: Sequence[str],
+    pins: Sequence[str],
+    expected: Sequence[KnownFailure] = (),
+    attempt: int = 1,
+) -> Results:
+    results = lab.probe(name, stack, work, cases, attempt, _overlaid(lab, stack, pins))
+    known.mark(list(results.values()), expected, stack, work.hardware.device)
+    return results
+
+
+def _overlaid(lab: Lab, stack: Stack, pins: Sequence[str]) -> str | None:
+    """The first pin is the one that is likely to differ next time."""
+    if not pins or name_of(pins[0]) not in stack.versions or Requirement(pins[0]).url:
+        return None
+    return None if lab.index.matching(pins[0])[-1].compiled else name_of(pins[0])
+
+
+def exit_code(report: Report) -> int:
+    if any(result.unexpected for probe in report.probes for result in probe.results):
+        return 1
+    reasons = [
+        f"{probe.name}: {'cannot be run' if probe.problem else 'every case was skipped'}"
+        for probe in report.probes
+        if not probe.tested
+    ]
+    if reasons:
+        raise Error(f"Nothing was checked on {'; '.join(reasons)}.")
+    return 0

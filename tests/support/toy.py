@@ -1,0 +1,25 @@
+"""A check that needs no torch: the release's VALUE, or its entry for the case, should be 1."""
+
+CHECK = """
+from dataclasses import dataclass
+from harness import Case, Trace, grid
+
+def trace(value):
+    made = Trace()
+    made.record("value", value)
+    return made
+
+@dataclass(frozen=True)
+class Toy(Case):
+    name: str
+    needs = ("lib",)
+
+    def reference(self, device):
+        return trace(1)
+
+    def subject(self, rank, device):
+        from lib import VALUE
+        return trace(VALUE.get(self.name, 1) if isinstance(VALUE, dict) else VALUE)
+
+FULL = grid(Toy, name="ab")
+"""
