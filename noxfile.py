@@ -85,7 +85,9 @@ def lint(session: nox.Session) -> None:
     session.run("mypy")
 
 
-@nox.session(venv_backend="micromamba|mamba|conda", venv_params=["--channel", "conda-forge"])
+@nox.session(
+    python="3.12", venv_backend="micromamba|mamba|conda", venv_params=["--channel", "conda-forge"]
+)
 def workflows(session: nox.Session) -> None:
     """Lint the GitHub workflows, then run them under act with no network."""
     session.conda_install("act", "actionlint", "shellcheck", channel="conda-forge")
