@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 from harness import Case, Trace, grid, models, ranks, training
+from harness.settings import RANKS
 from harness.stack import torch
 
 
@@ -28,7 +29,7 @@ class Ddp(Case):
         return training.train(self.plan, self.dtype, device)
 
     def subject(self, rank: int, device: str) -> Trace:
-        model = torch.nn.parallel.DistributedDataParallel(models.llama(self.dtype, device))
+        model = torch.nn.parallel.DistributedDataParallel(models.build(self.dtype, device))
         master = training.MasterWeights(model.module, self.plan)
 
         trace = Trace()
@@ -45,5 +46,5 @@ class Ddp(Case):
         return trace
 
 
-FULL = grid(Ddp, dtype=["fp32", "bf16", "fp16"], accum=[1, 4], ranks=[1, 2])
-QUICK = grid(Ddp, dtype=["fp32", "bf16"], accum=[4], ranks=[2])
+FULL = grid(Ddp, dtype=["fp32", "bf16", "fp16"], accum=[1, 4], ranks=[1, RANKS])
+QUICK = grid(Ddp, dtype=["fp32", "bf16"], accum=[4], ranks=[RANKS])

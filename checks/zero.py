@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from harness import Case, Trace, ds_config, engines, grid, models, ranks, training
-from harness.stack import deepspeed
+from harness.settings import RANKS
 
 CONFIGS = {stage: ds_config.read(f"zero{stage}.json") for stage in range(4)}
 
@@ -40,22 +40,15 @@ class Zero(Case):
         return training.train(self.plan, self.dtype, device)
 
     def subject(self, rank: int, device: str) -> Trace:
-        model = models.llama(self.dtype, device)
-        optimizer = training.make_optimizer(self.plan, model.parameters())
-        engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=self.config())
+        model = models.build(self.dtype, device)
+        engine, optimizer = engines.start(model, self.plan, self.config())
         engines.prove(engine, self.plan, self.stage, self.offload)
 
         trace = Trace()
         for step in range(training.STEPS):
-            total = 0.0
-            for tokens in training.micro_batches(self.plan, step, rank, device):
-                loss = training.loss_of(engine, tokens)
-                total += loss.item() / self.accum
-                engine.backward(loss)
-                engine.step()
+            loss = ranks.mean(engines.step(engine, self.plan, step, rank, device), device)
             weights = engines.master_weights(engine, optimizer)
-            norm = engine.get_global_grad_norm()
-            training.record_step(trace, weights, ranks.mean(total, device), norm)
+            training.record_step(trace, weights, loss, engine.get_global_grad_norm())
         return trace
 
 
@@ -65,10 +58,10 @@ GRID = grid(
     dtype=["fp32", "bf16", "fp16"],
     optimizer=["sgd", "adamw"],
     accum=[1, 4],
-    ranks=[1, 2],
+    ranks=[1, RANKS],
 )
 # Options meet every stage, dtype and optimizer, and both extremes of accumulation and ranks.
-EXTREMES = [case for case in GRID if (case.accum, case.ranks) in [(1, 1), (4, 2)]]
+EXTREMES = [case for case in GRID if (case.accum, case.ranks) in [(1, 1), (4, RANKS)]]
 
 FULL = [
     *GRID,
@@ -77,8 +70,8 @@ FULL = [
     *(replace(case, offload=True, clip=True) for case in EXTREMES if case.stage),
 ]
 QUICK = [
-    *(case for case in GRID if (case.accum, case.ranks) == (4, 2)),
-    Zero(2, "bf16", "adamw", accum=4, ranks=2, offload=True),
-    Zero(0, "fp32", "sgd", accum=4, ranks=2, clip=True),
-    Zero(3, "fp16", "adamw", accum=4, ranks=2, offload=True, clip=True),
+    *(case for case in GRID if (case.accum, case.ranks) == (4, RANKS)),
+    Zero(2, "bf16", "adamw", accum=4, ranks=RANKS, offload=True),
+    Zero(0, "fp32", "sgd", accum=4, ranks=RANKS, clip=True),
+    Zero(3, "fp16", "adamw", accum=4, ranks=RANKS, offload=True, clip=True),
 ]

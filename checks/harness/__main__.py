@@ -1,7 +1,7 @@
 """`python -m harness REQUEST`: reads a JSON request from a file, and answers in JSON lines.
 
-{"files": [...], "folders": [...]} lists the cases in those check files, which may import from
-those folders. With "cases", "device" and "timeout" as well, it runs those cases.
+A request holds the settings, the check "files" and the "folders" that those may import from. The
+answer lists their cases or, if the request names "cases", gives a verdict on each.
 """
 
 from __future__ import annotations
@@ -10,12 +10,11 @@ import dataclasses
 import json
 import os
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from . import catalogue
+from . import catalogue, settings
 from .cases import rank_count
 
 
@@ -31,13 +30,12 @@ def describe(entries: dict[str, catalogue.Entry]) -> Iterator[dict[str, Any]]:
 
 
 def run(entries: dict[str, catalogue.Entry], request: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    from . import launch, libraries
+    from . import libraries, schedule
 
     libraries.preload(request["device"])
-    for name in request["cases"]:
-        started = time.monotonic()
-        verdict = launch.run_case(entries[name].case, request["device"], request["timeout"])
-        yield {"case": name, "seconds": time.monotonic() - started, **dataclasses.asdict(verdict)}
+    cases = {name: entries[name].case for name in request["cases"]}
+    for name, verdict in schedule.run(cases, request["gpus"], request["jobs"], request["timeout"]):
+        yield {"case": name, **dataclasses.asdict(verdict)}
 
 
 def main() -> None:
@@ -45,6 +43,7 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     request = json.loads(Path(sys.argv[1]).read_bytes())
+    settings.take(request)
     sys.path += request["folders"]  # last, so that a user's file never hides a library
     try:
         entries = catalogue.load(map(Path, request["files"]))

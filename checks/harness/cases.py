@@ -15,6 +15,10 @@ class Skip(Exception):
     """The case cannot say anything on this stack, for the reason given."""
 
 
+class Unfit(Skip):
+    """The reason lies with this machine, so the skip is not stored."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Case:
     """Subclass as a frozen dataclass: fields without a default are axes, the rest are options.
@@ -26,6 +30,11 @@ class Case:
     def needs(self) -> tuple[str, ...]:
         """The packages that the stack must hold, besides numpy."""
         return ("torch",)
+
+    @property
+    def kernels(self) -> bool:
+        """Whether the subject compiles CUDA kernels, and so needs a GPU and nvcc."""
+        return False
 
     def reference(self, device: str) -> Trace:
         """The right answer, from plain PyTorch at the highest precision."""

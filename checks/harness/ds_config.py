@@ -43,6 +43,10 @@ def for_plan(config: Config, plan: Plan) -> Config:
     return {**filled, "zero_allow_untested_optimizer": True, "zero_force_ds_cpu_optimizer": False}
 
 
+def with_hybrid_engine(config: Config, **options: Any) -> Config:
+    return {**config, "hybrid_engine": {**read("hybrid_engine.json")["hybrid_engine"], **options}}
+
+
 def _fill(section: Config, values: Config, prefix: str = "") -> Config:
     filled: Config = {}
     for key, value in section.items():

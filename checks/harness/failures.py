@@ -2,36 +2,64 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import re
 import signal
 import traceback
+from collections.abc import Iterator
 
-from .cases import Skip
-from .verdict import Verdict
+from .cases import Skip, Unfit
+from .verdict import Cause, Verdict
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|(can't|cannot) allocate memory|_ALLOC_FAILED", re.I)
 _GPU_UNUSABLE = re.compile(
     r"busy or unavailable|no kernel image|no NVIDIA driver|driver .* (too old|insufficient)"
     r"|uncorrectable ECC|No CUDA GPUs"
 )
+_TOOLCHAIN = re.compile(
+    r"CUDA_HOME (does not exist|environment variable is not set)|No such file.*/nvcc"
+    r"|does not match the version torch was compiled with|Unsupported gpu architecture"
+    r"|unsupported GNU version|Python\.h: No such file|Killed signal terminated program"
+    r"|Command '\['which', '\S*\+\+'\]'|\+\+: not found"
+)
 _MACHINE_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE}
+_REFUSAL = re.compile(
+    r"(not|not yet|not currently|no longer|only) support|unsupported (?!operand)|version must be",
+    re.I,
+)
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
 
 
 def from_exception(error: BaseException) -> Verdict:
     if isinstance(error, Skip):
-        return Verdict("skip", message=str(error))
+        cause: Cause = "machine" if isinstance(error, Unfit) else None
+        return Verdict("skip", message=str(error), cause=cause)
     kind = type(error).__name__
     message = f"{kind}: {error}".strip().splitlines()[0][:300]
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
         return Verdict("crash", "out of memory", message, cause="memory")
     if getattr(error, "errno", None) in _MACHINE_ERRNOS or _GPU_UNUSABLE.search(str(error)):
         return Verdict("crash", kind, message, cause="machine")
+    if problem := _TOOLCHAIN.search(str(error)):
+        message = f"{problem[0]}. DeepSpeed needs a C++ compiler, and the nvcc of torch's CUDA."
+        return Verdict("crash", kind, message, cause="machine")
     function = _innermost_library_function(error)
     if function is None and isinstance(error, (AttributeError, ImportError, TypeError)):
         return Verdict("skip", message=f"the check does not fit this stack's API: {message}")
     return Verdict("crash", f"{kind} in {function or 'the check'}", message)
+
+
+@contextlib.contextmanager
+def refusal_is_a_skip() -> Iterator[None]:
+    """Around the call that turns a feature on, which a release may lack and say so."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, NotImplementedError) or _REFUSAL.search(str(error)):
+            reason = " ".join(str(error).split())[:200] or type(error).__name__
+            raise Skip(f"the library refuses this: {reason}") from error
+        raise
 
 
 def from_import(library: str, error: BaseException) -> Verdict:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import adapters, failures, libraries, ranks
+from . import adapters, failures, libraries, ops, ranks
 from .cases import Case, rank_count
 from .compare import compare
 from .trace import Trace
@@ -30,6 +30,8 @@ class Reply:
 
 
 def run_case(case: Case, device: str, timeout: float) -> Verdict:
+    if case.kernels and device != "cuda":
+        return Verdict("skip", message="needs a GPU")
     names = [f"rank {rank}" for rank in range(rank_count(case))]
     with tempfile.TemporaryDirectory() as folder, Workers() as workers:
         start = partial(_reply, case, device, Path(folder))
@@ -40,7 +42,7 @@ def run_case(case: Case, device: str, timeout: float) -> Verdict:
         def rank_failed() -> bool:
             return _first_failure(workers, names) is not None
 
-        workers.wait(timeout, until=rank_failed)
+        workers.wait(timeout, until=rank_failed, paused=lambda: ops.building(Path(folder)))
         if rank_failed():
             workers.wait(timeout, until=lambda: PLAIN in workers.replies)
             workers.wait(GRACE_SECONDS)
@@ -56,7 +58,10 @@ def _plain(case: Case, device: str) -> list[Trace]:
 
 
 def _subject(case: Case, rank: int, device: str) -> list[Trace]:
+    if case.kernels:
+        ops.require_nvcc()
     if "torch" in case.needs:
+        ops.use_cache()
         ranks.join(rank, rank_count(case), device, Path.cwd())
     adapters.apply(case.needs, device)
     return [case.subject(rank, device)]

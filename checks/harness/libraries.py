@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import gc
 import importlib
 import importlib.util
 import os
+import sys
 import traceback
 from collections.abc import Iterable
 
 from . import adapters, failures
 from .cases import Skip
+from .stack import torch
 from .verdict import Verdict
 
 # In the order of import, which does not depend on the cases selected. The first module of each
@@ -23,8 +26,7 @@ MODULES = {
     "accelerate": ["accelerate"],
     "transformers": ["transformers.modeling_utils", "transformers.models.llama.modeling_llama"],
 }
-# Importing the others can start CUDA, and a process that has started it cannot fork.
-SAFE_BEFORE_CUDA = ("numpy", "torch")
+CUDA_ERROR_NOT_INITIALIZED = 3
 
 _broken: dict[str, tuple[Verdict, str]] = {}
 _tried: set[str] = set()
@@ -32,7 +34,6 @@ _tried: set[str] = set()
 
 def preload(device: str) -> None:
     os.environ.update(
-        DS_ACCELERATOR=device,
         OMP_NUM_THREADS="1",
         MKL_NUM_THREADS="1",
         OPENBLAS_NUM_THREADS="1",
@@ -40,8 +41,11 @@ def preload(device: str) -> None:
         PYTORCH_NVML_BASED_CUDA_CHECK="1",
     )
     if device == "cpu":
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    _load(MODULES if device == "cpu" else SAFE_BEFORE_CUDA, device)
+        os.environ.update(CUDA_VISIBLE_DEVICES="", DS_ACCELERATOR="cpu")
+    _load(MODULES if device == "cpu" else _before_cuda_starts(), device)
+    if device == "cuda" and "torch" in sys.modules:
+        # Each case sees only its own GPUs, and old torch would remember how many there are here.
+        getattr(torch.cuda.device_count, "cache_clear", lambda: None)()
     gc.freeze()  # or each fork's collector touches, and so copies, every imported object
 
 
@@ -57,6 +61,22 @@ def require(needs: Iterable[str], device: str) -> Verdict | None:
     return None
 
 
+def _before_cuda_starts() -> list[str]:
+    """A process that has started CUDA cannot fork, and some imports start it. A child finds out
+    which, and leaves their bytecode behind for the ranks."""
+    _load(["numpy", "torch"], "cuda")
+    if (child := os.fork()) == 0:
+        harmless = 0
+        try:
+            for name in MODULES:
+                _load([name], "cuda")
+                status = ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
+                harmless += status == CUDA_ERROR_NOT_INITIALIZED
+        finally:
+            os._exit(harmless)
+    return list(MODULES)[: max(0, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))]
+
+
 def _load(libraries: Iterable[str], device: str) -> None:
     for name in libraries:
         if name in _tried:
@@ -67,7 +87,7 @@ def _load(libraries: Iterable[str], device: str) -> None:
             continue
         first, *others = MODULES[name]
         try:
-            adapters.import_module(first, device)
+            adapters.import_library(name, first, device)
         except Exception as error:
             _broken[name] = failures.from_import(name, error), traceback.format_exc()
             continue

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from . import adapters
 from .stack import dist, torch
 
 
@@ -28,13 +29,13 @@ def join(rank: int, count: int, device: str, folder: Path) -> None:
 
 
 def _take_gpu(rank: int, count: int) -> int:
-    shared = torch.cuda.device_count() < count
-    if shared:
+    gpus = len(os.environ["CUDA_VISIBLE_DEVICES"].split(","))
+    if gpus < count:
         # NCCL refuses two ranks on one GPU unless it takes them to be on different hosts.
         os.environ["NCCL_HOSTID"] = f"rank{rank}"
-    gpu = 0 if shared else rank
-    torch.cuda.set_device(gpu)
-    return gpu
+        adapters.active.append("shared_gpu")
+    torch.cuda.set_device(rank % gpus)
+    return rank % gpus
 
 
 def mean(value: float, device: str) -> float:

@@ -26,14 +26,20 @@ class Plan:
     accum: int
     ranks: int
     max_norm: float = 0.0
+    blueprint: models.Blueprint = models.LLAMA
 
 
 def make_optimizer(plan: Plan, parameters: Iterable[Tensor]) -> Any:
     if plan.optimizer == "sgd":
-        return torch.optim.SGD(parameters, lr=0.1, momentum=0.9)
+        rate = 0.1 * models.HIDDEN / plan.blueprint.hidden
+        return torch.optim.SGD(parameters, lr=rate, momentum=0.9)
     # With the usual epsilon, a gradient near zero moves its weight by a full step in whichever
     # direction rounding left it, and that noise would hide real errors in bf16.
     return torch.optim.AdamW(parameters, lr=3e-3, eps=1e-3, weight_decay=0.1)
+
+
+def trainable(model: Model) -> dict[str, Tensor]:
+    return {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
 
 
 def micro_batches(plan: Plan, step: int, rank: int, device: str) -> Tensor:
@@ -52,7 +58,7 @@ class MasterWeights:
 
     def __init__(self, model: Model, plan: Plan) -> None:
         self.plan = plan
-        self.parameters = dict(model.named_parameters())
+        self.parameters = trainable(model)
         self.weights = {
             name: parameter.detach().to(torch.promote_types(parameter.dtype, torch.float32)).clone()
             for name, parameter in self.parameters.items()
@@ -74,21 +80,26 @@ class MasterWeights:
 
 
 def train(plan: Plan, precision: str, device: str) -> Trace:
-    """One process takes every rank's micro-batches in turn, computing in the given precision."""
-    model = models.llama(plan.dtype, device).to(models.torch_dtype(precision))
+    model = models.build(plan.dtype, device, plan.blueprint, precision)
     master = MasterWeights(model, plan)
     trace = Trace()
     trace.origin("weights", master.weights)
     for step in range(STEPS):
-        shards = [micro_batches(plan, step, rank, device) for rank in range(plan.ranks)]
-        total = 0.0
-        for tokens in itertools.chain(*shards):
-            loss = loss_of(model, tokens) / (plan.accum * plan.ranks)
-            (loss * master.scale).backward()
-            total += loss.item()
+        loss = accumulate(model, master, step, device)
         norm = master.step()
-        record_step(trace, master.weights, total, norm)
+        record_step(trace, master.weights, loss, norm)
     return trace
+
+
+def accumulate(model: Model, master: MasterWeights, step: int, device: str) -> float:
+    """One process takes every rank's micro-batches in turn. Returns their mean loss."""
+    plan, total = master.plan, 0.0
+    shards = [micro_batches(plan, step, rank, device) for rank in range(plan.ranks)]
+    for tokens in itertools.chain(*shards):
+        loss = loss_of(model, tokens) / (plan.accum * plan.ranks)
+        (loss * master.scale).backward()
+        total += loss.item()
+    return total
 
 
 def record_step(trace: Trace, weights: dict[str, Tensor], loss: float, norm: Any) -> None:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Optional
+
+# Set where a verdict may say more about the stack or the machine than about the case.
+Cause = Optional[Literal["import", "memory", "machine"]]
 
 
 @dataclass
@@ -13,7 +16,7 @@ class Verdict:
     message: str = ""
     error: float | None = None
     limit: float | None = None
-    # Set where a crash may say more about the stack or the machine than about the case.
-    cause: Literal["import", "memory", "machine"] | None = None
+    cause: Cause = None
+    seconds: float = 0.0
     adapters: list[str] = field(default_factory=list)
     log: str = ""

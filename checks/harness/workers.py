@@ -60,15 +60,22 @@ class Workers:
         self._processes[name] = process
         self._pending[reader] = name
 
-    def wait(self, seconds: float, until: Callable[[], bool] = lambda: False) -> None:
+    def wait(
+        self,
+        seconds: float,
+        until: Callable[[], bool] = lambda: False,
+        paused: Callable[[], bool] = lambda: False,
+    ) -> None:
         """Gather replies until all are in, the condition holds, or the time is up."""
-        deadline = time.monotonic() + seconds
-        while self._pending and not until() and time.monotonic() < deadline:
-            for ready in wait([*self._pending, self._log_reader], deadline - time.monotonic()):
+        while self._pending and not until() and seconds > 0:
+            started = time.monotonic()
+            for ready in wait([*self._pending, self._log_reader], min(seconds, 1.0)):
                 if isinstance(ready, Connection):
                     self._receive(ready)
                 else:
                     self._read_log()
+            if not paused():
+                seconds -= time.monotonic() - started
 
     def log_stacks(self) -> None:
         """Have each unfinished worker print where it is."""

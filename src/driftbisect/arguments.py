@@ -11,6 +11,7 @@ from . import keywords
 from .errors import UsageError
 
 OLDEST_PYTHON = 9  # the checks need 3.9
+MOST_RANKS, MOST_JOBS = 16, 64
 LONGEST_TIMEOUT = 30 * 24 * 3600
 
 

@@ -6,6 +6,7 @@ import signal
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,8 @@ from .processes import Process
 from .text import last_lines
 
 TIMEOUT = 300.0
-# On top of a case's own limit, for importing the stack from a cold disk.
-IMPORT_SECONDS = 600.0
+# On top of a case's own limit, for importing the stack from a cold disk and compiling its ops.
+START_SECONDS = 3600.0
 _CRASHES = {128 + number: number.name for number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL)}
 
 
@@ -30,10 +31,21 @@ class HarnessDied(MachineError):
         self.log = log
 
 
+@dataclass(frozen=True)
+class Setup:
+    """What the harness needs to know before it reads any check."""
+
+    # The user's own checks.
+    folders: Sequence[str]
+    ranks: int
+    adapt: bool
+    jobs: int
+
+
 class Checks:
     def __init__(
         self,
-        folders: Sequence[str],
+        setup: Setup,
         expression: str | None,
         suite: str | None,
         hardware: Hardware,
@@ -41,12 +53,19 @@ class Checks:
     ) -> None:
         self.hardware = hardware
         self.timeout = timeout or TIMEOUT
-        self._folders = list(dict.fromkeys([paths.CHECKS, *map(Path, folders)]))
-        self._cases = _select(_catalogue(self._folders), expression, suite)
+        self._setup = setup
+        self._folders = list(dict.fromkeys([paths.CHECKS, *map(Path, setup.folders)]))
+        self._settings = {
+            "ranks": setup.ranks,
+            "adapt": setup.adapt,
+            "ops": str(paths.cache() / "ops"),
+            "folders": list(map(str, self._folders[1:])),
+        }
+        self._cases = _select(_catalogue(self._folders, self._settings), expression, suite)
         self.needs: Mapping[str, Sequence[str]] = {
             name: case["needs"] for name, case in self._cases.items()
         }
-        shared = [*(paths.CHECKS / "harness").glob("*.py"), *paths.DS_CONFIGS.glob("*.json")]
+        shared = [*(paths.CHECKS / "harness").rglob("*.py"), *paths.DS_CONFIGS.glob("*.json")]
         # A check of the user's may import or read whatever lies beside it.
         shared += [file for folder in self._folders[1:] for file in _sources(folder)]
         self._fingerprints = {
@@ -55,26 +74,33 @@ class Checks:
         }
 
     def fingerprint(self, case: str) -> str:
-        return self._fingerprints[self._cases[case]["file"]]
+        return paths.digest(self._fingerprints[self._cases[case]["file"]], self._setup.adapt)
 
     def file(self, case: str) -> str | None:
         file, here = Path(self._cases[case]["file"]), Path.cwd()
         return str(file.relative_to(here)) if file.is_relative_to(here) else None
 
     def arguments(self, case: str) -> list[str]:
-        return ["-k", case]
+        # With more GPUs, the same words would select no case.
+        ranks = self._cases[case]["ranks"]
+        needed = ranks > 1 and (self.hardware.gpus or ranks != self.hardware.ranks)
+        options = ["--ranks", str(self._setup.ranks)] if needed else []
+        return [*options, *["--adapt"] * self._setup.adapt, "-k", case]
 
     def run(self, environment: Environment, cases: Sequence[str]) -> Iterator[Result]:
         request = {
+            **self._settings,
             "files": sorted({self._cases[case]["file"] for case in cases}),
             "cases": cases,
             "device": self.hardware.device,
+            "gpus": [gpu.address for gpu in self.hardware.gpus],
+            "jobs": self._setup.jobs,
             "timeout": self.timeout,
         }
-        python, patience = [str(environment.python), "-u"], 2 * self.timeout + IMPORT_SECONDS
+        python, patience = [str(environment.python), "-u"], 2 * self.timeout + START_SECONDS
         answered = False
         try:
-            for answer in _ask(python, environment.variables(), self._folders, request, patience):
+            for answer in _ask(python, environment.variables(), request, patience):
                 answered = True
                 yield Result(**answer)
         except HarnessDied as death:
@@ -86,11 +112,11 @@ class Checks:
             yield from (failure.model_copy(update={"case": case}) for case in cases)
 
 
-def _catalogue(folders: Sequence[Path]) -> dict[str, dict[str, Any]]:
+def _catalogue(folders: Sequence[Path], settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     files = [str(file) for folder in folders for file in sorted(folder.glob("[!_.]*.py"))]
     try:
         # -S hides installed packages: a check must be able to list its cases with no stack.
-        answers = _ask([sys.executable, "-S", "-B"], os.environ, folders, {"files": files}, 60)
+        answers = _ask([sys.executable, "-S", "-B"], os.environ, {**settings, "files": files}, 60)
         return {answer["id"]: answer for answer in answers}
     except HarnessDied as death:
         raise UsageError(last_lines(death.log)) from None
@@ -120,13 +146,12 @@ def _sources(folder: Path) -> list[Path]:
 def _ask(
     python: Sequence[str | Path],
     env: Mapping[str, str],
-    folders: Sequence[Path],
     request: Mapping[str, Any],
     patience: float,
 ) -> Iterator[dict[str, Any]]:
     with tempfile.TemporaryDirectory(prefix="driftbisect-") as scratch:
         file = Path(scratch, "request.json")
-        file.write_text(json.dumps({**request, "folders": list(map(str, folders[1:]))}))
+        file.write_text(json.dumps(request))
         env = {**env, "PYTHONPATH": str(paths.CHECKS), "TMPDIR": scratch}
         # Away from the user's folder, whose files could hide a library's modules.
         with Process([*python, "-m", "harness", file], env, answers=True, cwd=scratch) as process:

@@ -4,80 +4,27 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
-from . import arguments, cells, config
+from . import arguments, cells, config, prefetcher
+from .commands import prefetch
 from .commands.bisect import bisect
 from .commands.check import check
 from .commands.matrix import matrix
 from .commands.watch import watch
-from .errors import Error
+from .errors import Error, UsageError
+from .flags import shared_options
+from .lab import Lab
 from .options import Options
 from .runs import run
 from .text import clean
 from .watching.announcer import Announcer
-
-_SHARED = [
-    click.option(
-        "-k", "--keywords", "expression", metavar="EXPR", help="Select cases, as pytest does."
-    ),
-    click.option(
-        "--suite",
-        type=click.Choice(["quick", "full"]),
-        help="The default is quick, or full with -k.",
-    ),
-    click.option(
-        "--run",
-        metavar="CMD",
-        help="Your command in place of the checks: 0 is good, 125 untestable, the rest bad.",
-    ),
-    click.option(
-        "--with",
-        "extra",
-        type=arguments.requirement,
-        multiple=True,
-        metavar="REQ",
-        help="Add or hold a requirement. May be repeated.",
-    ),
-    click.option("--python", type=arguments.python, metavar="X.Y", help="The stack's Python."),
-    click.option(
-        "--device",
-        type=click.Choice(["cpu", "cuda"]),
-        help="The default is cuda if there is a GPU.",
-    ),
-    click.option(
-        "--timeout",
-        type=arguments.seconds,
-        metavar="SECONDS",
-        help="The limit for one case. The default is 300, or 3600 with --run.",
-    ),
-    click.option(
-        "--config",
-        "matrix_file",
-        type=click.Path(path_type=Path),
-        metavar="FILE",
-        help="Another version_matrix.toml.",
-    ),
-    click.option("--rerun", is_flag=True, help="Ignore stored results, but keep environments."),
-    click.option(
-        "--out",
-        type=click.Path(path_type=Path),
-        default="driftbisect-out",
-        show_default=True,
-        metavar="DIR",
-        help="Where reports and logs go.",
-    ),
-]
-
-
-def shared_options(command: Callable[..., int]) -> Callable[..., int]:
-    for option in reversed(_SHARED):
-        command = option(command)
-    return command
+from .wheelhouse import Wheelhouse
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -89,14 +36,20 @@ def driftbisect() -> None:
     """
 
 
-@driftbisect.command("check")
-@click.argument("pins", nargs=-1, type=arguments.requirement)
-@click.option(
+_PINS = click.argument("pins", nargs=-1, type=arguments.requirement)
+_CELLS = click.argument("names", nargs=-1, metavar="[CELL]...")
+_PACKAGE = click.argument("package", type=arguments.package)
+_AS_OF = click.option(
     "--as-of",
     type=arguments.moment,
     metavar="DATE",
     help="The date of unpinned packages. The default is that of the newest pin.",
 )
+
+
+@driftbisect.command("check")
+@_PINS
+@_AS_OF
 @shared_options
 def check_command(
     pins: tuple[str, ...], as_of: datetime | None, matrix_file: Path | None, **given: Any
@@ -107,21 +60,21 @@ def check_command(
     work = options.work(settings)
     # The bundled list is for the bundled cells: nobody here has said that they expect those bugs.
     known = settings.known_failures if config.find(matrix_file) else []
-    return run("check", options, lambda lab: check(lab, work, options, pins, as_of, known))
+    return run("check", options, lambda lab: check(lab, work, pins, as_of, known))
 
 
 @driftbisect.command("matrix")
-@click.argument("names", nargs=-1, metavar="[CELL]...")
+@_CELLS
 @shared_options
 def matrix_command(names: tuple[str, ...], matrix_file: Path | None, **given: Any) -> int:
     """Run the cells of version_matrix.toml."""
     options, settings = Options(**given), config.load(matrix_file)
     chosen = cells.select(settings.cells, names)
-    return run("matrix", options, lambda lab: matrix(lab, settings, options, chosen))
+    return run("matrix", options, lambda lab: matrix(lab, settings, chosen))
 
 
 @driftbisect.command("bisect")
-@click.argument("package", type=arguments.package)
+@_PACKAGE
 @click.argument("a")
 @click.argument("b")
 @shared_options
@@ -129,7 +82,7 @@ def bisect_command(package: str, a: str, b: str, matrix_file: Path | None, **giv
     """Find the releases between A and B at which results change."""
     options = Options(**given)
     work = options.work(config.load(matrix_file))
-    return run("bisect", options, lambda lab: bisect(lab, work, options, package, a, b))
+    return run("bisect", options, lambda lab: bisect(lab, work, package, a, b))
 
 
 @driftbisect.command("watch")
@@ -163,12 +116,69 @@ def watch_command(
     return run(
         "watch",
         options,
-        lambda lab: watch(lab, settings, options, announcer, names, state, as_of, dry_run),
+        lambda lab: watch(lab, settings, announcer, names, state, as_of, dry_run),
     )
 
 
+@driftbisect.group("prefetch")
+def prefetch_group() -> None:
+    """Fill a --wheelhouse for a runner with no network: prefetch bisect deepspeed 0.12.4 0.14.1"""
+
+
+@prefetch_group.command("check")
+@_PINS
+@_AS_OF
+@shared_options
+def prefetch_check(
+    pins: tuple[str, ...], as_of: datetime | None, matrix_file: Path | None, **given: Any
+) -> int:
+    """Fetch one stack."""
+    cell = config.Cell().model_copy(update={"pins": list(pins), "as_of": as_of})
+    settings, chosen = config.load(matrix_file), {" ".join(pins) or "the newest stack": cell}
+    return _prefetch(given, lambda lab, house: prefetch.for_cells(lab, house, settings, chosen))
+
+
+@prefetch_group.command("matrix")
+@_CELLS
+@shared_options
+def prefetch_matrix(names: tuple[str, ...], matrix_file: Path | None, **given: Any) -> int:
+    """Fetch the stacks of cells."""
+    settings = config.load(matrix_file)
+    chosen = cells.select(settings.cells, names)
+    return _prefetch(given, lambda lab, house: prefetch.for_cells(lab, house, settings, chosen))
+
+
+@prefetch_group.command("bisect")
+@_PACKAGE
+@click.argument("ends", nargs=2, metavar="A B")
+@click.option(
+    "--most", type=click.IntRange(2), metavar="N", help="Fetch only N evenly spaced releases."
+)
+@shared_options
+def prefetch_bisect(
+    package: str, ends: tuple[str, str], most: int | None, matrix_file: Path | None, **given: Any
+) -> int:
+    """Fetch the releases from A to B."""
+    settings = config.load(matrix_file)
+
+    def steps(lab: Lab, house: Wheelhouse) -> int:
+        return prefetch.for_bisect(lab, house, lab.options.work(settings), package, ends, most)
+
+    return _prefetch(given, steps)
+
+
+def _prefetch(given: dict[str, Any], steps: Callable[[Lab, Wheelhouse], int]) -> int:
+    """Takes the runner's options, but is online and need not have its GPU."""
+    folder = given.pop("wheelhouse")
+    if folder is None:
+        raise UsageError("prefetch needs a folder to fill: add --wheelhouse DIR.")
+    options = replace(Options(**given), device="cpu")
+    return run("prefetch", options, lambda lab: steps(lab, prefetcher.open_or_create(folder)))
+
+
 def main(words: list[str] | None = None) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     try:
         code = driftbisect(words, prog_name="driftbisect", standalone_mode=False)
     except click.ClickException as error:

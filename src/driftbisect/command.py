@@ -23,7 +23,9 @@ _IMPORTING = re.compile(r'-packages/\w+(/__init__)?\.py", line \d+, in <module>'
 _MEMORY = re.compile(r"^MemoryError|out of memory|(can't|cannot) allocate memory", re.I)
 _MACHINE = re.compile(
     r"No space left on device|Disk quota exceeded|busy or unavailable|Network is unreachable"
-    r"|Temporary failure in name resolution|Name or service not known"
+    r"|Temporary failure in name resolution|Name or service not known|no kernel image"
+    r"|NVIDIA driver .* too old|CUDA_HOME (does not exist|environment variable is not set)"
+    r"|does not match the version torch was compiled with"
 )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tomli
+from packaging.version import Version
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -22,6 +23,7 @@ Requirement = Annotated[str, AfterValidator(arguments.requirement)]
 Package = Annotated[str, AfterValidator(arguments.package)]
 Expression = Annotated[str, AfterValidator(arguments.expression)]
 Versions = Annotated[list[Annotated[str, AfterValidator(arguments.version)]], Field(min_length=1)]
+ReleaseNumber = Annotated[str, AfterValidator(lambda typed: str(Version(typed)))]
 Moment = Annotated[datetime, BeforeValidator(lambda value: arguments.moment(str(value)))]
 Device = Literal["cpu", "cuda"]
 
@@ -47,7 +49,12 @@ class Job(Table):
     k: Expression | None = None
     extra: list[Requirement] = Field(default=[], alias="with")
     python: Annotated[str, AfterValidator(arguments.python)] | None = None
+    override: list[Requirement] = []
+    host_torch: str | None = None
+    adapt: bool = False
     device: Device | None = None
+    ranks: int | None = Field(default=None, ge=2, le=arguments.MOST_RANKS)
+    jobs: int | None = Field(default=None, ge=1, le=arguments.MOST_JOBS)
     runner: list[str] = []
 
 

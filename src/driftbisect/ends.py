@@ -4,18 +4,17 @@ from .errors import UsageError
 from .index import Release
 from .investigation import Investigation, Suspect
 from .lab import Lab
-from .options import Options
 from .plans import plans
 from .work import Work, requirements
 
 
-def cases_using(lab: Lab, work: Work, options: Options, release: Release) -> list[str]:
+def cases_using(lab: Lab, work: Work, release: Release) -> list[str]:
     """By name, or else through another package's requirements."""
     named = [case for case, needs in work.needs.items() if release.package in needs or not needs]
     if named:
         return named
-    users = [*options.extra, *requirements(work, list(work.needs))]
-    if not lab.resolver.brings(users, release, options.python):
+    users = [*lab.options.extra, *requirements(work, list(work.needs))]
+    if not lab.resolver.brings(users, release):
         raise UsageError(
             f"None of the selected cases uses {release.package}. Give your own with --run."
         )
@@ -24,14 +23,13 @@ def cases_using(lab: Lab, work: Work, options: Options, release: Release) -> lis
 
 def suspect_for(
     investigation: Investigation,
-    options: Options,
     releases: list[Release],
     needs: list[str],
     cases: list[str],
 ) -> Suspect:
     """On the first plan where both ends run. Failing that, an end is broken on any stack."""
     lab, ends = investigation.lab, [releases[0], releases[-1]]
-    choices = plans(lab.resolver, ends, [*options.extra, *needs], options.python)
+    choices = plans(lab.resolver, ends, [*lab.options.extra, *needs])
     suspects = [Suspect(releases, plan.stack) for plan in choices]
 
     def runs(suspect: Suspect, end: Release) -> bool:

@@ -12,6 +12,7 @@ from . import uv
 from .paths import digest
 from .progress import Progress
 from .stacks import Stack
+from .supply import Supply
 from .text import count
 
 READY = "driftbisect-ready"
@@ -20,7 +21,8 @@ READY = "driftbisect-ready"
 @dataclass(frozen=True)
 class Environment:
     root: Path
-    base: Path
+    # Bytecode makes importing torch four times faster. This keeps it out of users' folders.
+    bytecode: Path
 
     @property
     def python(self) -> Path:
@@ -33,22 +35,24 @@ class Environment:
             **{name: value for name, value in os.environ.items() if name not in dropped},
             "PATH": os.pathsep.join([str(self.root / "bin"), *os.get_exec_path()]),
             "VIRTUAL_ENV": str(self.root),
-            # Bytecode makes importing torch four times faster. This keeps it out of users' folders.
-            "PYTHONPYCACHEPREFIX": str(self.base / "bytecode"),
+            "PYTHONPYCACHEPREFIX": str(self.bytecode),
+            # By default, every release would build its ops into one folder.
+            "TORCH_EXTENSIONS_DIR": str(self.root / "extensions"),
         }
 
 
 class Environments:
-    def __init__(self, folder: Path, index: str, progress: Progress) -> None:
+    def __init__(self, folder: Path, supply: Supply, progress: Progress) -> None:
         self._folder = folder
-        self._index = index
+        self._bytecode = folder / "bytecode"
+        self._supply = supply
         self._progress = progress
 
     def get(self, stack: Stack, overlaid: str | None = None) -> Environment:
         """Stacks that differ only in the overlaid package share a base."""
         if overlaid is None:
             root = self._once(stack, lambda venv: self._install(venv, stack))
-            return Environment(root, root)
+            return Environment(root, self._bytecode)
         base = self.get(stack.without(overlaid)).root
         alone = stack.without(*stack.without(overlaid).versions)
 
@@ -60,29 +64,30 @@ class Environments:
                 if script.is_file() and not (venv / "bin" / script.name).exists():
                     shutil.copy(script, venv / "bin")
 
-        return Environment(self._once(alone, build_overlay, base), base)
+        return Environment(self._once(alone, build_overlay, base), self._bytecode)
 
     def _once(self, stack: Stack, fill: Callable[[Path], None], base: Path | None = None) -> Path:
         """Only a finished environment is marked ready, so an interrupted one is built anew."""
-        venv = self._folder / digest(self._index, uv.pythons()[stack.python], stack.pins, base)
+        interpreter = self._supply.terms(stack.recipe).interpreter
+        venv = self._folder / digest(self._supply.identity, interpreter, stack.pins, base)
         with FileLock(venv.with_suffix(".lock")):
             if not (venv / READY).exists():
                 shutil.rmtree(venv, ignore_errors=True)
-                uv.create(venv, stack.python)
+                uv.create(venv, interpreter)
                 fill(venv)
                 (venv / READY).touch()
         return venv
 
     def _install(self, venv: Path, stack: Stack, *bases: Path) -> None:
-        pins, as_of = stack.pins, stack.recipe.as_of
-        what = pins[0] if len(pins) == 1 else count(len(pins), "package")
+        pins, terms = self._supply.pins(stack), self._supply.terms(stack.recipe)
+        what = stack.pins[0] if len(pins) == 1 else count(len(pins), "package")
         with self._progress.doing(f"installing {what}"):
             try:
-                uv.install(venv, pins, as_of)
+                uv.install(venv, pins, terms)
             except uv.BuildFailed as failure:
                 # Some source releases import torch while they build, without declaring it.
-                uv.install(venv, stack.without(failure.package).pins, as_of)
-                uv.install(venv, pins, as_of, [site_packages(root) for root in (venv, *bases)])
+                uv.install(venv, self._supply.pins(stack.without(failure.package)), terms)
+                uv.install(venv, pins, terms, [site_packages(root) for root in (venv, *bases)])
 
 
 def site_packages(venv: Path) -> Path:

@@ -24,5 +24,8 @@ class Unbuildable(Error):
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing if no choice is near."""
-    near = difflib.get_close_matches(word, list(choices))
+    names = list(choices)
+    near = difflib.get_close_matches(word, names, cutoff=0.8) or difflib.get_close_matches(
+        word, names
+    )
     return f" Did you mean {' or '.join(near)}?" if near else ""

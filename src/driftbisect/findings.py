@@ -4,14 +4,15 @@ import shlex
 
 from . import isolation
 from .index import Release
-from .model import Change, Finding, Kind, Report
+from .lab import Lab
+from .model import Change, Finding, Kind
 from .search import Boundary
 from .stacks import Stack
 from .work import Work
 
 
 def add(
-    report: Report,
+    lab: Lab,
     work: Work,
     boundary: Boundary[Release],
     changes: list[Change],
@@ -34,17 +35,22 @@ def add(
             yanked=[str(release.version) for release in suspects if release.yanked],
             held=[pin for pin in after.main_pins.values() if pin in before.main_pins.values()],
             moved_with=isolation.changes(before, after),
-            reproduce=reproduce(work, stacks[kind != "fix"], own[0].after.case, package),
+            reproduce=reproduce(lab, work, stacks[kind != "fix"], own[0].after.case, package),
         )
-        if not any(_same(finding, known) for known in report.findings):
-            report.findings.append(finding)
+        if not any(_same(finding, known) for known in lab.report.findings):
+            lab.report.findings.append(finding)
 
 
-def reproduce(work: Work, stack: Stack, case: str, first: str | None = None) -> str:
-    pins = [pin for name, pin in sorted(stack.main_pins.items(), key=lambda p: p[0] != first)]
+def reproduce(lab: Lab, work: Work, stack: Stack, case: str, first: str) -> str:
+    pins = [
+        stack.main_pins[name]
+        for name in sorted(stack.main_pins, key=lambda name: name != first)
+        if not lab.supply.lends(name, stack.versions[name])
+    ]
     date = ["--as-of", f"{stack.date:%Y-%m-%dT%H:%M:%SZ}"] if stack.date else []
     machine = ["--python", stack.python, "--device", work.hardware.device]
-    return shlex.join(["driftbisect", "check", *pins, *date, *machine, *work.arguments(case)])
+    options = [*date, *machine, *lab.options.arguments(), *work.arguments(case)]
+    return shlex.join(["driftbisect", "check", *pins, *options])
 
 
 def _kind(change: Change) -> Kind:

@@ -1,60 +1,71 @@
 """The machine that results belong to."""
 
+import functools
 import os
 import platform
 import re
-import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from . import gpus
 from .errors import MachineError, UsageError
+from .gpus import Gpu
 
 # Variables that can change what these libraries compute, and so are part of a result's key.
 _SETTINGS = re.compile(
     r"(ACCELERATE|ATEN|CUBLAS|CUDA|CUDNN|DS|DEEPSPEED|HF|MKL|NCCL|NVIDIA|OMP|ONEDNN|PYTORCH|TORCH"
-    r"|TRANSFORMERS)_"
+    r"|TRANSFORMERS)_(?!VISIBLE_DEVICES)"
 )
+# Where torch looks for the two, in its order.
+_COMPILERS = """${CXX:-c++} --version
+"${CUDA_HOME:-$CUDA_PATH}/bin/nvcc" --version || nvcc --version || /usr/local/cuda/bin/nvcc -V"""
 
 
 @dataclass(frozen=True)
 class Hardware:
     device: str
     processor: str
-    gpus: list[str]
     settings: dict[str, str]
+    # Those that are visible and not busy.
+    gpus: list[Gpu] = field(default_factory=list)
+    driver_cuda: int | None = None
+    compilers: str = ""
+    # What "many ranks" means here. It counts busy GPUs too, so that case ids stay the same.
+    ranks: int = field(default=2, repr=False)
 
     def __str__(self) -> str:
-        if self.device == "cpu":
-            return "CPU"
-        return f"{len(self.gpus)} x {self.gpus[0].split(',')[0]}"
+        return f"{len(self.gpus)} x {self.gpus[0].name}" if self.gpus else "CPU"
 
 
+@functools.cache
 def detect(device: str | None) -> Hardware:
     """With no device chosen, take the GPUs if there are any."""
-    gpus = [] if device == "cpu" else _gpus()
-    if device == "cuda" and not gpus:
+    visible = [] if device == "cpu" else gpus.visible(os.environ.get("CUDA_VISIBLE_DEVICES"))
+    settings = {name: value for name, value in sorted(os.environ.items()) if _SETTINGS.match(name)}
+    if not visible and device == "cuda":
         raise UsageError(
             "--device cuda needs an NVIDIA GPU, and none is visible. Try --device cpu."
         )
-    settings = {name: value for name, value in sorted(os.environ.items()) if _SETTINGS.match(name)}
-    return Hardware("cuda" if gpus else "cpu", _processor(), gpus, settings)
+    if not visible:
+        return Hardware("cpu", _processor(), settings)
+
+    free = [gpu for gpu in visible if not gpu.busy]
+    if not free:
+        raise MachineError(
+            f"Every visible GPU is busy, with under {gpus.LEAST_FREE_MIB} MiB free. "
+            "Try later, or add --device cpu."
+        )
+    compilers = subprocess.run(_COMPILERS, shell=True, capture_output=True, text=True).stdout
+    ranks = many_ranks(len(visible))
+    return Hardware("cuda", _processor(), settings, free, gpus.driver_cuda(), compilers, ranks)
+
+
+def many_ranks(gpu_count: int) -> int:
+    return max(ranks for ranks in (2, 4, 8) if ranks <= max(gpu_count, 2))
 
 
 def _processor() -> str:
     info = Path("/proc/cpuinfo")
     names = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
     return " ".join([platform.system(), platform.machine(), *names[:1]])
-
-
-def _gpus() -> list[str]:
-    """The name and driver of each GPU that CUDA_VISIBLE_DEVICES leaves."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible in ("", "-1") or not shutil.which("nvidia-smi"):
-        return []
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-    answer = subprocess.run(query, capture_output=True, text=True)
-    if answer.returncode:
-        problem = (answer.stdout + answer.stderr).strip()
-        raise MachineError(f"nvidia-smi failed: {problem}\nTo do without a GPU, add --device cpu.")
-    return answer.stdout.splitlines()[: len(visible.split(",")) if visible else None]

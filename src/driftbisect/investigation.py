@@ -64,7 +64,7 @@ class Investigation:
         repeated = [_agreeing(*runs) for runs in zip(seen, again, strict=True)]
         if confirmed := [case for case in cases if all(case in side for side in repeated)]:
             changes = [Change(before=seen[0][case], after=seen[1][case]) for case in confirmed]
-            findings.add(self.lab.report, self.work, group[0], changes, stacks, twins)
+            findings.add(self.lab, self.work, group[0], changes, stacks, twins)
 
         left = [case for case in cases if case not in confirmed]
         for side, stack, twin, agreeing in zip(sides, stacks, twins, repeated, strict=True):

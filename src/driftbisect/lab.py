@@ -2,36 +2,40 @@
 
 import contextlib
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from . import command, paths, uv
+from . import command, paths
 from .environments import Environment, Environments
 from .errors import MachineError, Unbuildable
-from .index import Index
 from .model import Probe, Report, Result
+from .options import Options
 from .progress import Progress
 from .reports.words import tally
 from .resolver import Resolver
 from .stacks import Stack
 from .store import Store
+from .supply import Supply
 from .work import Work
 
 Results = dict[str, Result]
 
 
 class Lab:
-    def __init__(self, report: Report, rerun: bool) -> None:
+    def __init__(self, report: Report, options: Options) -> None:
         cache = paths.cache()
         (cache / "environments").mkdir(parents=True, exist_ok=True)
         self.report = report
+        self.options = options
         self.progress = Progress()
-        self.index = Index(uv.sources())
-        self._store = Store(cache / "results.sqlite", rerun)
-        self._environments = Environments(
-            cache / "environments", self.index.identity, self.progress
+        self.supply = Supply(
+            options.python, options.host_torch, options.wheelhouse, options.overrides
         )
-        self.resolver = Resolver(self.index, self._environments, self._store, self.progress)
+        self.index = self.supply.index
+        self._store = Store(cache / "results.sqlite", options.rerun)
+        self.environments = Environments(cache / "environments", self.supply, self.progress)
+        self.resolver = Resolver(
+            self.supply, options.machine, self.environments, self._store, self.progress
+        )
         # Also holds what may not be stored, such as running out of memory.
         self._known: dict[tuple[str, int], Result] = {}
 
@@ -44,7 +48,7 @@ class Lab:
         attempt: int = 1,
         overlaid: str | None = None,
     ) -> Results:
-        where = paths.digest(self.index.identity, stack.python, stack.pins, repr(work.hardware))
+        where = paths.digest(self.supply.identity, stack.python, stack.pins, repr(work.hardware))
         keys = {case: paths.digest(where, case, work.fingerprint(case)) for case in cases}
         new = [case for case in cases if (keys[case], attempt) not in self._known]
         if not new:
@@ -56,11 +60,11 @@ class Lab:
         probe = Probe(name=name, python=stack.python, versions=stack.versions, attempt=attempt)
         probe.device = work.hardware.device
         probe.results = list(filter(None, stored.values()))
-        environment = self._environments.get(stack, overlaid) if missing else None
+        environment = self.environments.get(stack, overlaid) if missing else None
         self.report.probes.append(probe)
         if environment:
             with self.progress.doing(f"{name}: starting"):
-                for result in self._run(work, environment, missing):
+                for result in _run(work, environment, missing):
                     if _lasting(result):
                         self._store.put_result(keys[result.case], attempt, work.timeout, result)
                     probe.results.append(result)
@@ -71,14 +75,12 @@ class Lab:
         for result in probe.results:
             result.file = work.file(result.case)
             self._known[keys[result.case], attempt] = result
+        if any("shared_gpu" in result.adapters for result in probe.results):
+            self.report.note("There are fewer free GPUs than ranks, so ranks shared a GPU.")
         cost = f"{time.monotonic() - started:.0f} s" if missing else "stored"
         again = ", second run" if attempt > 1 else ""
         self.progress.say(f"{name}{again}: {tally(probe.results)} ({cost})")
         return {case: self._known[keys[case], attempt] for case in cases}
-
-    def forget(self) -> None:
-        """Give the next probe its own entry in the report, even if it repeats an earlier one."""
-        self._known.clear()
 
     @contextlib.contextmanager
     def stepping_around(self, name: str) -> Iterator[None]:
@@ -91,22 +93,26 @@ class Lab:
                 self.report.probes.append(probe)
                 self.progress.say(f"{name}: cannot be installed")
 
-    def _run(self, work: Work, environment: Environment, cases: Sequence[str]) -> Iterator[Result]:
-        """A case that runs out of memory is tried once more: another job may have taken it."""
-        tries: dict[str, int] = defaultdict(int)
-        while cases:
-            again = []
-            for result in work.run(environment, cases):
-                tries[result.case] += 1
-                if result.cause == "machine":
-                    raise MachineError(f"The machine failed in {result.case}: {result.message}")
-                if result.cause == "memory" and tries[result.case] == 1:
-                    again.append(result.case)
-                else:
-                    yield result
-            cases = again
+
+def _run(work: Work, environment: Environment, cases: Sequence[str]) -> Iterator[Result]:
+    """A case that runs out of memory is tried once more, alone: another may have taken it."""
+    starved = []
+    for result in map(_sound, work.run(environment, cases)):
+        if result.cause == "memory":
+            starved.append(result.case)
+        else:
+            yield result
+    for case in starved:
+        yield from map(_sound, work.run(environment, [case]))
+
+
+def _sound(result: Result) -> Result:
+    if result.cause == "machine" and result.failed:
+        raise MachineError(f"The machine failed in {result.case}: {result.message}")
+    return result
 
 
 def _lasting(result: Result) -> bool:
     """A command says "untestable" for passing reasons too, such as a download that failed."""
-    return result.cause != "memory" and (result.outcome, result.case) != ("skip", command.CASE)
+    untestable = (result.outcome, result.case) == ("skip", command.CASE)
+    return result.cause not in ("memory", "machine") and not untestable

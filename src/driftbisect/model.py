@@ -117,4 +117,5 @@ class Report(Model):
         return self.command in ("check", "matrix")
 
     def note(self, text: str, output: str = "") -> None:
-        self.notes.append(Note(text=text, output=output))
+        if (note := Note(text=text, output=output)) not in self.notes:
+            self.notes.append(note)

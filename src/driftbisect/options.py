@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import hardware
-from .checks import Checks
+from .checks import Checks, Setup
 from .command import Command
 from .config import Config, Job
 from .errors import UsageError
@@ -18,11 +18,25 @@ class Options:
     expression: str | None = None
     suite: str | None = None
     run: str | None = None
-    extra: tuple[str, ...] = ()
+    added: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
     python: str | None = None
+    host_torch: str | None = None
+    wheelhouse: Path | None = None
+    adapt: bool = False
     device: str | None = None
+    ranks: int | None = None
+    jobs: int | None = None
     timeout: float | None = None
     rerun: bool = False
+
+    @property
+    def extra(self) -> tuple[str, ...]:
+        return (*self.added, *self.overrides)
+
+    @property
+    def machine(self) -> hardware.Hardware:
+        return hardware.detect(self.device)
 
     def over(self, job: Job) -> "Options":
         """With the matrix file's choices wherever the command line made none."""
@@ -31,18 +45,36 @@ class Options:
             self,
             expression=self.expression or (job.k if checks else None),
             suite=self.suite or (job.suite if checks and not self.expression else None),
-            extra=(*job.extra, *self.extra),
+            added=(*job.extra, *self.added),
+            overrides=(*job.override, *self.overrides),
             python=self.python or job.python,
+            host_torch=self.host_torch or job.host_torch,
+            adapt=self.adapt or (job.adapt and checks),
             device=self.device or job.device,
+            ranks=self.ranks or (job.ranks if checks else None),
+            jobs=self.jobs or job.jobs,
         )
+
+    def arguments(self) -> list[str]:
+        """Those that another run needs, besides the pins, to get the same stack."""
+        given = [("--host-torch", self.host_torch), ("--wheelhouse", self.wheelhouse)]
+        given += [("--override", requirement) for requirement in self.overrides]
+        return [word for option, value in given if value for word in (option, str(value))]
 
     def work(self, config: Config, unwatched: Sequence[Path] = ()) -> Work:
         """`unwatched` are files that the tool writes, and so are no input of the user's command."""
-        machine, timeout = hardware.detect(self.device), self.timeout or config.timeout
+        timeout = self.timeout or config.timeout
         if self.run is None:
-            return Checks(config.checks, self.expression, self.suite, machine, timeout)
-        if self.expression is not None or self.suite:
-            raise UsageError("--run replaces the checks, so it cannot go with -k or --suite.")
+            setup = Setup(
+                config.checks, self.ranks or self.machine.ranks, self.adapt, self.jobs or 1
+            )
+            return Checks(setup, self.expression, self.suite, self.machine, timeout)
+        for option, given in [
+            ("-k or --suite", self.expression is not None or self.suite),
+            ("--ranks or --adapt", self.ranks or self.adapt),
+        ]:
+            if given:
+                raise UsageError(f"--run replaces the checks, so it cannot go with {option}.")
         if not self.run.strip():
             raise UsageError("--run needs a command, such as --run 'python train.py'.")
-        return Command(self.run, machine, timeout, [self.out, *unwatched])
+        return Command(self.run, self.machine, timeout, [self.out, *unwatched])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from .index import Release
-from .resolver import Resolver, just_after, latest, on_some_python
+from .resolver import Resolver, just_after, latest
 from .stacks import Stack
 
 
@@ -16,9 +16,7 @@ class Plan:
     description: str
 
 
-def plans(
-    resolver: Resolver, ends: Sequence[Release], others: Sequence[str], python: str | None
-) -> list[Plan]:
+def plans(resolver: Resolver, ends: Sequence[Release], others: Sequence[str]) -> list[Plan]:
     """Nothing is resolved until a plan is asked for a stack."""
 
     def held(anchor: Release, date: datetime | None) -> Plan:
@@ -28,13 +26,13 @@ def plans(
                 resolver.moved(stack, end)
             return stack
 
-        rest = functools.cache(lambda: on_some_python(python, date, fitting_both_ends))
+        rest = functools.cache(lambda: resolver.on_some_python(date, fitting_both_ends))
         when = f"as of {date:%Y-%m-%d}" if date else "at their newest"
         return Plan(lambda release: resolver.moved(rest(), release), when)
 
     def of_its_day(release: Release) -> Stack:
         date, wanted = just_after(release), [release.pin, *others]
-        return on_some_python(python, date, lambda python: resolver.dated(wanted, date, python))
+        return resolver.on_some_python(date, lambda python: resolver.dated(wanted, date, python))
 
     dated = all(end.uploaded for end in ends)
     earlier, later = sorted(ends, key=lambda end: end.uploaded or 0) if dated else ends

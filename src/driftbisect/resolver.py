@@ -1,20 +1,25 @@
 """Turns requirements and a date into a stack."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 from typing import TypeVar
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
-from . import pythons, uv
+from . import fit, pythons, uv
 from .environments import Environments, site_packages
 from .errors import Unbuildable
-from .index import Index, Release
+from .hardware import Hardware
+from .index import Release
 from .paths import digest
 from .progress import Progress
 from .stacks import Recipe, Stack, name_of, unpinned
 from .store import Store
+from .supply import Supply
 
 T = TypeVar("T")
 
@@ -33,15 +38,60 @@ def latest(cutoffs: Iterable[datetime | None]) -> datetime | None:
 
 class Resolver:
     def __init__(
-        self, index: Index, environments: Environments, store: Store, progress: Progress
+        self,
+        supply: Supply,
+        hardware: Hardware,
+        environments: Environments,
+        store: Store,
+        progress: Progress,
     ) -> None:
-        self._index = index
+        self._supply = supply
+        self._index = supply.index
+        self._hardware = hardware
         self._environments = environments
         self._store = store
         self._progress = progress
 
+    def on_some_python(self, as_of: datetime | None, attempt: Callable[[str], T]) -> T:
+        """Make the attempt with the chosen Python, or else with each that suits the date."""
+        chosen, failures = self._supply.python, []
+        if chosen and not self._supply.host:
+            pythons.require(chosen)
+        for python in [chosen] if chosen else pythons.suited(as_of):
+            try:
+                return attempt(python)
+            except Unbuildable as failure:
+                failures.append(failure)
+        raise failures[0]
+
     def dated(self, requirements: Sequence[str], as_of: datetime | None, python: str) -> Stack:
-        """The stack of that date. A pin from later moves only what it requires."""
+        """The stack of that date, or else with the nearest torch that this machine can run."""
+        stack = self._dated(requirements, as_of, python)
+        try:
+            return self._fitting(stack)
+        except fit.Misfit as misfit:
+            for release in self._other_torches(stack, older=misfit.too_new):
+                with contextlib.suppress(Unbuildable):
+                    moved = self.moved(stack, release)
+                    self._progress.say(f"{misfit.fact}, so torch {release.version} is used.")
+                    return moved
+            raise
+
+    def _fitting(self, stack: Stack) -> Stack:
+        if not self._supply.host:
+            fit.require(stack.versions, self._hardware)
+        return stack
+
+    def _other_torches(self, stack: Stack, older: bool) -> list[Release]:
+        """Those that the user's own requirements allow, nearest first."""
+        asked = [r for r in stack.recipe.requirements if name_of(r) == "torch"]
+        allowed = set.intersection(*(set(self._index.matching(r)) for r in ["torch", *asked]))
+        own = Version(stack.versions["torch"])
+        others = [r for r in allowed if (r.version < own if older else r.version > own)]
+        return sorted(others, key=lambda release: release.version, reverse=older)
+
+    def _dated(self, requirements: Sequence[str], as_of: datetime | None, python: str) -> Stack:
+        """A pin from later moves only what it requires."""
         cutoffs = {r: latest([as_of, self.first_met(r)]) for r in requirements}
         early = tuple(r for r in requirements if cutoffs[r] == as_of)
         late = tuple(unpinned(r) for r in requirements if r not in early)
@@ -60,12 +110,12 @@ class Resolver:
         kept = [unpinned(r) if name_of(r) == release.package else r for r in recipe.requirements]
         as_of = latest([recipe.as_of, just_after(release)])
         moved = self._resolve(Recipe((*kept, release.pin), stack.python, as_of, stack.pins))
-        return replace(moved, date=stack.date)
+        return self._fitting(replace(moved, date=stack.date))
 
-    def brings(self, requirements: Sequence[str], release: Release, python: str | None) -> bool:
+    def brings(self, requirements: Sequence[str], release: Release) -> bool:
         """Whether the requirements pulled in that package, as of that release."""
         date = just_after(release)
-        stack = on_some_python(python, date, lambda python: self.dated(requirements, date, python))
+        stack = self.on_some_python(date, lambda python: self.dated(requirements, date, python))
         return release.package in stack.versions
 
     def first_met(self, requirement: str) -> datetime | None:
@@ -79,18 +129,24 @@ class Resolver:
         return min(filter(None, cutoffs), default=None)
 
     def _resolve(self, recipe: Recipe) -> Stack:
-        key = digest(self._index.identity, recipe)
+        self._supply.require(recipe.requirements)
+        key = digest(self._supply.identity, recipe.requirements, self._supply.terms(recipe))
         versions = self._store.versions(key)
         if versions is None:
             with self._progress.doing(f"resolving for Python {recipe.python}"):
                 versions = self._ask_uv(recipe)
-            if _settled(recipe):
+            # Wheels come and go in a wheelhouse.
+            if _settled(recipe) and not self._supply.wheelhouse:
                 self._store.put_versions(key, versions)
         return Stack(recipe, versions)
 
     def _ask_uv(self, recipe: Recipe) -> dict[str, str]:
+        def resolve(recipe: Recipe, *build_with: Path) -> dict[str, str]:
+            terms = self._supply.terms(recipe)
+            return self._supply.plain(uv.resolve(recipe.requirements, terms, build_with))
+
         try:
-            return uv.resolve(recipe)
+            return resolve(recipe)
         except uv.BuildFailed as failure:
             # Some source releases cannot even list their requirements until those are installed.
             # A neighbouring release says what they are likely to be.
@@ -98,21 +154,10 @@ class Resolver:
             others = [unpinned(r) if name_of(r) == name else r for r in recipe.requirements]
             neighbour = replace(recipe, requirements=(*others, f"{name}!={failure.version}"))
             try:
-                helpers = Stack(neighbour, uv.resolve(neighbour)).without(name)
-                return uv.resolve(recipe, [site_packages(self._environments.get(helpers).root)])
+                helpers = Stack(neighbour, resolve(neighbour)).without(name)
+                return resolve(recipe, site_packages(self._environments.get(helpers).root))
             except Unbuildable:
                 raise failure from None
-
-
-def on_some_python(chosen: str | None, as_of: datetime | None, attempt: Callable[[str], T]) -> T:
-    """Make the attempt with the user's Python, or else with each that suits the date."""
-    failures = []
-    for python in [pythons.require(chosen)] if chosen else pythons.suited(as_of):
-        try:
-            return attempt(python)
-        except Unbuildable as failure:
-            failures.append(failure)
-    raise failures[0]
 
 
 def _settled(recipe: Recipe) -> bool:

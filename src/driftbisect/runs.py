@@ -14,7 +14,7 @@ def run(command: str, options: Options, steps: Callable[[Lab], int]) -> int:
     report = Report(command=command)
     files.prepare(options.out)
     try:
-        report.exit_code = steps(Lab(report, options.rerun))
+        report.exit_code = steps(Lab(report, options))
     except KeyboardInterrupt:
         _break_off(report, Error("Interrupted. Run the same command to go on from here."))
     except (OSError, sqlite3.Error) as error:

@@ -10,15 +10,13 @@ from .config import KnownFailure
 from .errors import Error
 from .lab import Lab, Results
 from .model import Report
-from .options import Options
-from .resolver import just_after, latest, on_some_python
+from .resolver import just_after, latest
 from .stacks import Stack, name_of
 from .work import Work
 
 
 def stack_for(
     lab: Lab,
-    options: Options,
     pins: Sequence[str],
     needs: Sequence[str],
     as_of: datetime | None = None,
@@ -28,12 +26,12 @@ def stack_for(
     def newest(pin: str) -> datetime | None:
         return None if Requirement(pin).url else just_after(lab.index.matching(pin)[-1])
 
-    lab.index.require([*pins, *options.extra])
+    lab.index.require([*pins, *lab.options.extra])
     if pins and not as_of:
-        as_of = latest([*map(newest, pins), *map(lab.resolver.first_met, options.extra)])
-    wanted = [*pins, *options.extra, *needs]
-    return on_some_python(
-        options.python, as_of, lambda python: lab.resolver.dated(wanted, as_of, python)
+        as_of = latest([*map(newest, pins), *map(lab.resolver.first_met, lab.options.extra)])
+    wanted = [*pins, *lab.options.extra, *needs]
+    return lab.resolver.on_some_python(
+        as_of, lambda python: lab.resolver.dated(wanted, as_of, python)
     )
 
 

@@ -15,7 +15,7 @@ from uv import find_uv_bin
 
 from .errors import MachineError, Unbuildable
 from .processes import Process
-from .stacks import Recipe, name_of
+from .stacks import name_of
 from .text import last_lines
 
 _MACHINE = re.compile(
@@ -38,6 +38,22 @@ class Sources:
 
     indexes: list[str]
     links: list[str]
+
+
+@dataclass(frozen=True)
+class Terms:
+    """All that a resolution or an install depends on, besides its requirements."""
+
+    interpreter: str
+    as_of: datetime | None
+    prefer: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    # Of wheels. When offline they take the place of the index.
+    folders: tuple[Path, ...] = ()
+    offline: bool = False
+    # The folders with the host's packages.
+    lent: tuple[Path, ...] = ()
 
 
 def sources() -> Sources:
@@ -71,41 +87,59 @@ def install_python(minor: str) -> None:
     pythons.cache_clear()
 
 
-def resolve(recipe: Recipe, build_with: Sequence[Path] = ()) -> dict[str, str]:
+def resolve(
+    requirements: Sequence[str], terms: Terms, build_with: Sequence[Path] = ()
+) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as folder:
-        wanted, pins = Path(folder, "wanted.in"), Path(folder, "pins.txt")
-        wanted.write_text("\n".join(recipe.requirements), "utf-8")
+
+        def listing(name: str, lines: Sequence[str]) -> Path:
+            Path(folder, name).write_text("\n".join(lines), "utf-8")
+            return Path(folder, name)
+
         # uv keeps the pins that it finds in its output file wherever it can.
-        pins.write_text("\n".join(recipe.prefer), "utf-8")
-        files = [str(wanted), "--output-file", str(pins), "--no-header", "--no-annotate"]
-        python = ["--python", pythons()[recipe.python]]
-        _uv("pip", "compile", *files, *python, *_cutoff(recipe.as_of), **_visible(build_with))
+        pins = listing("pins.txt", terms.prefer)
+        _uv(
+            *("pip", "compile", listing("wanted.in", requirements)),
+            *("--constraints", listing("constraints.in", terms.constraints)),
+            *("--overrides", listing("overrides.in", terms.overrides)),
+            *("--output-file", pins, "--no-header", "--no-annotate"),
+            *("--python", terms.interpreter, *_where(terms)),
+            **_visible(build_with, terms),
+        )
         lines = pins.read_text("utf-8").splitlines()
     found = [re.match(r"(\w\S*?)(?:==| @ )(\S+)", line) for line in lines]
     return {name_of(match[1]): match[2] for match in found if match}
 
 
-def create(venv: Path, python: str) -> None:
+def create(venv: Path, interpreter: str) -> None:
     # Relocatable scripts start the python beside them, so an overlay can copy its base's.
-    _uv("venv", "--clear", "--relocatable", "--no-project", "--python", pythons()[python], venv)
+    _uv("venv", "--clear", "--relocatable", "--no-project", "--python", interpreter, venv)
 
 
-def install(
-    venv: Path, pins: Sequence[str], as_of: datetime | None, build_with: Sequence[Path] = ()
-) -> None:
+def install(venv: Path, pins: Sequence[str], terms: Terms, build_with: Sequence[Path] = ()) -> None:
     """The cutoff gives source releases the build tools of their day."""
     if pins:
         target = ["--no-deps", "--python", f"{venv}/bin/python"]
-        _uv("pip", "install", *target, *_cutoff(as_of), *pins, **_visible(build_with))
+        _uv("pip", "install", *target, *_where(terms), *pins, **_visible(build_with, terms))
 
 
-def _cutoff(as_of: datetime | None) -> list[str]:
-    return ["--exclude-newer", as_of.isoformat()] if as_of else []
+def build(source: Path, folder: Path, terms: Terms, build_with: Sequence[Path] = ()) -> None:
+    """Turn a source release into a wheel."""
+    target = ["--wheel", "--out-dir", str(folder), "--python", terms.interpreter]
+    _uv("build", source, *target, *_where(terms), **_visible(build_with, terms))
 
 
-def _visible(folders: Sequence[Path]) -> dict[str, str]:
+def _where(terms: Terms) -> list[str]:
+    return [
+        *(["--exclude-newer", terms.as_of.isoformat()] if terms.as_of else []),
+        *(["--no-index"] if terms.offline else []),
+        *(f"--find-links={folder.as_uri()}" for folder in terms.folders),
+    ]
+
+
+def _visible(folders: Sequence[Path], terms: Terms) -> dict[str, str]:
     """Lets a build import packages that it needs but does not declare."""
-    return {"PYTHONPATH": os.pathsep.join(map(str, folders))}
+    return {"PYTHONPATH": os.pathsep.join(map(str, [*folders, *terms.lent] if folders else []))}
 
 
 def _uv(*arguments: str | Path, **env: str) -> list[str]:
@@ -116,9 +150,10 @@ def _uv(*arguments: str | Path, **env: str) -> list[str]:
     if code == 0:
         return lines
     message = last_lines(process.log, 30)
-    if code != 1 or _MACHINE.search(process.log):
+    # `uv build` has one exit code for every failure.
+    if (code != 1 and arguments[0] != "build") or _MACHINE.search(process.log):
         raise MachineError(f"uv failed:\n{message}")
-    if build := _BUILD.search(process.log):
-        headline = f"{build[1]} {build[2]} does not build"
-        raise BuildFailed(f"{headline}:\n{message}", build[1], build[2])
+    if failed := _BUILD.search(process.log):
+        headline = f"{failed[1]} {failed[2]} does not build"
+        raise BuildFailed(f"{headline}:\n{message}", failed[1], failed[2])
     raise Unbuildable(message)

@@ -1,5 +1,6 @@
 """The checks on real releases. All share the stack of DeepSpeed 0.14.1, and so one torch."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,8 @@ CPU = ["--device", "cpu", "--rerun"]
 def test_quick_passes_but_for_two_upstream_bugs(real):
     run = real("check", "deepspeed==0.14.1", *CPU)
     assert len(run.results) > 30
-    assert {case: r["signature"] for case, r in run.by_case.items() if r["outcome"] != "pass"} == {
+    ran = [r for r in run.results if r["message"] != "needs a GPU"]
+    assert {r["case"]: r["signature"] for r in ran if r["outcome"] != "pass"} == {
         # FP16_UnfusedOptimizer reports the norm of the scaled gradients,
         "zero[stage0,fp16,sgd,accum4,ranks2]": "grad_norm off",
         # and takes an optimizer step when it is created.
@@ -19,9 +21,33 @@ def test_quick_passes_but_for_two_upstream_bugs(real):
     }
 
 
-def test_every_planted_fault_is_caught(real):
+@pytest.fixture
+def planted(real):
     real.write("version_matrix.toml", f"checks = ['{Path(__file__).with_name('planted')}']")
-    run = real("check", "deepspeed==0.14.1", "-k", "faulty", *CPU)
+    return lambda cases: real("check", "deepspeed==0.14.1", "-k", cases, *CPU)
+
+
+def test_the_gpu_checks_decide_rightly_without_their_kernels(planted):
+    failing = {
+        r["case"]: r["signature"] for r in planted("kernelless").results if r["outcome"] != "pass"
+    }
+    assert failing == {
+        "kernelless[gptj,fp16,ranks1,shifted_position]": "decode off",
+        "kernelless[llama,stage2,fp16,ranks1,stale_weights]": "prefill off",
+    }
+
+
+def test_an_op_is_built_once_for_each_state_of_its_sources(planted):
+    run = planted("compiled")
+    logs = [(run.out / result["log_file"]).read_text() for result in run.results]
+    ops = [re.findall(r"driftbisect: (tiny-\w+) (built|from the cache)", log) for log in logs]
+    assert run.code == 0
+    assert ops[2] == [(ops[0][0][0], "from the cache")]
+    assert ops[1][0][0] != ops[0][0][0]
+
+
+def test_every_planted_fault_is_caught(planted):
+    run = planted("faulty")
     outcomes = {case: result["outcome"] for case, result in run.by_case.items()}
     assert outcomes.pop("faulty[stage3,fp32,sgd,accum1,ranks2,other_stage]") == "skip"
     assert outcomes == dict.fromkeys(outcomes, "mismatch")

@@ -1,7 +1,7 @@
 import pytest
 
 from driftbisect import hardware, keywords
-from driftbisect.checks import Checks
+from driftbisect.checks import Checks, Setup
 from driftbisect.errors import UsageError
 
 IDS = ["zero[stage2,fp32]", "zero[stage3,bf16,offload]", "ddp[fp32]"]
@@ -30,7 +30,9 @@ def test_a_broken_expression_is_refused(expression):
 
 
 def cases(expression=None, suite=None):
-    return list(Checks([], expression, suite, hardware.detect("cpu"), None).needs)
+    return list(
+        Checks(Setup([], 2, False, 1), expression, suite, hardware.detect("cpu"), None).needs
+    )
 
 
 def test_keywords_choose_from_every_case_unless_a_suite_is_given():

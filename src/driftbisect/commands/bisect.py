@@ -9,7 +9,6 @@ from ..errors import Error, UsageError
 from ..index import Release
 from ..investigation import Investigation, Suspect
 from ..lab import Lab, Results
-from ..options import Options
 from ..stacks import name_of
 from ..text import count, last_lines, some
 from ..work import Work, requirements
@@ -17,14 +16,14 @@ from ..work import Work, requirements
 MOST_LISTED = 5
 
 
-def bisect(lab: Lab, work: Work, options: Options, package: str, one: str, other: str) -> int:
-    releases = _releases(lab, options, package, one, other)
+def bisect(lab: Lab, work: Work, package: str, one: str, other: str) -> int:
+    releases = releases_between(lab, package, one, other)
     ends = [releases[0], releases[-1]]
     lab.report.title = f"{ends[0].package} {ends[0].version} -> {ends[1].version}"
-    cases = cases_using(lab, work, options, ends[1])
+    cases = cases_using(lab, work, ends[1])
 
     investigation = Investigation(lab, work)
-    suspect = suspect_for(investigation, options, releases, requirements(work, cases), cases)
+    suspect = suspect_for(investigation, releases, requirements(work, cases), cases)
     first, last = (investigation.probe(suspect, end, cases) for end in ends)
     try:
         _require_comparable(lab, ends, first, last)
@@ -33,22 +32,28 @@ def bisect(lab: Lab, work: Work, options: Options, package: str, one: str, other
         if first and last:
             lab.report.setting = _setting(lab, work, suspect)
     _note_limits(lab, ends, first, last)
+    for finding in lab.report.findings if lab.supply.wheelhouse else []:
+        if finding.untested:
+            lab.report.note(
+                f"To narrow it further, prefetch and bisect {finding.package} {finding.before} "
+                f"{finding.after}."
+            )
     if investigation.doubts:
         raise Error("\n".join(investigation.doubts))
     return 0
 
 
-def _releases(lab: Lab, options: Options, package: str, one: str, other: str) -> list[Release]:
+def releases_between(lab: Lab, package: str, one: str, other: str) -> list[Release]:
     ends = lab.index.release(package, one), lab.index.release(package, other)
     if ends[0] == ends[1]:
         raise UsageError(
             f"Both ends are {ends[0].version}. For one release, use: check {ends[0].pin}"
         )
-    for extra in options.extra:
+    for extra in lab.options.extra:
         parsed = Requirement(extra)
         if name_of(extra) == ends[0].package and (parsed.specifier or parsed.url):
             raise UsageError(f"--with {extra} holds the very package that is being bisected.")
-    lab.index.require(options.extra)
+    lab.index.require(lab.options.extra)
     return lab.index.between(*ends)
 
 

@@ -5,7 +5,6 @@ from datetime import datetime
 
 from ..config import KnownFailure
 from ..lab import Lab
-from ..options import Options
 from ..trial import exit_code, stack_for, trial
 from ..work import Work, requirements
 
@@ -13,14 +12,13 @@ from ..work import Work, requirements
 def check(
     lab: Lab,
     work: Work,
-    options: Options,
     pins: Sequence[str],
     as_of: datetime | None,
     known: Sequence[KnownFailure],
 ) -> int:
     cases = list(work.needs)
     lab.report.title = name = " ".join(pins) or "the newest stack"
-    stack = stack_for(lab, options, pins, requirements(work, cases), as_of)
+    stack = stack_for(lab, pins, requirements(work, cases), as_of)
     lab.report.title = ", ".join(stack.main_pins.values()).replace("==", " ") or "no packages"
     lab.report.setting = f"Python {stack.python}, {work.hardware}"
     trial(lab, name, stack, work, cases, pins, known)

@@ -10,7 +10,6 @@ from .. import paths
 from ..config import Config
 from ..errors import Error, UsageError
 from ..lab import Lab
-from ..options import Options
 from ..watching import regressions, state
 from ..watching.announcer import Announcer
 from ..watching.watcher import Watcher, published
@@ -19,14 +18,13 @@ from ..watching.watcher import Watcher, published
 def watch(
     lab: Lab,
     config: Config,
-    options: Options,
     announcer: Announcer,
     packages: Sequence[str],
     file: Path,
     as_of: datetime | None,
     dry_run: bool,
 ) -> int:
-    work = options.work(config, unwatched=[file])
+    work = lab.options.work(config, unwatched=[file])
     lab.report.title, lab.report.setting = f"watch {', '.join(packages)}", str(work.hardware)
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(paths.cache() / f"watch-{paths.digest(file.resolve())}.lock"):
@@ -41,7 +39,7 @@ def watch(
             releases = published(lab, package, as_of)
             if not releases:
                 raise UsageError(f"{package} had no release by then.")
-            watchers.append(Watcher(lab, work, options, config.known_failures, current, releases))
+            watchers.append(Watcher(lab, work, config.known_failures, current, releases))
         try:
             for watcher in watchers:
                 watcher.catch_up(save)

@@ -40,7 +40,8 @@ def tally(results: Iterable[Result]) -> str:
 
 
 def headline(finding: Finding) -> str:
-    where = " or ".join([*finding.untested, finding.after])
+    suspects = [*finding.untested, finding.after]
+    where = " or ".join(suspects) if len(suspects) < 6 else f"{suspects[0]} to {suspects[-1]}"
     return f"{_VERBS[finding.kind]} in {finding.package} {where}"
 
 

@@ -1,19 +1,18 @@
 """The watch's state file. It may come from a job that ran upstream code, so nothing is trusted."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 from packaging.version import Version
-from pydantic import AfterValidator, ValidationError, field_validator
+from pydantic import ValidationError, field_validator
 
 from .. import arguments
-from ..config import first_problem
+from ..config import ReleaseNumber, first_problem
 from ..errors import UsageError
 from ..model import Finding, Model, Text
 
 FORMAT = 1
 MOST_BYTES = 20_000_000
-ReleaseNumber = Annotated[str, AfterValidator(lambda typed: str(Version(typed)))]
 Status = Literal["open", "fixed"]
 
 

@@ -11,7 +11,6 @@ from ..ends import cases_using, suspect_for
 from ..index import Release
 from ..investigation import Investigation
 from ..lab import Lab, Results
-from ..options import Options
 from ..stacks import Stack
 from ..text import count, some
 from ..trial import stack_for, trial
@@ -25,15 +24,14 @@ class Watcher:
         self,
         lab: Lab,
         work: Work,
-        options: Options,
         known: Sequence[KnownFailure],
         state: State,
         releases: list[Release],
     ) -> None:
-        self.lab, self.work, self.options, self.known = lab, work, options, known
+        self.lab, self.work, self.known = lab, work, known
         self.state, self.releases, self.package = state, releases, releases[0].package
         self.watched = state.packages.get(self.package, Watched())
-        self.cases = cases_using(lab, work, options, releases[-1])
+        self.cases = cases_using(lab, work, releases[-1])
         self.needs = requirements(work, self.cases)
         # Why a release has no answer yet, by release. It stays unseen.
         self.open: dict[Release, str] = {}
@@ -119,7 +117,7 @@ class Watcher:
         now: Results,
     ) -> None:
         cases, releases = list(now), self.lab.index.between(base, release)
-        suspect = suspect_for(investigation, self.options, releases, self.needs, cases)
+        suspect = suspect_for(investigation, releases, self.needs, cases)
         first, last = (investigation.probe(suspect, end, cases) for end in (base, release))
         if not first or not last:
             investigation.doubts.append(
@@ -150,7 +148,7 @@ class Watcher:
         """On the stack of the release's own day."""
         name = f"{self.package} {release.version}"
         with self.lab.stepping_around(name):
-            stack = stack_for(self.lab, self.options, [release.pin], self.needs)
+            stack = stack_for(self.lab, [release.pin], self.needs)
             results = self._run(release, stack, cases or self.cases)
             if any(result.state for result in results.values()):
                 return stack, results

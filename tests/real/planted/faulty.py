@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 from ddp import Ddp
 from generate import Generate
-from harness import grid, models, training
+from harness import decoding, grid, models, training
 from harness.stack import dist, torch
+from rlhf import Rlhf
 from zero import Zero
 
 
@@ -42,14 +43,14 @@ def repeated_row():
 
 
 def on_the_model(change):
-    llama = models.llama
+    build = models.build
 
     def changed(*arguments):
-        model = llama(*arguments)
+        model = build(*arguments)
         change(model)
         return model
 
-    models.llama = changed
+    models.build = changed
 
 
 def one_tensor_left_out():
@@ -71,6 +72,19 @@ def visible_padding():
         inputs["attention_mask"] = torch.ones_like(inputs["attention_mask"])
 
     on_the_model(lambda model: model.register_forward_pre_hook(unmask, with_kwargs=True))
+
+
+def stale_weights():
+    generated, model = decoding.generated, []
+
+    def from_the_first_weights(generate, text, **options):
+        if not model:
+            plain = type(generate.__self__)(generate.__self__.config).to(generate.__self__.dtype)
+            plain.load_state_dict(generate.__self__.state_dict())
+            model.append(plain.eval())
+        return generated(model[0].generate, text, **options)
+
+    decoding.generated = from_the_first_weights
 
 
 class Planted:
@@ -101,6 +115,11 @@ class FaultyGenerate(Planted, Generate):
     fault: str = ""
 
 
+@dataclass(frozen=True)
+class FaultyRlhf(Planted, Rlhf):
+    fault: str = ""
+
+
 DTYPES = ["fp32", "bf16"]
 IN_TRAINING = ["dropped_all_reduce", "scaled_gradient", "repeated_row", "one_tensor_left_out"]
 IN_DECODING = ["shifted_position", "visible_padding"]
@@ -111,4 +130,11 @@ FULL = [
     FaultyZero(3, "fp32", "sgd", 1, 2, fault="other_stage"),
     *grid(FaultyDdp, fault=IN_TRAINING, **TWO_RANKS),
     *grid(FaultyGenerate, wrapper=["alone"], dtype=DTYPES, ranks=[1], fault=IN_DECODING),
+    *grid(
+        FaultyRlhf,
+        stage=[2],
+        dtype=["fp16"],
+        ranks=[2],
+        fault=["shifted_position", "stale_weights"],
+    ),
 ]

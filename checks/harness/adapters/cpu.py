@@ -1,8 +1,4 @@
-"""Every difference between releases and devices that the harness smooths over.
-
-An adapter changes plumbing, never arithmetic. It looks at what a library does, never at its
-version number, and returns whether it had to act. Results list the adapters that did.
-"""
+"""Lets libraries that were written for GPUs run on CPU ranks over gloo."""
 
 from __future__ import annotations
 
@@ -11,41 +7,33 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from .cases import Skip
-from .stack import Tensor, accelerate, deepspeed, dist, torch
-
-active: list[str] = []
+from ..stack import Tensor, accelerate, deepspeed, dist, torch
 
 _INTEL_PACKAGES = ("intel_extension_for_pytorch", "oneccl_bindings_for_pytorch")
 
 
-def import_module(name: str, device: str) -> None:
-    """Old DeepSpeed will not import for the CPU without two Intel packages that gloo never uses."""
-    needed = (name, device) == ("deepspeed", "cpu") and _insists_on_intel()
-    stand_ins = _INTEL_PACKAGES if needed else ()
-    for package in stand_ins:
-        spec = importlib.machinery.ModuleSpec(package, loader=None)
-        sys.modules[package] = importlib.util.module_from_spec(spec)
-    try:
-        importlib.import_module(name)
-    finally:
-        for package in stand_ins:
-            del sys.modules[package]
-    if needed:
-        active.append("no_intel_packages")
-
-
-def _insists_on_intel() -> bool:
+def no_intel_packages() -> bool:
+    """DeepSpeed will not import for the CPU without two Intel packages that gloo never uses."""
     # Trying the import is no way to find out: a failed one leaves pydantic unable to repeat it.
     spec = importlib.util.find_spec("deepspeed")
     assert spec and spec.origin
     source = Path(spec.origin).parent / "accelerator" / "cpu_accelerator.py"
-    return source.exists() and b"\nimport oneccl_bindings_for_pytorch" in source.read_bytes()
+    if not source.exists() or b"\nimport oneccl_bindings_for_pytorch" not in source.read_bytes():
+        return False
+    for package in _INTEL_PACKAGES:
+        empty = importlib.machinery.ModuleSpec(package, loader=None)
+        sys.modules[package] = importlib.util.module_from_spec(empty)
+    try:
+        importlib.import_module("deepspeed")
+    finally:
+        for package in _INTEL_PACKAGES:
+            del sys.modules[package]
+    return True
 
 
 def gloo_backend() -> bool:
@@ -143,28 +131,3 @@ def accelerate_on_cpu() -> bool:
     os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
     accelerate.PartialState.__init__ = start_and_count_ranks
     return True
-
-
-_ON_CPU = {
-    "deepspeed": [
-        gloo_backend,
-        no_shared_memory_op,
-        fp16_on_cpu,
-        buckets_by_dtype,
-        flat_collectives,
-    ],
-    "accelerate": [accelerate_on_cpu],
-}
-
-
-def apply(needs: Iterable[str], device: str) -> None:
-    """Adapt the needed libraries in one rank. A failure here is ours, so it is never a finding."""
-    if device != "cpu":
-        return
-    for library in needs:
-        for adapter in _ON_CPU.get(library, []):
-            try:
-                if adapter():
-                    active.append(adapter.__name__)
-            except Exception as error:
-                raise Skip(f"the adapter {adapter.__name__} does not fit: {error!r}") from error

@@ -1,0 +1,82 @@
+"""Logits for each step of a given text: from generate(), and from the plainest forward pass."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from . import models
+from .stack import Model, Tensor, torch, transformers
+from .trace import Trace
+
+PROMPT, NEW = 8, 6
+PADDING = [0, 3, 5]  # in each row's prompt
+
+
+@dataclass(frozen=True)
+class Text:
+    """Prompts, each followed by the tokens that the model is made to generate."""
+
+    tokens: Tensor
+    prompt: int
+
+    @property
+    def mask(self) -> Tensor:
+        return (self.tokens != models.PAD).long()
+
+    @property
+    def answers(self) -> Tensor:
+        return self.tokens[:, self.prompt :]
+
+
+def text(device: str, padding: str = "unpadded", prompt: int = PROMPT, new: int = NEW) -> Text:
+    tokens = models.tokens("text", (len(PADDING), prompt + new), device)
+    for row, width in enumerate(PADDING if padding != "unpadded" else []):
+        start = 0 if padding == "left" else prompt - width
+        tokens[row, start : start + width] = models.PAD
+    return Text(tokens, prompt)
+
+
+def row_by_row(model: Model, text: Text) -> Tensor:
+    """No padding, no mask and no cache: none of the code that generate() relies on."""
+    new = text.answers.shape[1]
+    rows = [row[row != models.PAD][None] for row in text.tokens]
+    with torch.no_grad():
+        return torch.cat([model.eval()(r, use_cache=False).logits[:, -new - 1 : -1] for r in rows])
+
+
+def generated(generate: Callable[..., object], text: Text, **options: Any) -> Tensor:
+    """Left to choose, a near tie would send each run down another text. So the choice is forced."""
+    steps = []
+
+    def follow_the_text(so_far: Tensor, logits: Tensor) -> Tensor:
+        # Under tensor parallelism, the hybrid engine stacks the batches of several ranks.
+        steps.append(logits[: len(text.tokens)].clone())
+        wanted = text.answers[:, min(len(steps), text.answers.shape[1]) - 1, None]
+        wanted = wanted.repeat(len(logits) // len(wanted), 1)
+        return torch.full_like(logits, -math.inf).scatter(1, wanted, 0.0)
+
+    arguments = {
+        "input_ids": text.tokens[:, : text.prompt].contiguous(),
+        "attention_mask": text.mask[:, : text.prompt].contiguous(),
+        "max_new_tokens": text.answers.shape[1],
+        "do_sample": False,
+        "logits_processor": transformers.LogitsProcessorList([follow_the_text]),
+        "pad_token_id": models.PAD,
+        **options,
+    }
+    with torch.no_grad():
+        generate(**{name: value for name, value in arguments.items() if value is not None})
+    # With synced_gpus, some releases compute one step more than they keep.
+    return torch.stack(steps[: text.answers.shape[1]], 1)
+
+
+def record_phases(trace: Trace, logits: Tensor, text: Text) -> Trace:
+    """The first step reads the prompt and the rest read the cache, through other kernels."""
+    # After padding on the right, the first step predicts from a padding token, and means nothing.
+    trace.record("prefill", logits[text.mask[:, text.prompt - 1] == 1, 0])
+    for step in logits[:, 1:].unbind(1):
+        trace.record("decode", step)
+    return trace

@@ -1,0 +1,104 @@
+"""The hybrid engine generates what the plain model does, also after training steps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from harness import Case, Trace, decoding, ds_config, edits, engines, grid, models, training
+from harness.settings import RANKS
+
+STEPS = 2
+CONFIGS = {stage: ds_config.read(f"zero{stage}.json") for stage in (0, 2, 3)}
+
+
+@dataclass(frozen=True)
+class Hybrid(Case):
+    architecture: str
+    stage: int
+    dtype: str
+    ranks: int
+    tp: int = 1
+    lora: bool = False
+    resized: bool = False
+    biases: bool = True
+    padding: str = "unpadded"
+    pinned: bool = True
+    release_cache: bool = False
+    accelerate: bool = False
+
+    kernels = True
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ("torch", "transformers", "deepspeed", *["accelerate"] * self.accelerate)
+
+    @property
+    def plan(self) -> training.Plan:
+        changes = [edits.resize_embeddings] * self.resized + [edits.add_lora] * self.lora
+        changes += [] if self.biases else [edits.zero_biases]
+        blueprint = models.Blueprint(self.architecture, models.WIDE, edits=tuple(changes))
+        return training.Plan(self.dtype, "sgd", 1, self.ranks, blueprint=blueprint)
+
+    def reference(self, device: str) -> Trace:
+        return self.plain("fp64", device)
+
+    def control(self, device: str) -> Trace:
+        return self.plain(self.dtype, device)
+
+    def plain(self, precision: str, device: str) -> Trace:
+        model = models.build(self.dtype, device, self.plan.blueprint, precision)
+        master = training.MasterWeights(model, self.plan)
+        trace, text = Trace(), decoding.text(device, self.padding)
+        for step in range(STEPS + 1):
+            if step:
+                training.accumulate(model.train(), master, step, device)
+                master.step()
+            # What padding on the right does to positions is for transformers to say.
+            if self.padding == "right":
+                logits = decoding.generated(model.eval().generate, text)
+            else:
+                logits = decoding.row_by_row(model, text)
+            decoding.record_phases(trace, logits, text)
+        return trace
+
+    def subject(self, rank: int, device: str) -> Trace:
+        config = ds_config.with_hybrid_engine(
+            ds_config.for_plan(CONFIGS[self.stage], self.plan),
+            inference_tp_size=self.tp,
+            pin_parameters=self.pinned,
+            release_inference_cache=self.release_cache,
+        )
+        model = models.build(self.dtype, device, self.plan.blueprint)
+        engine, _ = engines.start(model, self.plan, config, self.accelerate)
+        engines.prove(engine, self.plan, self.stage)
+        engines.prove_hybrid(engine, self.plan)
+
+        # Under tensor parallelism the engine gathers the ranks' prompts, but not their masks.
+        options = {"attention_mask": None} if self.tp > 1 else {}
+        trace, text = Trace(), decoding.text(device, self.padding)
+        for step in range(STEPS + 1):
+            if step:
+                engine.train()
+                engines.step(engine, self.plan, step, rank, device)
+            engine.eval()
+            logits = decoding.generated(
+                model.generate, text, synced_gpus=self.stage == 3, **options
+            )
+            decoding.record_phases(trace, logits, text)
+        return trace
+
+
+GRID = grid(Hybrid, architecture=["llama", "opt"], stage=CONFIGS, dtype=["fp16"], ranks=[1, RANKS])
+SHARDED = [case for case in GRID if case.stage and case.ranks > 1]
+FULL = [
+    *GRID,
+    *(replace(case, tp=2) for case in SHARDED if case.stage == 3),
+    *(Hybrid("opt", 3, "fp16", RANKS, tp, biases=False) for tp in (1, 2)),
+    *(replace(case, pinned=False) for case in SHARDED if case.stage == 3),
+    *(replace(case, lora=True) for case in SHARDED),
+    *(replace(case, resized=True, accelerate=True) for case in SHARDED),
+    *(replace(case, padding="left", release_cache=True) for case in SHARDED),
+    *(replace(case, padding="right") for case in SHARDED if case.stage == 2),
+    *(replace(case, dtype="bf16") for case in SHARDED if case.architecture == "llama"),
+]
+QUICK = [Hybrid("llama", 3, "fp16", RANKS), Hybrid("opt", 2, "fp16", RANKS)]

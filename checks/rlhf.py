@@ -1,0 +1,151 @@
+"""A short PPO loop learns to prefer even tokens, alike with and without the feature under test.
+
+Every run replays the answers that the reference sampled, or chance would set them apart. It is the
+form of PPO with a KL penalty: at the edge of a clipped ratio, rounding switches a token on or off.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+from harness import Case, Trace, decoding, ds_config, edits, engines, grid, models, ranks, training
+from harness.decoding import Text
+from harness.settings import RANKS
+from harness.stack import Model, Tensor, torch
+
+ROUNDS, EPOCHS, ROWS, PROMPT, NEW = 4, 2, 8, 4, 6
+KL_PENALTY = 0.1
+CONFIGS = {stage: ds_config.read(f"zero{stage}.json") for stage in (0, 2, 3)}
+# Each round's text, and the exact log-probabilities of its answers.
+Rollouts = list[tuple[Text, Tensor]]
+
+
+@dataclass(frozen=True)
+class Rlhf(Case):
+    stage: int
+    dtype: str
+    ranks: int
+    architecture: str = "llama"
+    lora: bool = False
+    hybrid: bool = False
+
+    needs = ("torch", "transformers", "deepspeed")
+
+    @property
+    def kernels(self) -> bool:
+        return self.hybrid
+
+    @property
+    def plan(self) -> training.Plan:
+        hidden = models.WIDE if self.hybrid else models.HIDDEN
+        blueprint = models.Blueprint(self.architecture, hidden, edits=(edits.add_lora,) * self.lora)
+        return training.Plan(self.dtype, "sgd", 1, self.ranks, blueprint=blueprint)
+
+    def reference(self, device: str) -> Trace:
+        return exact(self, device)[0]
+
+    def control(self, device: str) -> Trace:
+        return self.plain(self.dtype, device, exact(self, device)[1])
+
+    def plain(self, precision: str, device: str, rollouts: Rollouts) -> Trace:
+        """Given no rollouts, it samples them into the list."""
+        model = models.build(self.dtype, device, self.plan.blueprint, precision)
+        master, ratios, rewards = training.MasterWeights(model, self.plan), [], []
+        start = {name: weight.clone() for name, weight in master.weights.items()}
+        for number in range(ROUNDS):
+            if len(rollouts) == number:
+                rollouts.append(sample(model, number, ROWS * self.ranks, device))
+            text, old = rollouts[number]
+            rewards.append(expected_reward(decoding.row_by_row(model, text)))
+            for _ in range(EPOCHS):
+                loss, ratio = ppo(model.train(), text, old)
+                (loss * master.scale).backward()
+                master.step()
+                ratios.append(ratio[:ROWS])
+        trace = outcome(ratios, rewards, master.weights)
+        trace.origin("reward", rewards[0])
+        trace.origin("weights", start)
+        return trace
+
+    def subject(self, rank: int, device: str) -> Trace:
+        rollouts, config = (
+            exact(self, device)[1],
+            ds_config.for_plan(CONFIGS[self.stage], self.plan),
+        )
+        config = ds_config.with_hybrid_engine(config) if self.hybrid else config
+        model = models.build(self.dtype, device, self.plan.blueprint)
+        engine, optimizer = engines.start(model, self.plan, config)
+        engines.prove(engine, self.plan, self.stage)
+        if self.hybrid:
+            engines.prove_hybrid(engine, self.plan)
+
+        ratios, rewards = [], []
+        for whole, _ in rollouts:
+            text = Text(whole.tokens.split(ROWS)[rank], PROMPT)
+            engine.eval()
+            logits = decoding.generated(model.generate, text, synced_gpus=self.stage == 3)
+            rewards.append(ranks.mean(expected_reward(logits), device))
+            engine.train()
+            for _ in range(EPOCHS):
+                loss, ratio = ppo(engine, text, log_probabilities(logits, text))
+                engine.backward(loss)
+                engine.step()
+                ratios.append(ratio)
+        return outcome(ratios, rewards, engines.master_weights(engine, optimizer))
+
+
+@cache
+def exact(case: Rlhf, device: str) -> tuple[Trace, Rollouts]:
+    rollouts: Rollouts = []
+    return case.plain("fp64", device, rollouts), rollouts
+
+
+def sample(model: Model, number: int, rows: int, device: str) -> tuple[Text, Tensor]:
+    tokens = models.tokens(f"prompts {number}", (rows, PROMPT), device)
+    noise = models.generator(f"answers {number}").gumbel(size=(NEW, rows, models.VOCABULARY - 3))
+    with torch.no_grad():
+        for gumbel in torch.tensor(noise, device=device):
+            logits = model.eval()(tokens, use_cache=False).logits[:, -1, 3 : models.VOCABULARY]
+            tokens = torch.cat([tokens, 3 + (logits + gumbel).argmax(-1, keepdim=True)], 1)
+    text = Text(tokens, PROMPT)
+    return text, log_probabilities(decoding.row_by_row(model, text), text)
+
+
+def ppo(model: Model, text: Text, old: Tensor) -> tuple[Tensor, Tensor]:
+    logits = model(input_ids=text.tokens, use_cache=False).logits[:, PROMPT - 1 : -1]
+    new = log_probabilities(logits, text)
+    shift = new - old.to(new.dtype)
+    advantage = 1 - 2 * (text.answers % 2)
+    loss = -advantage * shift.exp() + KL_PENALTY * (shift.exp() - 1 - shift)
+    return loss.mean(), shift.detach().exp()
+
+
+def log_probabilities(logits: Tensor, text: Text) -> Tensor:
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    return logits.log_softmax(-1).gather(-1, text.answers[..., None])[..., 0]
+
+
+def expected_reward(logits: Tensor) -> float:
+    return float(logits.double().softmax(-1)[..., ::2].sum(-1).mean())
+
+
+def outcome(ratios: list[Tensor], rewards: list[float], weights: dict[str, Tensor]) -> Trace:
+    trace = Trace()
+    trace.record("first_ratio", ratios[0])  # 1, since nothing has been learnt yet
+    trace.record("reward", rewards)
+    trace.record("weights", weights)
+    return trace
+
+
+FULL = [
+    *grid(Rlhf, stage=CONFIGS, dtype=["fp32", "fp16"], ranks=[RANKS], lora=[False, True]),
+    *grid(
+        Rlhf,
+        stage=CONFIGS,
+        dtype=["fp16"],
+        ranks=[RANKS],
+        architecture=["llama", "opt"],
+        hybrid=[True],
+    ),
+]

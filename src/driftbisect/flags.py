@@ -1,0 +1,98 @@
+"""The flags that every command takes."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from . import arguments
+
+_SHARED = [
+    click.option(
+        "-k", "--keywords", "expression", metavar="EXPR", help="Select cases, as pytest does."
+    ),
+    click.option(
+        "--suite",
+        type=click.Choice(["quick", "full"]),
+        help="The default is quick, or full with -k.",
+    ),
+    click.option(
+        "--run",
+        metavar="CMD",
+        help="Your command in place of the checks: 0 is good, 125 untestable, the rest bad.",
+    ),
+    click.option(
+        "--with",
+        "added",
+        type=arguments.requirement,
+        multiple=True,
+        metavar="REQ",
+        help="Add or hold a requirement. May be repeated.",
+    ),
+    click.option(
+        "--override",
+        "overrides",
+        type=arguments.requirement,
+        multiple=True,
+        metavar="REQ",
+        help="Like --with, but overrules what other packages require.",
+    ),
+    click.option("--python", type=arguments.python, metavar="X.Y", help="The stack's Python."),
+    click.option(
+        "--host-torch", metavar="PYTHON", help="Use this Python and its torch, and vary the rest."
+    ),
+    click.option(
+        "--wheelhouse",
+        type=click.Path(file_okay=False, path_type=Path),
+        metavar="DIR",
+        help="Work offline, from a folder that prefetch has filled.",
+    ),
+    click.option(
+        "--adapt", is_flag=True, help="Help old releases run on a stack that they never supported."
+    ),
+    click.option(
+        "--device",
+        type=click.Choice(["cpu", "cuda"]),
+        help="The default is cuda if there is a GPU.",
+    ),
+    click.option(
+        "--ranks",
+        type=click.IntRange(2, arguments.MOST_RANKS),
+        metavar="N",
+        help="How many ranks are many. The default is 2, 4 or 8, by the number of GPUs.",
+    ),
+    click.option(
+        "--jobs",
+        type=click.IntRange(1, arguments.MOST_JOBS),
+        metavar="N",
+        help="Cases at once on each GPU, or on the CPU. The default is 1.",
+    ),
+    click.option(
+        "--timeout",
+        type=arguments.seconds,
+        metavar="SECONDS",
+        help="The limit for one case. The default is 300, or 3600 with --run.",
+    ),
+    click.option(
+        "--config",
+        "matrix_file",
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        help="Another version_matrix.toml.",
+    ),
+    click.option("--rerun", is_flag=True, help="Ignore stored results, but keep environments."),
+    click.option(
+        "--out",
+        type=click.Path(path_type=Path),
+        default="driftbisect-out",
+        show_default=True,
+        metavar="DIR",
+        help="Where reports and logs go.",
+    ),
+]
+
+
+def shared_options(command: Callable[..., int]) -> Callable[..., int]:
+    for option in reversed(_SHARED):
+        command = option(command)
+    return command

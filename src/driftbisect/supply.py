@@ -1,0 +1,89 @@
+"""Where a stack's Python and packages come from: the index or a wheelhouse, and the host."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from . import host, uv
+from .errors import Unbuildable, UsageError
+from .index import Index, Source
+from .paths import digest
+from .remote import Remote
+from .stacks import Recipe, Stack, name_of
+from .wheelhouse import Wheelhouse
+
+
+@functools.cache
+def remote() -> Remote:
+    return Remote(uv.sources())
+
+
+class Supply:
+    def __init__(
+        self,
+        python: str | None,
+        host_torch: str | None,
+        wheelhouse: Path | None,
+        overrides: tuple[str, ...],
+    ) -> None:
+        self.host = host.inspect(host_torch) if host_torch else None
+        self.wheelhouse = Wheelhouse.open(wheelhouse) if wheelhouse else None
+        source: Source = self.wheelhouse or remote()
+        self.index = Index(source)
+        self.identity = digest(source.identity, self.host and self.host.folder.name)
+        self.python = self.host.python if self.host else python
+        if python and python != self.python:
+            raise UsageError(f"The host's torch is for Python {self.python}, not {python}.")
+        self._overrides = overrides
+
+    def lends(self, name: str, version: str) -> bool:
+        return self.host is not None and self.host.versions.get(name) == version
+
+    def pins(self, stack: Stack) -> list[str]:
+        """What to hand to uv to install the stack."""
+        return [
+            self.host.requirement(name) if self.host and self.lends(name, v) else stack.pin(name)
+            for name, v in sorted(stack.versions.items())
+        ]
+
+    def terms(self, recipe: Recipe) -> uv.Terms:
+        interpreter = self.host.interpreter if self.host else uv.pythons()[recipe.python]
+        terms = uv.Terms(interpreter, recipe.as_of, recipe.prefer, overrides=self._overrides)
+        if self.wheelhouse:
+            later = self.wheelhouse.later_than(recipe.as_of) if recipe.as_of else []
+            hidden = [f"{name}!={v}" for name, v in later if not self.lends(name, str(v))]
+            terms = replace(terms, folders=(self.wheelhouse.folder,), offline=True)
+            terms = replace(terms, constraints=tuple(hidden))
+        if self.host:
+            preferred = set(map(name_of, recipe.prefer))
+            lent = [f"{n}=={v}" for n, v in self.host.versions.items() if n not in preferred]
+            terms = replace(
+                terms,
+                prefer=(*terms.prefer, *lent),
+                folders=(*terms.folders, self.host.folder),
+                lent=tuple(map(self.host.links, self.host.versions)),
+                constraints=(*terms.constraints, self.host.requirement("torch")),
+            )
+        return terms
+
+    def plain(self, versions: dict[str, str]) -> dict[str, str]:
+        """uv names the host's torch by its wheel's address."""
+        if self.host and "torch" in versions:
+            return {**versions, "torch": self.host.versions["torch"]}
+        return versions
+
+    def require(self, requirements: Iterable[str]) -> None:
+        """Say what is missing in plainer words than the resolver's."""
+        wheels = self.wheelhouse.wheels() if self.wheelhouse else None
+        for requirement in requirements:
+            name, wanted = name_of(requirement), Requirement(requirement).specifier
+            lent = self.host and self.host.versions.get(name)
+            if lent and wanted.contains(lent, prereleases=True):
+                continue
+            if lent and name == "torch":
+                raise UsageError(f"--host-torch holds torch at {lent}, and {requirement} does not.")
+            if wheels is not None and not any(n == name and v in wanted for n, v in wheels):
+                raise Unbuildable(f"{requirement} is not in the wheelhouse.")

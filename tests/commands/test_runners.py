@@ -1,0 +1,157 @@
+"""Runners as clusters have them: a torch of their own, no network, an older driver."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from uv import find_uv_bin
+
+from driftbisect import cli, hardware, supply
+from driftbisect.gpus import Gpu
+from support import toy
+from support.tool import PYTHON
+
+RUN = ["--python", PYTHON, "--run", "python -c 'import lib; exit(lib.VALUE)'"]
+HOUSE = ["--wheelhouse", "my wheels"]
+
+
+@pytest.fixture
+def host(tool, index, tmp_path):
+    """A vendor's Python. The index has since lost its torch, and gained a newer one."""
+    code = "import helper\ndef main(): print('launched')"
+    index.add("torch", "2.6.0a0+nv", code, requires=["helper"], scripts="torchrun = torch:main")
+    index.add("helper", "1.0")
+    index.add("bystander", "1.0")
+    for arguments in (
+        ["venv", "--python", sys.executable],
+        ["pip", "install", "torch", "bystander"],
+    ):
+        where = [tmp_path / "host"] if "venv" in arguments else ["--python", tmp_path / "host"]
+        subprocess.run([find_uv_bin(), *arguments, *where], env=tool.env, check=True)
+    del index.pages["torch"], index.pages["helper"]
+    index.add("torch", "3.0")
+    return ["--host-torch", tmp_path / "host" / "bin" / "python"]
+
+
+def test_the_hosts_torch_is_used_and_nothing_else_of_the_hosts(tool, index, host):
+    index.series("lib", [0, 0, 1], requires=["torch>=2"])
+    script = "torchrun && ! python -c 'import bystander' && " + RUN[-1]
+    run = tool("bisect", "lib", "1.0", "1.2", *host, "--run", script)
+    assert run.findings == [("lib", "regression", "1.1", "1.2")]
+    assert {probe["versions"]["torch"] for probe in run.report["probes"]} == {"2.6.0a0+nv"}
+    assert "torch==" not in run.report["findings"][0]["reproduce"]
+
+
+def test_what_conflicts_with_the_host_is_refused(tool, host):
+    for arguments, message in [
+        (["torch==3.0", *host], "holds torch at 2.6.0a0+nv"),
+        (["--python", "3.99", *host], f"is for Python {PYTHON}"),
+        (["--host-torch", "no-such-python"], "Cannot run 'no-such-python'"),
+        (["--host-torch", sys.executable], "torch is not installed"),
+    ]:
+        run = tool("check", *arguments, "--run", "true")
+        assert (run.code, message in run.stderr) == (2, True)
+
+
+def test_a_long_range_is_narrowed_offline_in_two_trips(tool, index):
+    index.series("lib", [0, 0, 0, 1, 1, 1, 1, 1, 1])
+    index.add("lib", "1.2.1", "VALUE = 0", "2024-02-03", build="")
+
+    def trip(*ends, most):
+        index.status = 200
+        assert tool("prefetch", "bisect", "lib", *ends, "--most", most, *HOUSE, *RUN).code == 0
+        index.status = 503
+        return tool("bisect", "lib", *ends, *HOUSE, *RUN)
+
+    first = trip("1.0", "1.8", most=3)
+    assert first.report["findings"][0]["untested"] == ["1.1", "1.2", "1.2.1"]
+    assert "prefetch and bisect lib 1.0 1.3" in first.stdout
+    second = trip("1.0", "1.3", most=9)
+    assert second.findings == [("lib", "regression", "1.2.1", "1.3")]
+    assert second.report["findings"][0]["untested"] == []
+
+
+def test_a_wheelhouse_gives_each_date_its_own_stack(tool, index):
+    index.series("dep", [0, 1])
+    index.series("lib", [0, 0], requires=["dep"])
+    tool.write("version_matrix.toml", "[cells.both]\nversions.lib = ['1.0', '1.1']")
+    assert tool("prefetch", "matrix", *HOUSE, *RUN).code == 0
+    index.status = 503
+    run = tool("matrix", *HOUSE, *RUN)
+    assert [probe["versions"]["dep"] for probe in run.report["probes"]] == ["1.0", "1.1"]
+
+
+def test_the_hosts_torch_is_not_prefetched(tool, index, host):
+    index.series("lib", [0], requires=["torch"])
+    assert tool("prefetch", "check", "lib==1.0", *host, *HOUSE, *RUN).code == 0
+    wheels = sorted(wheel.name.split("-")[0] for wheel in tool.folder.glob("my wheels/*.whl"))
+    index.status = 503
+    assert (wheels, tool("check", "lib==1.0", *host, *HOUSE, *RUN).code) == (
+        ["lib", "setuptools"],
+        0,
+    )
+
+
+@pytest.mark.parametrize("manifest", [None, "{", json.dumps({"format": 99, "index": ""})])
+def test_a_folder_that_is_no_wheelhouse_is_named(tool, manifest):
+    if manifest:
+        tool.write("my wheels/wheelhouse.json", manifest)
+    run = tool("check", *HOUSE, *RUN)
+    assert (run.code, "my wheels" in run.stderr) == (2, True)
+
+
+def test_an_override_overrules_a_pin(tool, index):
+    index.series("dep", [0, 0, 0])
+    index.series("lib", [0], requires=["dep<1.1"])
+    assert tool("check", "lib==1.0", "--with", "dep==1.2", *RUN).code == 3
+    run = tool("check", "lib==1.0", "--override", "dep==1.2", *RUN)
+    assert (run.code, run.report["probes"][0]["versions"]["dep"]) == (0, "1.2")
+
+
+@pytest.mark.parametrize(("held", "code", "torch"), [("torch", 0, "2.1"), ("torch>=2.2", 3, None)])
+def test_torch_gives_way_to_the_driver_unless_it_is_held(
+    tool, index, monkeypatch, held, code, torch
+):
+    for version, cuda in [("2.0", "12.1"), ("2.1", "12.8"), ("2.2", "13.0"), ("2.3", "13.0")]:
+        index.add("nvidia_cuda_runtime", cuda)
+        index.add("torch", version, requires=[f"nvidia-cuda-runtime=={cuda}"])
+    index.pages["nvidia-cuda-runtime"] = index.pages["nvidia_cuda_runtime"]
+    machine = hardware.Hardware("cuda", "", {}, [Gpu("A100", "", 8.0, "0", False)], driver_cuda=12)
+    monkeypatch.setattr(hardware, "detect", lambda device: machine)
+    monkeypatch.setattr(supply, "remote", supply.remote.__wrapped__)
+    monkeypatch.setattr("os.environ", tool.env)
+    monkeypatch.chdir(tool.folder)
+    with pytest.raises(SystemExit, check=lambda ending: ending.code == code):
+        cli.main(["check", "--with", held, "--python", PYTHON, "--run", "true"])
+    report = json.loads((tool.folder / "driftbisect-out/report.json").read_text())
+    assert [probe["versions"]["torch"] for probe in report["probes"]] == [torch] * bool(torch)
+    assert torch or "the driver runs only 12.x" in report["error"]
+
+
+def test_without_a_gpu_kernels_are_skips_and_that_is_no_success(tool, index):
+    index.series("lib", [1])
+    tool.write("mine/toy.py", toy.CHECK.replace("    needs =", "    kernels = True\n    needs ="))
+    tool.write("version_matrix.toml", "checks = ['mine']")
+    run = tool("check", "-k", "toy")
+    assert (run.code, {result["message"] for result in run.results}) == (3, {"needs a GPU"})
+    refused = tool("check", "--device", "cuda")
+    assert (refused.code, "none is visible" in refused.stderr) == (2, True)
+
+
+def test_jobs_run_side_by_side(tool, index):
+    """Each case waits for the other to start."""
+    meet = f"""
+import pathlib, time
+class Meeting(dict):
+    def get(self, name, default):
+        folder = pathlib.Path({str(tool.folder)!r})
+        (folder / f"{{name}}.here").touch()
+        while len(list(folder.glob("*.here"))) < 2:
+            time.sleep(0.05)
+        return 1
+VALUE = Meeting()"""
+    index.add("lib", "1.0", meet)
+    tool.write("mine/toy.py", toy.CHECK)
+    tool.write("version_matrix.toml", "checks = ['mine']")
+    assert tool("check", "-k", "toy", "--jobs", "2", "--timeout", "30").code == 0
