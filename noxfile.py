@@ -36,6 +36,18 @@ def check(session: nox.Session) -> None:
     driftbisect(session, "check")
 
 
+@nox.session(name="list")
+def list_cases(session: nox.Session) -> None:
+    """Show the cases: nox -s list -- -k trainer"""
+    driftbisect(session, "list")
+
+
+@nox.session
+def prefetch(session: nox.Session) -> None:
+    """Fill a wheelhouse for a runner with no network."""
+    driftbisect(session, "prefetch")
+
+
 @nox.session
 def bisect(session: nox.Session) -> None:
     """Find the releases that changed results: nox -s bisect -- deepspeed 0.12.4 0.14.1"""

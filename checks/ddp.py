@@ -5,13 +5,13 @@ from __future__ import annotations
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from harness import Case, Trace, grid, models, ranks, training
+from harness import Trace, Training, grid, models, ranks, training
 from harness.settings import RANKS
 from harness.stack import torch
 
 
 @dataclass(frozen=True)
-class Ddp(Case):
+class Ddp(Training):
     dtype: str
     accum: int
     ranks: int
@@ -21,12 +21,6 @@ class Ddp(Case):
     @property
     def plan(self) -> training.Plan:
         return training.Plan(self.dtype, "sgd", self.accum, self.ranks)
-
-    def reference(self, device: str) -> Trace:
-        return training.train(self.plan, "fp64", device)
-
-    def control(self, device: str) -> Trace:
-        return training.train(self.plan, self.dtype, device)
 
     def subject(self, rank: int, device: str) -> Trace:
         model = torch.nn.parallel.DistributedDataParallel(models.build(self.dtype, device))

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from harness import Case, Skip, Trace, decoding, ds_config, engines, grid, models, training
+from harness import Case, Skip, Trace, decoding, ds_config, engines, grid, models, pairs, training
+from harness.architectures import among
 from harness.settings import RANKS
 from harness.stack import Model, Tensor, accelerate, torch
 
 STAGES = {"stage2": 2, "stage3": 3}
-CONFIGS = {wrapper: ds_config.read(f"zero{stage}.json") for wrapper, stage in STAGES.items()}
+LONG_PROMPT, LONG_ANSWER = 300, 24
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,10 @@ class Generate(Case):
     wrapper: str
     dtype: str
     ranks: int
+    architecture: str = "llama"
+    padding: str = "left"
+    sampled: bool = False
+    long: bool = False
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -25,28 +30,28 @@ class Generate(Case):
             return ("torch", "transformers")
         return ("torch", "transformers", "accelerate", *["deepspeed"] * (self.wrapper in STAGES))
 
-    def reference(self, device: str) -> Trace:
-        return self.plain("fp64", device)
+    def model(self, precision: str, device: str) -> Model:
+        blueprint = models.Blueprint(self.architecture, positions=LONG_PROMPT + LONG_ANSWER)
+        return models.build(self.dtype, device, blueprint, precision)
 
-    def control(self, device: str) -> Trace:
-        return self.plain(self.dtype, device)
+    def text(self, device: str) -> decoding.Text:
+        """Prompts are never padded on the right for generate(), but often are for forward()."""
+        lengths = (LONG_PROMPT, LONG_ANSWER) if self.long else ()
+        return decoding.text(device, self.padding.replace("right", "left"), *lengths)
 
     def plain(self, precision: str, device: str) -> Trace:
-        model = models.build(self.dtype, device, precision=precision)
-        logits = decoding.row_by_row(model, decoding.text(device, "left"))
-        return log_probabilities(logits, logits)
+        logits = decoding.row_by_row(self.model(precision, device), self.text(device))
+        return log_probabilities(logits, logits, self.text(device))
 
     def subject(self, rank: int, device: str) -> Trace:
-        model, text = models.build(self.dtype, device), decoding.text(device, "left")
+        model, text = self.model(self.dtype, device), self.text(device)
         wrapped = self.wrap(model)
         wrapped.eval()
-        generated = decoding.generated(model.generate, text, synced_gpus=self.wrapper == "stage3")
-        positions = (text.mask.cumsum(1) - 1).clamp(min=0)
-        with torch.no_grad():
-            output = wrapped(
-                input_ids=text.tokens, attention_mask=text.mask, position_ids=positions
-            )
-        return log_probabilities(generated, output.logits[:, text.prompt - 1 : -1])
+        options = {"do_sample": True, "temperature": 0.7} if self.sampled else {}
+        synced = self.wrapper == "stage3"
+        generated = decoding.generated(model.generate, text, synced_gpus=synced, **options)
+        forward = decoding.in_one_batch(wrapped, text, pad_right=self.padding == "right")
+        return log_probabilities(generated, forward, text)
 
     def wrap(self, model: Model) -> Model:
         if self.wrapper == "alone":
@@ -57,24 +62,40 @@ class Generate(Case):
                 raise Skip(f"accelerate did not use DDP: the model is a {type(wrapped).__name__}")
             return wrapped
         plan = training.Plan(self.dtype, "sgd", accum=1, ranks=self.ranks)
-        config = ds_config.for_plan(CONFIGS[self.wrapper], plan)
+        config = ds_config.for_stage(STAGES[self.wrapper], plan)
         engine, _ = engines.start(model, plan, config, via_accelerate=True)
         engines.prove(engine, plan, STAGES[self.wrapper])
         return engine
 
 
-def log_probabilities(from_generate: Tensor, from_forward: Tensor) -> Trace:
+def log_probabilities(from_generate: Tensor, from_forward: Tensor, text: decoding.Text) -> Trace:
     trace = Trace()
-    for quantity, logits in [("generate", from_generate), ("forward", from_forward)]:
-        trace.origin(quantity, -math.log(logits.shape[-1]))  # a model that knows nothing
-        for step in logits.double().log_softmax(-1).unbind(1):
+    both = [logits.double().log_softmax(-1) for logits in (from_generate, from_forward)]
+    for quantity, values in zip(["generate", "forward"], both):
+        trace.origin(quantity, -math.log(values.shape[-1]))  # a model that knows nothing
+        for step in values.unbind(1):
             trace.record(quantity, step)
+    gap = (both[0] - both[1]).gather(-1, text.answers[..., None]).abs().max()
+    trace.remark = f"generate() and forward() differ by up to {gap:.2g}"
     return trace
 
 
 DTYPES = ["fp32", "bf16", "fp16"]
+ARCHITECTURES = among(["llama", "gpt2", "gpt_neox", "mistral", "opt"])
+WRAPPED = {"wrapper": ["ddp", *STAGES], "ranks": [RANKS]}
 FULL = [
     *grid(Generate, wrapper=["alone"], dtype=DTYPES, ranks=[1]),
-    *grid(Generate, wrapper=["ddp", *STAGES], dtype=DTYPES, ranks=[RANKS]),
+    *grid(Generate, **WRAPPED, dtype=DTYPES),
+    *grid(Generate, wrapper=["alone"], dtype=DTYPES[:2], ranks=[1], sampled=[True], long=[True]),
+    *grid(Generate, **WRAPPED, dtype=["bf16"], sampled=[True], long=[True]),
+    *pairs(
+        Generate,
+        lambda case: True,
+        **WRAPPED,
+        dtype=["fp32"],
+        architecture=ARCHITECTURES,
+        padding=["left", "right", "unpadded"],
+        sampled=[False, True],
+    ),
 ]
 QUICK = [Generate("alone", "fp32", ranks=1), Generate("stage3", "bf16", ranks=RANKS)]

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from harness import Case, Trace, decoding, ds_config, edits, engines, grid, models, training
+from harness import Trace, Training, decoding, ds_config, edits, engines, grid, models, training
+from harness.architectures import among
 from harness.settings import RANKS
 
 STEPS = 2
-CONFIGS = {stage: ds_config.read(f"zero{stage}.json") for stage in (0, 2, 3)}
 
 
 @dataclass(frozen=True)
-class Hybrid(Case):
+class Hybrid(Training):
     architecture: str
     stage: int
     dtype: str
@@ -39,12 +39,6 @@ class Hybrid(Case):
         blueprint = models.Blueprint(self.architecture, models.WIDE, edits=tuple(changes))
         return training.Plan(self.dtype, "sgd", 1, self.ranks, blueprint=blueprint)
 
-    def reference(self, device: str) -> Trace:
-        return self.plain("fp64", device)
-
-    def control(self, device: str) -> Trace:
-        return self.plain(self.dtype, device)
-
     def plain(self, precision: str, device: str) -> Trace:
         model = models.build(self.dtype, device, self.plan.blueprint, precision)
         master = training.MasterWeights(model, self.plan)
@@ -63,7 +57,7 @@ class Hybrid(Case):
 
     def subject(self, rank: int, device: str) -> Trace:
         config = ds_config.with_hybrid_engine(
-            ds_config.for_plan(CONFIGS[self.stage], self.plan),
+            ds_config.for_stage(self.stage, self.plan),
             inference_tp_size=self.tp,
             pin_parameters=self.pinned,
             release_inference_cache=self.release_cache,
@@ -71,7 +65,7 @@ class Hybrid(Case):
         model = models.build(self.dtype, device, self.plan.blueprint)
         engine, _ = engines.start(model, self.plan, config, self.accelerate)
         engines.prove(engine, self.plan, self.stage)
-        engines.prove_hybrid(engine, self.plan)
+        engines.prove_hybrid(engine)
 
         # Under tensor parallelism the engine gathers the ranks' prompts, but not their masks.
         options = {"attention_mask": None} if self.tp > 1 else {}
@@ -88,17 +82,18 @@ class Hybrid(Case):
         return trace
 
 
-GRID = grid(Hybrid, architecture=["llama", "opt"], stage=CONFIGS, dtype=["fp16"], ranks=[1, RANKS])
+ARCHITECTURES = among(["llama", "opt"])
+GRID = grid(Hybrid, architecture=ARCHITECTURES, stage=[0, 2, 3], dtype=["fp16"], ranks=[1, RANKS])
 SHARDED = [case for case in GRID if case.stage and case.ranks > 1]
 FULL = [
     *GRID,
     *(replace(case, tp=2) for case in SHARDED if case.stage == 3),
-    *(Hybrid("opt", 3, "fp16", RANKS, tp, biases=False) for tp in (1, 2)),
+    *(Hybrid(ARCHITECTURES[-1], 3, "fp16", RANKS, tp, biases=False) for tp in (1, 2)),
     *(replace(case, pinned=False) for case in SHARDED if case.stage == 3),
     *(replace(case, lora=True) for case in SHARDED),
     *(replace(case, resized=True, accelerate=True) for case in SHARDED),
     *(replace(case, padding="left", release_cache=True) for case in SHARDED),
     *(replace(case, padding="right") for case in SHARDED if case.stage == 2),
-    *(replace(case, dtype="bf16") for case in SHARDED if case.architecture == "llama"),
+    *(replace(case, dtype="bf16") for case in SHARDED if case.architecture != "opt"),
 ]
-QUICK = [Hybrid("llama", 3, "fp16", RANKS), Hybrid("opt", 2, "fp16", RANKS)]
+QUICK = [Hybrid(ARCHITECTURES[0], 3, "fp16", RANKS), Hybrid(ARCHITECTURES[-1], 2, "fp16", RANKS)]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness import Case, Skip, Trace, decoding, grid, models
+from harness.architectures import among
 from harness.failures import refusal_is_a_skip
 from harness.settings import RANKS
 from harness.stack import Model, Tensor, deepspeed, dist, transformers
@@ -31,9 +32,6 @@ class Injection(Case):
     def model(self, precision: str, device: str) -> Model:
         blueprint = models.Blueprint(self.architecture, models.WIDE)
         return models.build(self.dtype, device, blueprint, precision).eval()
-
-    def reference(self, device: str) -> Trace:
-        return self.plain("fp64", device)
 
     def control(self, device: str) -> Trace:
         # The kernels multiply fp32 on tensor cores, which keep as many digits as fp16.
@@ -98,7 +96,7 @@ def through_pipeline(
     return generate
 
 
-ARCHITECTURES = ["gptj", "gpt2", "gpt_neo", "gpt_neox", "opt", "bloom", "llama"]
+ARCHITECTURES = among(["gptj", "gpt2", "gpt_neo", "gpt_neox", "opt", "bloom", "llama"])
 HALF = {"architecture": ARCHITECTURES, "dtype": ["fp16"]}
 FULL = [
     *grid(Injection, **HALF, ranks=[1, RANKS]),
@@ -107,4 +105,4 @@ FULL = [
     *grid(Injection, **HALF, ranks=[RANKS], low_cpu_mem_usage=[True]),
     *grid(Injection, **HALF, ranks=[1], pipeline=[True]),
 ]
-QUICK = [Injection("gptj", "fp16", ranks=1), Injection("llama", "fp16", ranks=RANKS)]
+QUICK = [Injection(ARCHITECTURES[0], "fp16", 1), Injection(ARCHITECTURES[-1], "fp16", RANKS)]

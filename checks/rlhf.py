@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from functools import cache
 
 from harness import Case, Trace, decoding, ds_config, edits, engines, grid, models, ranks, training
+from harness.architectures import among
 from harness.decoding import Text
 from harness.settings import RANKS
 from harness.stack import Model, Tensor, torch
 
 ROUNDS, EPOCHS, ROWS, PROMPT, NEW = 4, 2, 8, 4, 6
 KL_PENALTY = 0.1
-CONFIGS = {stage: ds_config.read(f"zero{stage}.json") for stage in (0, 2, 3)}
 # Each round's text, and the exact log-probabilities of its answers.
 Rollouts = list[tuple[Text, Tensor]]
 
@@ -46,9 +46,9 @@ class Rlhf(Case):
         return exact(self, device)[0]
 
     def control(self, device: str) -> Trace:
-        return self.plain(self.dtype, device, exact(self, device)[1])
+        return self.learn(self.dtype, device, exact(self, device)[1])
 
-    def plain(self, precision: str, device: str, rollouts: Rollouts) -> Trace:
+    def learn(self, precision: str, device: str, rollouts: Rollouts) -> Trace:
         """Given no rollouts, it samples them into the list."""
         model = models.build(self.dtype, device, self.plan.blueprint, precision)
         master, ratios, rewards = training.MasterWeights(model, self.plan), [], []
@@ -71,14 +71,14 @@ class Rlhf(Case):
     def subject(self, rank: int, device: str) -> Trace:
         rollouts, config = (
             exact(self, device)[1],
-            ds_config.for_plan(CONFIGS[self.stage], self.plan),
+            ds_config.for_stage(self.stage, self.plan),
         )
         config = ds_config.with_hybrid_engine(config) if self.hybrid else config
         model = models.build(self.dtype, device, self.plan.blueprint)
         engine, optimizer = engines.start(model, self.plan, config)
         engines.prove(engine, self.plan, self.stage)
         if self.hybrid:
-            engines.prove_hybrid(engine, self.plan)
+            engines.prove_hybrid(engine)
 
         ratios, rewards = [], []
         for whole, _ in rollouts:
@@ -92,13 +92,13 @@ class Rlhf(Case):
                 engine.backward(loss)
                 engine.step()
                 ratios.append(ratio)
-        return outcome(ratios, rewards, engines.master_weights(engine, optimizer))
+        return outcome(ratios, rewards, engines.master_weights(engine, optimizer, self.plan))
 
 
 @cache
 def exact(case: Rlhf, device: str) -> tuple[Trace, Rollouts]:
     rollouts: Rollouts = []
-    return case.plain("fp64", device, rollouts), rollouts
+    return case.learn("fp64", device, rollouts), rollouts
 
 
 def sample(model: Model, number: int, rows: int, device: str) -> tuple[Text, Tensor]:
@@ -139,13 +139,13 @@ def outcome(ratios: list[Tensor], rewards: list[float], weights: dict[str, Tenso
 
 
 FULL = [
-    *grid(Rlhf, stage=CONFIGS, dtype=["fp32", "fp16"], ranks=[RANKS], lora=[False, True]),
+    *grid(Rlhf, stage=[0, 2, 3], dtype=["fp32", "fp16"], ranks=[RANKS], lora=[False, True]),
     *grid(
         Rlhf,
-        stage=CONFIGS,
+        stage=[0, 2, 3],
         dtype=["fp16"],
         ranks=[RANKS],
-        architecture=["llama", "opt"],
+        architecture=among(["llama", "opt"]),
         hybrid=[True],
     ),
 ]

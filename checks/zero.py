@@ -4,14 +4,32 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from harness import Case, Trace, ds_config, engines, grid, models, ranks, training
-from harness.settings import RANKS
+from harness import (
+    Trace,
+    Training,
+    ds_config,
+    ds_options,
+    edits,
+    engines,
+    grid,
+    models,
+    pairs,
+    training,
+)
+from harness.ds_options import OPTIONS
+from harness.settings import DS_CONFIGS, RANKS
+from harness.stack import np
 
-CONFIGS = {stage: ds_config.read(f"zero{stage}.json") for stage in range(4)}
+MODELS = {
+    "tied": models.Blueprint(fields={"tie_word_embeddings": True}),
+    "frozen": models.Blueprint(edits=(edits.freeze_some,)),
+    "unused": models.Blueprint(edits=(edits.add_unused,)),
+}
+FAR_ABOVE_THE_NORM = 1000.0
 
 
 @dataclass(frozen=True)
-class Zero(Case):
+class Zero(Training):
     stage: int
     dtype: str
     optimizer: str
@@ -19,58 +37,143 @@ class Zero(Case):
     ranks: int
     offload: bool = False
     clip: bool = False
+    model: str = ""  # one of MODELS, "groups", or "init" for zero.Init
+    event: str = ""  # one of a plan's, or "idle" for clipping that never acts
+    option: str = ""  # one of OPTIONS
+    fused: bool = False  # DeepSpeed's own AdamW
 
-    needs = ("torch", "transformers", "deepspeed")
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return (*super().needs, *["accelerate"] * (self.model == "init"))
+
+    @property
+    def kernels(self) -> bool:
+        return self.fused
 
     @property
     def plan(self) -> training.Plan:
-        max_norm = training.MAX_NORM if self.clip else 0.0
-        return training.Plan(self.dtype, self.optimizer, self.accum, self.ranks, max_norm)
+        max_norm = FAR_ABOVE_THE_NORM if self.event == "idle" else training.MAX_NORM * self.clip
+        plan = training.Plan(self.dtype, self.optimizer, self.accum, self.ranks, max_norm)
+        blueprint = MODELS.get(self.model, models.LLAMA)
+        return replace(plan, blueprint=blueprint, event=self.event, groups=self.model == "groups")
 
     def config(self) -> ds_config.Config:
-        config = ds_config.for_plan(CONFIGS[self.stage], self.plan)
-        if self.offload:
-            config["zero_optimization"]["offload_optimizer"] = {"device": "cpu"}
-        return config
-
-    def reference(self, device: str) -> Trace:
-        return training.train(self.plan, "fp64", device)
-
-    def control(self, device: str) -> Trace:
-        return training.train(self.plan, self.dtype, device)
+        return ds_config.merged(
+            ds_config.for_stage(self.stage, self.plan, self.offload),
+            ds_options.require(OPTIONS[self.option].config) if self.option else {},
+            {"optimizer": {"type": "AdamW", "params": self.plan.hyperparameters}}
+            if self.fused
+            else {},
+        )
 
     def subject(self, rank: int, device: str) -> Trace:
-        model = models.build(self.dtype, device)
+        model = models.build(self.dtype, device, self.plan.blueprint)
+        if self.model == "init":
+            model = engines.load_partitioned(model, self.config())
         engine, optimizer = engines.start(model, self.plan, self.config())
         engines.prove(engine, self.plan, self.stage, self.offload)
-
-        trace = Trace()
-        for step in range(training.STEPS):
-            loss = ranks.mean(engines.step(engine, self.plan, step, rank, device), device)
-            weights = engines.master_weights(engine, optimizer)
-            training.record_step(trace, weights, loss, engine.get_global_grad_norm())
-        return trace
+        return engines.train(engine, optimizer, self.plan, device)
 
 
-GRID = grid(
-    Zero,
-    stage=range(4),
-    dtype=["fp32", "bf16", "fp16"],
-    optimizer=["sgd", "adamw"],
-    accum=[1, 4],
-    ranks=[1, RANKS],
-)
-# Options meet every stage, dtype and optimizer, and both extremes of accumulation and ranks.
-EXTREMES = [case for case in GRID if (case.accum, case.ranks) in [(1, 1), (4, RANKS)]]
+@dataclass(frozen=True)
+class HugeSpike(Zero):
+    """The squared norm overflows fp32. The step is lost even in PyTorch, but nothing turns NaN."""
+
+    def plain(self, precision: str, device: str) -> Trace:
+        return count_nans(super().plain(precision, device))
+
+    def subject(self, rank: int, device: str) -> Trace:
+        return count_nans(super().subject(rank, device))
+
+
+def count_nans(run: Trace) -> Trace:
+    trace = Trace()
+    for quantity in ("weights", "grad_norm"):
+        last = run.steps.get(quantity, [{}])[-1]
+        trace.record(f"NaNs in {quantity}", sum(np.isnan(array).sum() for array in last.values()))
+    return trace
+
+
+@dataclass(frozen=True)
+class FromFile(Training):
+    file: str
+    dtype: str
+    accum: int
+    ranks: int
+
+    @property
+    def kernels(self) -> bool:
+        return ds_config.is_hybrid(DS_CONFIGS[self.file])
+
+    @property
+    def plan(self) -> training.Plan:
+        max_norm = training.MAX_NORM if DS_CONFIGS[self.file].get("gradient_clipping") else 0.0
+        return training.Plan(self.dtype, "sgd", self.accum, self.ranks, max_norm)
+
+    def subject(self, rank: int, device: str) -> Trace:
+        config = ds_config.for_plan(DS_CONFIGS[self.file], self.plan)
+        engine, optimizer = engines.start(models.build(self.dtype, device), self.plan, config)
+        engines.prove(engine, self.plan, ds_config.stage(config), ds_config.offloads(config))
+        return engines.train(engine, optimizer, self.plan, device)
+
+
+def possible(case: Zero) -> bool:
+    return all(
+        [
+            case.stage > 0 or not case.offload,
+            case.stage == 3 or case.model != "init",
+            # PyTorch leaves a weight with no gradient alone. In a flat buffer it decays.
+            case.optimizer == "sgd" or case.model != "unused",
+            case.dtype == "fp16" or case.event != "overflow",
+            (case.dtype != "fp16" and case.clip) or case.event != "spike",
+            not case.clip or case.event != "idle",
+        ]
+    )
+
+
+AXES = {"stage": range(4), "dtype": ["fp32", "bf16", "fp16"], "optimizer": ["sgd", "adamw"]}
+GRID = grid(Zero, **AXES, accum=[1, 4], ranks=[1, RANKS])
+WIDEST = [case for case in GRID if (case.accum, case.ranks) == (4, RANKS)]
+SGD = [case for case in WIDEST if case.optimizer == "sgd"]
+ADAMW = [case for case in WIDEST if case.optimizer == "adamw"]
 
 FULL = [
     *GRID,
-    *(replace(case, clip=True) for case in EXTREMES),
-    *(replace(case, offload=True) for case in EXTREMES if case.stage),
-    *(replace(case, offload=True, clip=True) for case in EXTREMES if case.stage),
+    *(replace(case, clip=True) for case in SGD),
+    *(replace(case, clip=True, accum=1, ranks=1) for case in ADAMW),
+    *(replace(case, offload=True) for case in SGD if case.stage),
+    *(replace(case, offload=True, clip=True) for case in ADAMW if case.stage),
+    *(replace(c, offload=o, fused=True) for c in ADAMW if c.stage > 1 for o in (False, True)),
+    *(
+        Zero(stage, option.dtype, "sgd", 4, RANKS, option=name)
+        for name, option in OPTIONS.items()
+        for stage in option.stages
+    ),
+    *pairs(
+        Zero,
+        possible,
+        **{**AXES, "stage": [1, 2, 3]},
+        accum=[1, 4],
+        ranks=[RANKS],
+        offload=[False, True],
+        clip=[False, True],
+        model=["", *MODELS, "groups", "init"],
+        event=["", "idle", "spike", "overflow", "schedule"],
+    ),
+    *(Zero(stage, "fp16", "sgd", 1, RANKS, event="growth") for stage in (1, 2, 3)),
+    *(Zero(0, "fp32", "sgd", 4, RANKS, model=model) for model in [*MODELS, "groups"]),
+    *(
+        HugeSpike(stage, "fp32", "adamw", 1, RANKS, clip=True, event="huge_spike")
+        for stage in range(4)
+    ),
+    *(
+        FromFile(file, dtype, 4, RANKS)
+        for file, config in DS_CONFIGS.items()
+        for dtype in ds_config.dtypes(config)
+    ),
 ]
 QUICK = [
-    *(case for case in GRID if (case.accum, case.ranks) == (4, RANKS)),
+    *WIDEST,
     Zero(2, "bf16", "adamw", accum=4, ranks=RANKS, offload=True),
     Zero(0, "fp32", "sgd", accum=4, ranks=RANKS, clip=True),
     Zero(3, "fp16", "adamw", accum=4, ranks=RANKS, offload=True, clip=True),

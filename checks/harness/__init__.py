@@ -4,7 +4,8 @@ Importing this package or a check needs only the standard library, so cases can 
 any environment exists.
 """
 
-from .cases import Case, Skip, grid
+from .cases import Case, Skip, grid, pairs
+from .plans import Training
 from .trace import Trace
 
-__all__ = ["Case", "Skip", "Trace", "grid"]
+__all__ = ["Case", "Skip", "Trace", "Training", "grid", "pairs"]

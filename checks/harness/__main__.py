@@ -1,6 +1,6 @@
 """`python -m harness REQUEST`: reads a JSON request from a file, and answers in JSON lines.
 
-A request holds the settings, the check "files" and the "folders" that those may import from. The
+A request holds the "settings", the check "files" and the "folders" that those may import from. The
 answer lists their cases or, if the request names "cases", gives a verdict on each.
 """
 
@@ -32,8 +32,8 @@ def describe(entries: dict[str, catalogue.Entry]) -> Iterator[dict[str, Any]]:
 def run(entries: dict[str, catalogue.Entry], request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     from . import libraries, schedule
 
-    libraries.preload(request["device"])
     cases = {name: entries[name].case for name in request["cases"]}
+    libraries.preload({name for case in cases.values() for name in case.needs}, request["device"])
     for name, verdict in schedule.run(cases, request["gpus"], request["jobs"], request["timeout"]):
         yield {"case": name, **dataclasses.asdict(verdict)}
 
@@ -43,7 +43,7 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     request = json.loads(Path(sys.argv[1]).read_bytes())
-    settings.take(request)
+    settings.take(request["settings"])
     sys.path += request["folders"]  # last, so that a user's file never hides a library
     try:
         entries = catalogue.load(map(Path, request["files"]))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,13 +36,17 @@ class Case:
         """Whether the subject compiles CUDA kernels, and so needs a GPU and nvcc."""
         return False
 
-    def reference(self, device: str) -> Trace:
-        """The right answer, from plain PyTorch at the highest precision."""
+    def plain(self, precision: str, device: str) -> Trace:
+        """What plain PyTorch computes in "fp64" or in the case's dtype."""
         raise NotImplementedError
+
+    def reference(self, device: str) -> Trace:
+        """The right answer."""
+        return self.plain("fp64", device)
 
     def control(self, device: str) -> Trace:
         """Plain PyTorch at the precision that the library promises. Its error sets the limit."""
-        return self.reference(device)
+        return self.plain(getattr(self, "dtype", "fp32"), device)
 
     def subject(self, rank: int, device: str) -> Trace:
         """The library under test. Runs once on each rank, with the process group ready."""
@@ -72,6 +76,22 @@ def rank_count(case: Case) -> int:
 C = TypeVar("C", bound=Case)
 
 
-def grid(check: type[C], **axes: Iterable[Any]) -> list[C]:
+def grid(check: type[C], **axes: Any) -> list[C]:
     """One case for every combination of the axes' values."""
     return [check(**dict(zip(axes, values))) for values in itertools.product(*axes.values())]
+
+
+def pairs(check: type[C], where: Callable[[C], bool], **axes: Any) -> list[C]:
+    """Few cases, in which every two values that can meet do so at least once.
+
+    Changing the axes changes the choice of cases, so a new axis goes into a new call.
+    """
+    meetings = {
+        case: set(itertools.combinations([(axis, getattr(case, axis)) for axis in axes], 2))
+        for case in filter(where, grid(check, **axes))
+    }
+    chosen, unmet = [], set().union(*meetings.values())
+    while unmet:
+        chosen.append(max(meetings, key=lambda case: len(meetings[case] & unmet)))
+        unmet -= meetings[chosen[-1]]
+    return chosen

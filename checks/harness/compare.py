@@ -44,6 +44,7 @@ def compare(reference: Trace, control: Trace, subjects: Sequence[Trace], dtype: 
     for outcome in ("mismatch", "skip"):
         for verdict in verdicts:
             if verdict.outcome == outcome:
+                verdict.message = "; ".join(filter(None, [verdict.message, subjects[0].remark]))
                 return verdict
     return max(verdicts[: len(subjects)], key=lambda verdict: verdict.error or 0.0)
 
@@ -71,8 +72,8 @@ def _judge(
     tensor_limit = max(FACTOR * max(step.worst for step in baseline), FLOORS[dtype])
     if limit > WIDEST_LIMIT:
         message = (
-            f"{dtype} is too coarse to judge {quantity}: plain PyTorch is off by "
-            f"{plain_error:.1e}, the library by {error:.1e}"
+            f"the dtype is the cause: in {dtype}, {quantity} is off by {plain_error:.1e} in plain "
+            f"PyTorch, and by {error:.1e} in the library"
         )
         return Verdict("skip", message=message, error=error, limit=limit)
 

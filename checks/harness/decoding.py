@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -45,6 +46,20 @@ def row_by_row(model: Model, text: Text) -> Tensor:
     rows = [row[row != models.PAD][None] for row in text.tokens]
     with torch.no_grad():
         return torch.cat([model.eval()(r, use_cache=False).logits[:, -new - 1 : -1] for r in rows])
+
+
+def in_one_batch(model: Model, text: Text, pad_right: bool = False, **options: Any) -> Tensor:
+    """One forward pass over the rows. Their padding is on the left, or else moved to the right."""
+    widths = ((1 - text.mask).sum(1) * pad_right).tolist()
+    tokens = torch.stack([row.roll(-width) for row, width in zip(text.tokens, widths)])
+    mask = (tokens != models.PAD).long()
+    inner: Model = getattr(model, "module", model)
+    if "position_ids" in inspect.signature(inner.forward).parameters:
+        options["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)
+    with torch.no_grad():
+        logits = model(input_ids=tokens, attention_mask=mask, **options).logits
+    rows = [row.roll(width, 0) for row, width in zip(logits, widths)]
+    return torch.stack(rows)[:, text.prompt - 1 : -1]
 
 
 def generated(generate: Callable[..., object], text: Text, **options: Any) -> Tensor:

@@ -14,6 +14,16 @@ def resize_embeddings(model: Model) -> None:
     model.resize_token_embeddings(model.config.vocab_size + 7)
 
 
+def freeze_some(model: Model) -> None:
+    """The input embedding, and every third tensor."""
+    for parameter in [model.get_input_embeddings().weight, *list(model.parameters())[1::3]]:
+        parameter.requires_grad_(False)
+
+
+def add_unused(model: Model) -> None:
+    model.unused = torch.nn.Linear(8, 8)
+
+
 def zero_biases(model: Model) -> None:
     """So that a bug in the biases cannot hide one in the weights."""
     for name, parameter in model.named_parameters():

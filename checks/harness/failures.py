@@ -23,9 +23,11 @@ _TOOLCHAIN = re.compile(
     r"|unsupported GNU version|Python\.h: No such file|Killed signal terminated program"
     r"|Command '\['which', '\S*\+\+'\]'|\+\+: not found"
 )
+_NO_SUCH_KERNEL = re.compile(r"not implemented for '(Half|BFloat16)'")
 _MACHINE_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE}
 _REFUSAL = re.compile(
-    r"(not|not yet|not currently|no longer|only) support|unsupported (?!operand)|version must be",
+    r"(not|not yet|not currently|no longer|only) support|unsupported (?!operand)|version must be"
+    r"|not compatible with this model",
     re.I,
 )
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
@@ -44,6 +46,8 @@ def from_exception(error: BaseException) -> Verdict:
     if problem := _TOOLCHAIN.search(str(error)):
         message = f"{problem[0]}. DeepSpeed needs a C++ compiler, and the nvcc of torch's CUDA."
         return Verdict("crash", kind, message, cause="machine")
+    if _NO_SUCH_KERNEL.search(message):
+        return Verdict("skip", message=f"torch lacks this on the device: {message}")
     function = _innermost_library_function(error)
     if function is None and isinstance(error, (AttributeError, ImportError, TypeError)):
         return Verdict("skip", message=f"the check does not fit this stack's API: {message}")

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import TypeVar
 
 from . import adapters
 from .stack import dist, torch
+
+T = TypeVar("T")
 
 
 def join(rank: int, count: int, device: str, folder: Path) -> None:
@@ -36,6 +39,12 @@ def _take_gpu(rank: int, count: int) -> int:
         adapters.active.append("shared_gpu")
     torch.cuda.set_device(rank % gpus)
     return rank % gpus
+
+
+def gathered(value: T) -> list[T]:
+    values = [value] * dist.get_world_size()
+    dist.all_gather_object(values, value)
+    return values
 
 
 def mean(value: float, device: str) -> float:

@@ -6,11 +6,17 @@ from typing import Any
 
 # How many ranks are many.
 RANKS = 2
+SEED = 0
 ADAPT = False
 # Where compiled ops are kept.
 OPS = ""
+# The folder of the user's own model, and the number of layers to shrink it to.
+MODEL: str | None = None
+LAYERS: int | None = None
+# The contents of DeepSpeed's and accelerate's files, by file name.
+DS_CONFIGS: dict[str, Any] = {}
+ACCELERATE_CONFIGS: dict[str, Any] = {}
 
 
-def take(request: dict[str, Any]) -> None:
-    global RANKS, ADAPT, OPS
-    RANKS, ADAPT, OPS = request["ranks"], request["adapt"], request["ops"]
+def take(given: dict[str, Any]) -> None:
+    globals().update({name.upper(): value for name, value in given.items()})

@@ -18,8 +18,10 @@ class _Library:
 
 
 accelerate: Any = _Library("accelerate")
+datasets: Any = _Library("datasets")
 deepspeed: Any = _Library("deepspeed")
 dist: Any = _Library("torch.distributed")
 np: Any = _Library("numpy")
+peft: Any = _Library("peft")
 torch: Any = _Library("torch")
 transformers: Any = _Library("transformers")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
+import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from . import models
+from . import models, shared
 from .stack import Model, Tensor, torch
 from .trace import Trace
 
@@ -17,6 +17,8 @@ ROWS, LENGTH = 2, 16
 LOSS_SCALE = 128.0
 # Well below the gradient's norm, so that clipping acts on every step.
 MAX_NORM = 0.25
+# What an event does to the last rank's gradient, and at which step.
+_BOOSTS = {"spike": (1, 1e3), "overflow": (1, 1e6), "huge_spike": (STEPS - 1, 1e21)}
 
 
 @dataclass(frozen=True)
@@ -27,15 +29,51 @@ class Plan:
     ranks: int
     max_norm: float = 0.0
     blueprint: models.Blueprint = models.LLAMA
+    # A "spike" or "huge_spike" of the gradient, an "overflow" that skips its step, the "growth" of
+    # the loss scale, or a "schedule" of learning rates.
+    event: str = ""
+    # Vectors get a parameter group of their own, with no weight decay.
+    groups: bool = False
+    # The weights stay in fp32, and the dtype is that of torch.autocast.
+    autocast: bool = False
+    momentum: float = 0.9
+
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        if self.optimizer == "sgd":
+            return {"lr": 0.1 * models.HIDDEN / self.blueprint.width, "momentum": self.momentum}
+        # With the usual epsilon, a gradient near zero moves its weight by a full step in whichever
+        # direction rounding left it, and that noise would hide real errors in bf16.
+        return {"lr": 3e-3, "eps": 1e-3, "weight_decay": 0.1}
+
+    def boost(self, step: int, rank: int) -> float:
+        when, factor = _BOOSTS.get(self.event, (None, 1.0))
+        return factor if (step, rank) == (when, self.ranks - 1) else 1.0
+
+    def skips(self, step: int) -> bool:
+        return self.event == "overflow" and self.boost(step, self.ranks - 1) > 1
 
 
 def make_optimizer(plan: Plan, parameters: Iterable[Tensor]) -> Any:
-    if plan.optimizer == "sgd":
-        rate = 0.1 * models.HIDDEN / plan.blueprint.hidden
-        return torch.optim.SGD(parameters, lr=rate, momentum=0.9)
-    # With the usual epsilon, a gradient near zero moves its weight by a full step in whichever
-    # direction rounding left it, and that noise would hide real errors in bf16.
-    return torch.optim.AdamW(parameters, lr=3e-3, eps=1e-3, weight_decay=0.1)
+    tensors = list(parameters)
+    groups: list[dict[str, Any]] = [{"params": tensors}]
+    if plan.groups:
+        groups = [
+            {"params": [tensor for tensor in tensors if not is_vector(tensor)]},
+            {"params": list(filter(is_vector, tensors)), "weight_decay": 0.0},
+        ]
+    kind = torch.optim.SGD if plan.optimizer == "sgd" else torch.optim.AdamW
+    return kind(groups, **plan.hyperparameters)
+
+
+def make_scheduler(plan: Plan, optimizer: Any) -> Any:
+    if plan.event != "schedule":
+        return None
+    return torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / STEPS)
+
+
+def is_vector(tensor: Tensor) -> bool:
+    return len(getattr(tensor, "ds_shape", tensor.shape)) < 2
 
 
 def trainable(model: Model) -> dict[str, Tensor]:
@@ -46,9 +84,9 @@ def micro_batches(plan: Plan, step: int, rank: int, device: str) -> Tensor:
     return models.tokens(f"step {step} rank {rank}", (plan.accum, ROWS, LENGTH), device)
 
 
-def loss_of(model: Model, tokens: Tensor) -> Tensor:
+def loss_of(model: Model, tokens: Tensor, use_cache: bool | None = False) -> Tensor:
     """Next-token loss. The model's own would bring transformers' averaging rules into the case."""
-    logits = model(input_ids=tokens, use_cache=False).logits[:, :-1]
+    logits = model(input_ids=tokens, use_cache=use_cache).logits[:, :-1]
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     return torch.nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
 
@@ -64,41 +102,62 @@ class MasterWeights:
             for name, parameter in self.parameters.items()
         }
         self.optimizer = make_optimizer(plan, self.weights.values())
+        self.scheduler = make_scheduler(plan, self.optimizer)
         self.scale = LOSS_SCALE if plan.dtype == "fp16" else 1.0
 
     def step(self) -> Tensor:
         """Apply the accumulated gradients. Returns their norm before clipping."""
         for name, parameter in self.parameters.items():
-            self.weights[name].grad = parameter.grad.to(self.weights[name].dtype) / self.scale
-            parameter.grad = None
+            if parameter.grad is not None:
+                self.weights[name].grad = parameter.grad.to(self.weights[name].dtype) / self.scale
+                parameter.grad = None
         limit = self.plan.max_norm or float("inf")
         norm = torch.nn.utils.clip_grad_norm_(self.weights.values(), limit)
         self.optimizer.step()
+        if self.scheduler:
+            self.scheduler.step()
         for name, parameter in self.parameters.items():
             parameter.data.copy_(self.weights[name])
         return norm
 
 
+def plain_model(plan: Plan, precision: str, device: str) -> tuple[Model, Any]:
+    """The model of a plain run, and the context in which to call it."""
+    mixed = plan.autocast and precision not in ("fp64", "fp32")
+    model = models.build(plan.dtype, device, plan.blueprint, "fp32" if mixed else precision)
+    if not mixed:
+        return model, contextlib.nullcontext()
+    return model, torch.autocast(device, models.torch_dtype(precision))
+
+
+@shared.once
 def train(plan: Plan, precision: str, device: str) -> Trace:
-    model = models.build(plan.dtype, device, plan.blueprint, precision)
+    return fit(plan, precision, device)[1]
+
+
+def fit(plan: Plan, precision: str, device: str) -> tuple[Model, Trace]:
+    model, context = plain_model(plan, precision, device)
     master = MasterWeights(model, plan)
     trace = Trace()
     trace.origin("weights", master.weights)
     for step in range(STEPS):
-        loss = accumulate(model, master, step, device)
-        norm = master.step()
+        loss = accumulate(model, master, step, device, context)
+        norm = model.zero_grad(set_to_none=True) if plan.skips(step) else master.step()
         record_step(trace, master.weights, loss, norm)
-    return trace
+    return model, trace
 
 
-def accumulate(model: Model, master: MasterWeights, step: int, device: str) -> float:
+def accumulate(
+    model: Model, master: MasterWeights, step: int, device: str, context: Any = None
+) -> float:
     """One process takes every rank's micro-batches in turn. Returns their mean loss."""
     plan, total = master.plan, 0.0
-    shards = [micro_batches(plan, step, rank, device) for rank in range(plan.ranks)]
-    for tokens in itertools.chain(*shards):
-        loss = loss_of(model, tokens) / (plan.accum * plan.ranks)
-        (loss * master.scale).backward()
-        total += loss.item()
+    for rank in range(plan.ranks):
+        for tokens in micro_batches(plan, step, rank, device):
+            with context or contextlib.nullcontext():
+                loss = loss_of(model, tokens) / (plan.accum * plan.ranks)
+            (loss * master.scale * plan.boost(step, rank)).backward()
+            total += loss.item()
     return total
 
 

@@ -6,7 +6,6 @@ import signal
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from .errors import MachineError, UsageError, did_you_mean
 from .hardware import Hardware
 from .model import Result
 from .processes import Process
+from .setups import Setup
 from .text import last_lines
 
 TIMEOUT = 300.0
@@ -31,17 +31,6 @@ class HarnessDied(MachineError):
         self.log = log
 
 
-@dataclass(frozen=True)
-class Setup:
-    """What the harness needs to know before it reads any check."""
-
-    # The user's own checks.
-    folders: Sequence[str]
-    ranks: int
-    adapt: bool
-    jobs: int
-
-
 class Checks:
     def __init__(
         self,
@@ -55,13 +44,11 @@ class Checks:
         self.timeout = timeout or TIMEOUT
         self._setup = setup
         self._folders = list(dict.fromkeys([paths.CHECKS, *map(Path, setup.folders)]))
-        self._settings = {
-            "ranks": setup.ranks,
-            "adapt": setup.adapt,
-            "ops": str(paths.cache() / "ops"),
-            "folders": list(map(str, self._folders[1:])),
-        }
-        self._cases = _select(_catalogue(self._folders, self._settings), expression, suite)
+        self._request = {"settings": setup.settings, "folders": list(map(str, self._folders[1:]))}
+        cases = _catalogue(self._folders, self._request)
+        named = {name: case for name, case in cases.items() if setup.named_file(name)}
+        chosen = expression is not None or suite
+        self._cases = _select(cases, expression, suite) if chosen or not named else named
         self.needs: Mapping[str, Sequence[str]] = {
             name: case["needs"] for name, case in self._cases.items()
         }
@@ -74,7 +61,9 @@ class Checks:
         }
 
     def fingerprint(self, case: str) -> str:
-        return paths.digest(self._fingerprints[self._cases[case]["file"]], self._setup.adapt)
+        return paths.digest(
+            self._fingerprints[self._cases[case]["file"]], self._setup.fingerprint(case)
+        )
 
     def file(self, case: str) -> str | None:
         file, here = Path(self._cases[case]["file"]), Path.cwd()
@@ -85,11 +74,11 @@ class Checks:
         ranks = self._cases[case]["ranks"]
         needed = ranks > 1 and (self.hardware.gpus or ranks != self.hardware.ranks)
         options = ["--ranks", str(self._setup.ranks)] if needed else []
-        return [*options, *["--adapt"] * self._setup.adapt, "-k", case]
+        return [*options, *self._setup.arguments(case), "-k", case]
 
     def run(self, environment: Environment, cases: Sequence[str]) -> Iterator[Result]:
         request = {
-            **self._settings,
+            **self._request,
             "files": sorted({self._cases[case]["file"] for case in cases}),
             "cases": cases,
             "device": self.hardware.device,
@@ -112,11 +101,11 @@ class Checks:
             yield from (failure.model_copy(update={"case": case}) for case in cases)
 
 
-def _catalogue(folders: Sequence[Path], settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def _catalogue(folders: Sequence[Path], request: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     files = [str(file) for folder in folders for file in sorted(folder.glob("[!_.]*.py"))]
     try:
         # -S hides installed packages: a check must be able to list its cases with no stack.
-        answers = _ask([sys.executable, "-S", "-B"], os.environ, {**settings, "files": files}, 60)
+        answers = _ask([sys.executable, "-S", "-B"], os.environ, {**request, "files": files}, 60)
         return {answer["id"]: answer for answer in answers}
     except HarnessDied as death:
         raise UsageError(last_lines(death.log)) from None

@@ -63,6 +63,20 @@ def check_command(
     return run("check", options, lambda lab: check(lab, work, pins, as_of, known))
 
 
+@driftbisect.command("list")
+@shared_options
+def list_command(matrix_file: Path | None, **given: Any) -> int:
+    """Show the cases and the packages that they need. Builds no environment."""
+    options = Options(**given)
+    if not (options.suite or options.ds_configs or options.accelerate_configs):
+        options = replace(options, suite="full")
+    needs = options.work(config.load(matrix_file)).needs
+    width = max(map(len, needs))
+    for case, packages in needs.items():
+        print(f"{case:{width}}  {' '.join(packages)}")
+    return 0
+
+
 @driftbisect.command("matrix")
 @_CELLS
 @shared_options

@@ -52,6 +52,8 @@ class Job(Table):
     override: list[Requirement] = []
     host_torch: str | None = None
     adapt: bool = False
+    model: str | None = None
+    layers: int | None = Field(default=None, ge=1)
     device: Device | None = None
     ranks: int | None = Field(default=None, ge=2, le=arguments.MOST_RANKS)
     jobs: int | None = Field(default=None, ge=1, le=arguments.MOST_JOBS)
@@ -99,6 +101,12 @@ class Config(Table):
     cells: dict[Annotated[str, AfterValidator(arguments.cell_name)], Cell] = {}
     watch: Watch = Watch()
     known_failures: list[KnownFailure] = []
+    _folder: Path = Path()
+
+    @property
+    def folder(self) -> Path:
+        """That of the user's own file, or else the current one."""
+        return self._folder
 
 
 def find(chosen: Path | None) -> Path | None:
@@ -120,6 +128,7 @@ def load(chosen: Path | None) -> Config:
     except ValidationError as error:
         raise UsageError(f"{file}: {first_problem(error)}") from None
 
+    config._folder = Path() if file == paths.MATRIX else file.parent
     config.checks = [str((file.parent / folder).resolve()) for folder in config.checks]
     for folder in config.checks:
         if not Path(folder).is_dir():

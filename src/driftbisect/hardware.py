@@ -8,10 +8,14 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import psutil
+
 from . import gpus
 from .errors import MachineError, UsageError
 from .gpus import Gpu
 
+# A container may see every core of its host, and be allowed only a few.
+MOST_JOBS = 4
 # Variables that can change what these libraries compute, and so are part of a result's key.
 _SETTINGS = re.compile(
     r"(ACCELERATE|ATEN|CUBLAS|CUDA|CUDNN|DS|DEEPSPEED|HF|MKL|NCCL|NVIDIA|OMP|ONEDNN|PYTORCH|TORCH"
@@ -33,6 +37,12 @@ class Hardware:
     compilers: str = ""
     # What "many ranks" means here. It counts busy GPUs too, so that case ids stay the same.
     ranks: int = field(default=2, repr=False)
+
+    @property
+    def jobs(self) -> int:
+        """Ranks mostly wait for each other, so it takes a case for each core to keep them busy."""
+        cores = len(psutil.Process().cpu_affinity() or [])
+        return 1 if self.gpus else max(1, min(cores, MOST_JOBS))
 
     def __str__(self) -> str:
         return f"{len(self.gpus)} x {self.gpus[0].name}" if self.gpus else "CPU"

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import hardware
-from .checks import Checks, Setup
+from .checks import Checks
 from .command import Command
 from .config import Config, Job
+from .config_files import by_label
 from .errors import UsageError
+from .setups import Setup
 from .work import Work
 
 
@@ -24,6 +26,11 @@ class Options:
     host_torch: str | None = None
     wheelhouse: Path | None = None
     adapt: bool = False
+    model: str | None = None
+    layers: int | None = None
+    seed: int = 0
+    ds_configs: tuple[Path, ...] = ()
+    accelerate_configs: tuple[Path, ...] = ()
     device: str | None = None
     ranks: int | None = None
     jobs: int | None = None
@@ -50,6 +57,8 @@ class Options:
             python=self.python or job.python,
             host_torch=self.host_torch or job.host_torch,
             adapt=self.adapt or (job.adapt and checks),
+            model=self.model or (job.model if checks else None),
+            layers=self.layers or (job.layers if checks and not self.model else None),
             device=self.device or job.device,
             ranks=self.ranks or (job.ranks if checks else None),
             jobs=self.jobs or job.jobs,
@@ -65,16 +74,34 @@ class Options:
         """`unwatched` are files that the tool writes, and so are no input of the user's command."""
         timeout = self.timeout or config.timeout
         if self.run is None:
-            setup = Setup(
-                config.checks, self.ranks or self.machine.ranks, self.adapt, self.jobs or 1
-            )
-            return Checks(setup, self.expression, self.suite, self.machine, timeout)
-        for option, given in [
-            ("-k or --suite", self.expression is not None or self.suite),
-            ("--ranks or --adapt", self.ranks or self.adapt),
-        ]:
-            if given:
-                raise UsageError(f"--run replaces the checks, so it cannot go with {option}.")
+            return Checks(self._setup(config), self.expression, self.suite, self.machine, timeout)
+        for_checks = {
+            "-k or --suite": self.expression is not None or self.suite,
+            "--ranks, --seed or --adapt": self.ranks or self.seed or self.adapt,
+            "--model or --layers": self.model or self.layers,
+            "--ds-config or --accelerate-config": self.ds_configs or self.accelerate_configs,
+        }
+        for option in filter(for_checks.get, for_checks):
+            raise UsageError(f"--run replaces the checks, so it cannot go with {option}.")
         if not self.run.strip():
             raise UsageError("--run needs a command, such as --run 'python train.py'.")
         return Command(self.run, self.machine, timeout, [self.out, *unwatched])
+
+    def _setup(self, config: Config) -> Setup:
+        if self.layers and not self.model:
+            raise UsageError("--layers shrinks a model of yours, so it needs --model.")
+        for files in (self.ds_configs, self.accelerate_configs):
+            if len(by_label(files)) < len(set(files)):
+                raise UsageError("Two config files have one name, and so would their cases.")
+        return Setup(
+            ranks=self.ranks or self.machine.ranks,
+            jobs=self.jobs or (1 if self.model else self.machine.jobs),
+            seed=self.seed,
+            adapt=self.adapt,
+            model=self.model,
+            layers=self.layers,
+            folders=config.checks,
+            dropped=config.folder / "ds_configs",
+            ds_configs=self.ds_configs,
+            accelerate_configs=self.accelerate_configs,
+        )

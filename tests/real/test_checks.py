@@ -1,23 +1,28 @@
 """The checks on real releases. All share the stack of DeepSpeed 0.14.1, and so one torch."""
 
+import json
 import re
 from pathlib import Path
 
 import pytest
 
+from driftbisect.paths import CHECKS
+
 pytestmark = pytest.mark.real
 CPU = ["--device", "cpu", "--rerun"]
 
 
-def test_quick_passes_but_for_two_upstream_bugs(real):
+def test_quick_passes_but_for_three_upstream_bugs(real):
     run = real("check", "deepspeed==0.14.1", *CPU)
-    assert len(run.results) > 30
-    ran = [r for r in run.results if r["message"] != "needs a GPU"]
+    assert sum(result["outcome"] == "pass" for result in run.results) > 40
+    ran = [r for r in run.results if r["outcome"] != "skip"]
     assert {r["case"]: r["signature"] for r in ran if r["outcome"] != "pass"} == {
         # FP16_UnfusedOptimizer reports the norm of the scaled gradients,
         "zero[stage0,fp16,sgd,accum4,ranks2]": "grad_norm off",
         # and takes an optimizer step when it is created.
         "zero[stage0,fp16,adamw,accum4,ranks2]": "weights off",
+        # accelerate lets each rank shuffle by its own seed.
+        "dataloader[shuffled,ranks2]": "rows_seen off",
     }
 
 
@@ -32,7 +37,7 @@ def test_the_gpu_checks_decide_rightly_without_their_kernels(planted):
         r["case"]: r["signature"] for r in planted("kernelless").results if r["outcome"] != "pass"
     }
     assert failing == {
-        "kernelless[gptj,fp16,ranks1,shifted_position]": "decode off",
+        "kernelless[gptj,bf16,ranks1,shifted_position]": "decode off",
         "kernelless[llama,stage2,fp16,ranks1,stale_weights]": "prefill off",
     }
 
@@ -49,10 +54,34 @@ def test_an_op_is_built_once_for_each_state_of_its_sources(planted):
 def test_every_planted_fault_is_caught(planted):
     run = planted("faulty")
     outcomes = {case: result["outcome"] for case, result in run.by_case.items()}
-    assert outcomes.pop("faulty[stage3,fp32,sgd,accum1,ranks2,other_stage]") == "skip"
-    assert outcomes == dict.fromkeys(outcomes, "mismatch")
-    scaled = run.by_case["faulty[stage2,fp32,sgd,accum4,ranks2,scaled_gradient]"]
-    assert "moved 1.1 times" in scaled["message"]
+    assert outcomes.pop("faulty[zero,other_stage]") == "skip"
+    assert outcomes == {case: "pass" if "none" in case else "mismatch" for case in outcomes}
+    assert "moved 1.1 times" in run.by_case["faulty[zero,scaled_gradient]"]["message"]
+    checks = {file.stem for file in CHECKS.glob("*.py")} - {"injection", "hybrid"}
+    assert {f"faulty[{check},none]" for check in checks} <= outcomes.keys()
+
+
+def test_the_users_own_model_and_files_are_checked(real):
+    fields = {"model_type": "gpt2", "n_layer": 12, "n_embd": 64, "n_head": 4}
+    real.write("my model/config.json", json.dumps(fields))
+    zero = {"stage": 2, "offload_optimizer": {"device": "cpu"}, "reduce_bucket_size": 5e5}
+    mine = {"train_batch_size": 512, "optimizer": {"type": "AdamW"}, "zero_optimization": zero}
+    real.write("my zero.json", json.dumps(mine))
+    real.write("launch.yaml", "distributed_type: DEEPSPEED\ndeepspeed_config: {zero_stage: 3}")
+    files = ["--ds-config", "my zero.json", "--accelerate-config", "launch.yaml"]
+    run = real("check", "deepspeed==0.14.1", "--model", "my model", "--layers", 2, *files, *CPU)
+    assert {case: result["outcome"] for case, result in run.by_case.items()} == {
+        "accelerator[launch.yaml,fp32,accum4,ranks2]": "pass",
+        "accelerator[launch.yaml,fp32,accum4,ranks2,clip]": "pass",
+        "trainer[my_zero.json,fp32,accum2,ranks2]": "pass",
+        "zero[my_zero.json,fp32,accum4,ranks2]": "pass",
+    }
+
+
+def test_a_bisect_of_datasets_needs_no_torch(real):
+    run = real("bisect", "datasets", "3.2.0", "3.3.0", *CPU)
+    assert run.findings == [("datasets", "regression", "3.2.0", "3.3.0")]
+    assert not any("torch" in probe["versions"] for probe in run.report["probes"])
 
 
 def test_a_bisect_finds_the_two_fixes_and_no_cpu_artefact(real):

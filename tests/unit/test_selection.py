@@ -1,8 +1,9 @@
 import pytest
 
 from driftbisect import hardware, keywords
-from driftbisect.checks import Checks, Setup
+from driftbisect.checks import Checks
 from driftbisect.errors import UsageError
+from driftbisect.setups import Setup
 
 IDS = ["zero[stage2,fp32]", "zero[stage3,bf16,offload]", "ddp[fp32]"]
 
@@ -30,9 +31,7 @@ def test_a_broken_expression_is_refused(expression):
 
 
 def cases(expression=None, suite=None):
-    return list(
-        Checks(Setup([], 2, False, 1), expression, suite, hardware.detect("cpu"), None).needs
-    )
+    return list(Checks(Setup(), expression, suite, hardware.detect("cpu"), None).needs)
 
 
 def test_keywords_choose_from_every_case_unless_a_suite_is_given():

@@ -1,6 +1,6 @@
 """The phrases that every view shares."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from ..model import Change, Finding, Result
@@ -84,8 +84,14 @@ def measure(result: Result) -> str:
 
 
 def skips(results: Iterable[Result]) -> list[str]:
-    reasons = Counter(result.message for result in results if result.outcome == "skip")
-    return [f"{count(number, 'case')} skipped: {reason}" for reason, number in reasons.items()]
+    reasons = defaultdict(list)
+    for result in results:
+        if result.outcome == "skip":
+            reasons[result.message].append(result.case)
+    return [
+        f"{cases[0] if len(cases) == 1 else count(len(cases), 'case')} skipped: {reason}"
+        for reason, cases in reasons.items()
+    ]
 
 
 def adapters(results: Iterable[Result]) -> str:

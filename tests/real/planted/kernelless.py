@@ -2,11 +2,17 @@
 
 from dataclasses import dataclass
 
-from faulty import Planted
+import _faults
 
 from harness import ds_config, engines, grid
 from hybrid import Hybrid
 from injection import ARCHITECTURES, Injection
+
+
+class Planted:
+    def subject(self, rank, device):
+        getattr(_faults, self.fault, lambda: None)()
+        return super().subject(rank, device)
 
 
 @dataclass(frozen=True)
@@ -25,16 +31,16 @@ class Unswapped(Planted, Hybrid):
 
     def subject(self, rank, device):
         ds_config.with_hybrid_engine = lambda config, **options: config
-        engines.prove_hybrid = lambda engine, plan: None
+        engines.prove_hybrid = lambda engine: None
         return super().subject(rank, device)
 
 
 FULL = [
-    *grid(Uninjected, architecture=ARCHITECTURES, dtype=["fp16"], ranks=[1], padding=["left"]),
-    Uninjected("gptj", "fp16", 2, low_cpu_mem_usage=True),
-    Uninjected("gptj", "fp16", 1, pipeline=True),
-    Uninjected("gptj", "fp16", 1, fault="shifted_position"),
+    *grid(Uninjected, architecture=ARCHITECTURES, dtype=["bf16"], ranks=[1], padding=["left"]),
+    Uninjected("gptj", "bf16", 2, low_cpu_mem_usage=True),
+    Uninjected("gptj", "bf16", 1, pipeline=True),
+    Uninjected("gptj", "bf16", 1, fault="shifted_position"),
     Unswapped("llama", 3, "fp16", 2, lora=True, padding="left"),
-    Unswapped("opt", 2, "fp16", 2, resized=True, accelerate=True, padding="right"),
+    Unswapped("opt", 2, "fp32", 2, resized=True, accelerate=True, padding="right"),
     Unswapped("llama", 2, "fp16", 1, fault="stale_weights"),
 ]

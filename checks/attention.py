@@ -1,0 +1,92 @@
+"""A model's options leave its logits alone. The plain run has eager attention and no cache."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from harness import Case, Skip, Trace, decoding, grid, models, trace
+from harness.architectures import among
+from harness.failures import refusal_is_a_skip
+from harness.stack import Model, torch
+
+HIDDEN, PROMPT, NEW = 128, 14, 6
+# Far enough for bf16 to lose count of the positions.
+FAR = 1000
+
+
+@dataclass(frozen=True)
+class Attention(Case):
+    architecture: str
+    # A forward pass: "default", "left" or "right" for padding. Or generate(): "cache",
+    # "eager_cache" or "static_cache", all padded on the left.
+    way: str
+
+    needs = ("torch", "transformers")
+
+    def model(self, precision: str, device: str, eager: bool) -> Model:
+        blueprint = models.Blueprint(self.architecture, HIDDEN, eager=eager)
+        return models.build("fp32", device, blueprint, precision).eval()
+
+    def text(self, device: str) -> decoding.Text:
+        return decoding.text(device, "unpadded" if self.way == "default" else "left", PROMPT, NEW)
+
+    def plain(self, precision: str, device: str) -> Trace:
+        model = self.model(precision, device, eager=True)
+        return trace.of(logits=decoding.row_by_row(model, self.text(device)))
+
+    def subject(self, rank: int, device: str) -> Trace:
+        model, text = self.model("fp32", device, self.way == "eager_cache"), self.text(device)
+        if "cache" not in self.way:
+            return trace.of(logits=decoding.in_one_batch(model, text, self.way == "right"))
+        if self.way != "static_cache":
+            return trace.of(logits=decoding.generated(model.generate, text))
+        if not hasattr(model.generation_config, "cache_implementation"):
+            raise Skip("this transformers has no static cache")
+        model.generation_config.disable_compile = True
+        with refusal_is_a_skip():
+            logits = decoding.generated(model.generate, text, cache_implementation="static")
+        return trace.of(logits=logits)
+
+
+@dataclass(frozen=True)
+class Autocast(Case):
+    architecture: str
+    way: str
+    dtype: str
+
+    needs = ("torch", "transformers")
+
+    def model(self, precision: str, device: str) -> Model:
+        blueprint = models.Blueprint(self.architecture, HIDDEN, FAR + NEW, eager=True)
+        return models.build(self.dtype, device, blueprint, precision).eval()
+
+    def logits(self, model: Model, device: str) -> Trace:
+        text = decoding.Text(models.tokens("far", (1, FAR + NEW), device), FAR)
+        return trace.of(logits=decoding.row_by_row(model, text))
+
+    def reference(self, device: str) -> Trace:
+        return self.logits(self.model("fp64", device), device)
+
+    def control(self, device: str) -> Trace:
+        """Autocast would share the bug. So weights are cast, and position tables are not."""
+        model = self.model("fp32", device)
+        for parameter in model.parameters():
+            parameter.data = parameter.data.to(models.torch_dtype(self.dtype))
+        return self.logits(model, device)
+
+    def subject(self, rank: int, device: str) -> Trace:
+        model = self.model("fp32", device)
+        with torch.autocast(device, models.torch_dtype(self.dtype)):
+            return self.logits(model, device)
+
+
+ARCHITECTURES = among(
+    """llama llama_gqa llama_scaled mistral qwen2 qwen3 gemma gemma2 gemma3 gemma4 phi phi3 falcon
+    falcon_alibi gpt2 gpt2_scaled gptj gpt_neox gpt_bigcode opt bloom mixtral""".split()  # noqa: SIM905
+)
+FULL = [
+    *grid(Attention, architecture=ARCHITECTURES, way=["default", "left", "cache"]),
+    *grid(Attention, architecture=ARCHITECTURES[:10], way=["right", "eager_cache", "static_cache"]),
+    *grid(Autocast, architecture=ARCHITECTURES[:7], way=["autocast"], dtype=["bf16"]),
+]
+QUICK = [Attention(ARCHITECTURES[0], "cache"), Autocast(ARCHITECTURES[0], "autocast", "bf16")]

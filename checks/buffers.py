@@ -1,0 +1,61 @@
+"""Buffers such as rotary tables are the same under each stage, with and without zero.Init."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from harness import Skip, Trace, Training, ds_config, engines, grid, models, trace, training
+from harness.architectures import among
+from harness.settings import RANKS
+from harness.stack import Model
+
+# Far enough for bf16 to lose count.
+POSITIONS = 1024
+
+
+@dataclass(frozen=True)
+class Buffers(Training):
+    architecture: str
+    stage: int
+    dtype: str
+    ranks: int
+    init: bool = False
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return (*super().needs, *["accelerate"] * self.init)
+
+    @property
+    def plan(self) -> training.Plan:
+        blueprint = models.Blueprint(self.architecture, 128, POSITIONS)
+        return training.Plan(self.dtype, "sgd", 1, self.ranks, blueprint=blueprint)
+
+    def plain(self, precision: str, device: str) -> Trace:
+        return tables(models.build(self.dtype, device, self.plan.blueprint, precision))
+
+    def subject(self, rank: int, device: str) -> Trace:
+        model = models.build(self.dtype, device, self.plan.blueprint, "" if self.init else "fp32")
+        config = ds_config.for_stage(self.stage, self.plan)
+        if self.init:
+            model = engines.load_partitioned(model, config)
+        engine, _ = engines.start(model, self.plan, config)
+        engines.prove(engine, self.plan, self.stage)
+        engines.step(engine, self.plan, 0, rank, device)
+        return tables(model)
+
+
+def tables(model: Model) -> Trace:
+    """A scalar is a mask's fill value, which is meant to follow the dtype."""
+    found = {name: b for name, b in model.named_buffers() if b.is_floating_point() and b.ndim}
+    if not found:
+        raise Skip("the model has no buffers")
+    return trace.of(buffers=found)
+
+
+ARCHITECTURES = among(["llama", "gpt_neox", "falcon"])
+MANY = {"dtype": ["fp32", "bf16", "fp16"], "ranks": [RANKS]}
+FULL = [
+    *grid(Buffers, architecture=ARCHITECTURES[:1], stage=range(4), **MANY),
+    *grid(Buffers, architecture=ARCHITECTURES, stage=[3], **MANY, init=[True]),
+]
+QUICK = [Buffers(ARCHITECTURES[0], 3, "bf16", RANKS, init=True)]

@@ -1,0 +1,117 @@
+"""A loader that accelerate prepared keeps PyTorch's promises."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from harness import Case, Skip, Trace, grid, pairs, settings, trace
+from harness.adapters import api
+from harness.settings import RANKS
+from harness.stack import datasets, np, torch
+
+BATCH, EPOCHS, SKIPPED = 4, 2, 2
+
+
+@dataclass(frozen=True)
+class Dataloader(Case):
+    # "ordered", "iterable", a datasets "stream", "shuffled" by the global seed, shuffled by its own
+    # "generator", or shuffled by accelerate's "seedable" sampler.
+    source: str
+    ranks: int
+    uneven: bool = False
+    drop_last: bool = False
+    batches: str = ""  # "split" or "dispatch"
+    workers: int = 0
+    resume: bool = False
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ("torch", "accelerate", *["datasets"] * (self.source == "stream"))
+
+    @property
+    def size(self) -> int:
+        return 5 * BATCH * self.ranks + 3 * self.uneven
+
+    def loader(self, batch: int, rank: int) -> Any:
+        """Each rank has a seed of its own, as for dropout."""
+        torch.manual_seed(settings.SEED + 1 + rank)
+        rows: Any = [{"row": number} for number in range(self.size)]
+        options = {"shuffle": self.source in ("shuffled", "generator", "seedable")}
+        if self.source == "generator":
+            options["generator"] = torch.Generator().manual_seed(settings.SEED + 1)
+        elif self.source == "iterable":
+            rows = type(
+                "Rows", (torch.utils.data.IterableDataset,), {"__iter__": lambda _, r=rows: iter(r)}
+            )()
+        elif self.source == "stream":
+            rows = datasets.Dataset.from_list(rows).to_iterable_dataset(num_shards=2 * self.ranks)
+        return torch.utils.data.DataLoader(
+            rows, batch, drop_last=self.drop_last, num_workers=self.workers, **options
+        )
+
+    def plain(self, precision: str, device: str) -> Trace:
+        loader = self.loader(BATCH * self.ranks, rank=0)
+        epochs = [[n for batch in loader for n in batch["row"].tolist()] for _ in range(EPOCHS)]
+        return self.promises(epochs, epochs[-1][SKIPPED * BATCH * self.ranks :])
+
+    def subject(self, rank: int, device: str) -> Trace:
+        options = {f"{self.batches}_batches": True} if self.batches else {}
+        options |= {"use_seedable_sampler": True} if self.source == "seedable" else {}
+        accelerator = api.accelerator(**options)
+        if accelerator.num_processes != self.ranks:
+            raise Skip(f"accelerate sees {accelerator.num_processes} of the ranks")
+
+        def prepared() -> Any:
+            batch = BATCH * self.ranks if self.batches == "split" else BATCH
+            return accelerator.prepare(self.loader(batch, rank if self.source != "seedable" else 0))
+
+        def rows(loader: Any) -> Iterator[int]:
+            for batch in loader:
+                yield from accelerator.gather_for_metrics(batch["row"]).tolist()
+
+        loader = prepared()
+        epochs = [list(rows(loader)) for _ in range(EPOCHS)]
+        if not self.resume:
+            return self.promises(epochs, [])
+        again = prepared()
+        again.set_epoch(EPOCHS - 1)
+        return self.promises(epochs, list(rows(accelerator.skip_first_batches(again, SKIPPED))))
+
+    def promises(self, epochs: list[list[int]], resumed: list[int]) -> Trace:
+        # Sorted, since chance decides which rows an incomplete last batch drops.
+        counts = [np.sort(np.bincount(rows, minlength=self.size)) for rows in epochs]
+        kept = trace.of(rows_seen=counts, new_order_each_epoch=epochs[0] != epochs[1])
+        fixed = self.source in ("ordered", "iterable", "generator")
+        if fixed or (self.ranks == 1 and self.source != "seedable"):
+            kept.record("order", [row for rows in epochs for row in rows])
+        if self.resume:
+            kept.record("resuming", resumed == epochs[-1][SKIPPED * BATCH * self.ranks :])
+        return kept
+
+
+def possible(case: Dataloader) -> bool:
+    # Each worker would repeat a plain iterable, and ranks would drop the ends of their own shards.
+    if case.source in ("iterable", "stream"):
+        return not case.workers and (case.source == "iterable" or not case.uneven)
+    return True
+
+
+SOURCES = ["ordered", "iterable", "stream", "shuffled", "generator", "seedable"]
+FULL = [
+    *grid(Dataloader, source=SOURCES, ranks=[1, RANKS]),
+    Dataloader("stream", RANKS, workers=2),
+    *pairs(
+        Dataloader,
+        possible,
+        source=SOURCES,
+        ranks=[RANKS],
+        uneven=[False, True],
+        drop_last=[False, True],
+        batches=["", "split", "dispatch"],
+        workers=[0, 2],
+    ),
+    *grid(Dataloader, source=["ordered", "iterable", "seedable"], ranks=[1, RANKS], resume=[True]),
+]
+QUICK = [Dataloader("shuffled", 1), Dataloader("shuffled", RANKS)]

@@ -1,0 +1,104 @@
+"""Experts spread over ranks train like the same experts in one process."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+from dataclasses import dataclass
+
+from harness import Skip, Trace, Training, ds_config, engines, grid, models, ranks, training
+from harness.failures import refusal_is_a_skip
+from harness.settings import RANKS
+from harness.stack import Model, Tensor, deepspeed, dist, torch
+
+EXPERTS = 2 * RANKS
+PLACE = "model.layers.0.mlp"
+
+
+def add_experts(model: Model) -> None:
+    """Each token goes to its likeliest expert, whose output is weighted by that likelihood."""
+    layer, mixture = model.model.layers[0], torch.nn.Module()
+    mixture.gate = torch.nn.Linear(model.config.hidden_size, EXPERTS, bias=False)
+    mixture.experts = torch.nn.ModuleList(copy.deepcopy(layer.mlp) for _ in range(EXPERTS))
+
+    def forward(states: Tensor) -> Tensor:
+        shares = mixture.gate(states).softmax(-1)
+        shares = shares * torch.nn.functional.one_hot(shares.argmax(-1), EXPERTS)
+        return sum(
+            shares[..., n, None] * expert(states) for n, expert in enumerate(mixture.experts)
+        )
+
+    mixture.forward, layer.mlp = forward, mixture
+
+
+@dataclass(frozen=True)
+class Moe(Training):
+    """In fp32 only: rounding would send a token to another expert."""
+
+    stage: int
+    expert_ranks: int
+    accum: int
+    ranks: int
+    clip: bool = False
+
+    @property
+    def plan(self) -> training.Plan:
+        blueprint, max_norm = models.Blueprint(edits=(add_experts,)), training.MAX_NORM * self.clip
+        return training.Plan("fp32", "sgd", self.accum, self.ranks, max_norm, blueprint)
+
+    def subject(self, rank: int, device: str) -> Trace:
+        deepspeed.init_distributed(dist.get_backend())
+        model = models.build("fp32", device, self.plan.blueprint)
+        names = self.spread(model, rank)
+        utils = importlib.import_module("deepspeed.moe.utils")
+        whole = {"params": list(model.parameters()), "name": "all"}
+        groups = utils.split_params_into_different_moe_groups_for_optimizer(whole)
+        with refusal_is_a_skip():
+            engine, *_ = deepspeed.initialize(
+                model=model,
+                optimizer=torch.optim.SGD(groups, **self.plan.hyperparameters),
+                config=ds_config.for_stage(self.stage, self.plan),
+            )
+        engines.prove(engine, self.plan, self.stage)
+        if not engine.has_moe_layers:
+            raise Skip("DeepSpeed did not find the experts")
+
+        trace = Trace()
+        for step in range(training.STEPS):
+            loss = ranks.mean(engines.step(engine, self.plan, step, rank, device), device)
+            own = {names.get(p, name): p.detach().cpu() for name, p in model.named_parameters()}
+            others = {name: p for part in ranks.gathered(own) for name, p in part.items()}
+            training.record_step(trace, others | own, loss, None)
+        return trace
+
+    def spread(self, model: Model, rank: int) -> dict[Tensor, str]:
+        """Swap in DeepSpeed's layer. Returns what its weights were called before."""
+        plain = model.get_submodule(PLACE)
+        layer = importlib.import_module("deepspeed.moe.layer").MoE(
+            model.config.hidden_size,
+            plain.experts[0],
+            num_experts=EXPERTS,
+            ep_size=self.expert_ranks,
+            capacity_factor=EXPERTS,  # so that no token is dropped
+            use_rts=False,
+        )
+        local = layer.deepspeed_moe.experts.deepspeed_experts
+        first = rank % self.expert_ranks * len(local)
+        parts = {"gate": layer.deepspeed_moe.gate.wg}
+        parts |= {f"experts.{first + number}": expert for number, expert in enumerate(local)}
+        for path, part in parts.items():
+            part.load_state_dict(plain.get_submodule(path).state_dict())
+        layer.register_forward_hook(lambda module, inputs, outputs: outputs[0])
+        model.model.layers[0].mlp = layer.to(model.device)
+        return {
+            parameter: f"{PLACE}.{path}.{name}"
+            for path, part in parts.items()
+            for name, parameter in part.named_parameters()
+        }
+
+
+FULL = [
+    *grid(Moe, stage=range(3), expert_ranks=[1, RANKS], accum=[1, 2], ranks=[RANKS]),
+    *grid(Moe, stage=range(3), expert_ranks=[RANKS], accum=[1], ranks=[RANKS], clip=[True]),
+]
+QUICK = [Moe(2, expert_ranks=1, accum=1, ranks=RANKS)]

@@ -1,0 +1,72 @@
+"""To save, load into a new engine and go on equals never stopping."""
+
+from __future__ import annotations
+
+import importlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+from harness import Trace, Training, ds_config, edits, engines, grid, models, training
+from harness.settings import RANKS
+from harness.stack import Model, dist
+
+FOLDER = "checkpoint"
+
+
+@dataclass(frozen=True)
+class Resume(Training):
+    # "all" stops halfway. "weights" loads the first weights alone. "export" ends in an fp32 file.
+    what: str
+    stage: int
+    dtype: str
+    optimizer: str
+    ranks: int
+    offload: bool = False
+    frozen: bool = False
+
+    @property
+    def plan(self) -> training.Plan:
+        blueprint = models.Blueprint(edits=(edits.freeze_some,) * self.frozen)
+        plan = training.Plan(self.dtype, self.optimizer, 2, self.ranks, blueprint=blueprint)
+        return replace(plan, event="schedule")
+
+    def start(self, device: str, spoiled: bool = False) -> tuple[Model, Any]:
+        model = models.build(self.dtype, device, self.plan.blueprint)
+        for parameter in model.parameters() if spoiled else []:
+            parameter.data.mul_(0.5)
+        config = ds_config.for_stage(self.stage, self.plan, self.offload)
+        engine, optimizer = engines.start(model, self.plan, config)
+        engines.prove(engine, self.plan, self.stage, self.offload)
+        return engine, optimizer
+
+    def subject(self, rank: int, device: str) -> Trace:
+        stop = {"weights": 0, "all": training.STEPS // 2, "export": training.STEPS}[self.what]
+        first, optimizer = self.start(device)
+        trace = engines.train(first, optimizer, self.plan, device, numbers=range(stop))
+        first.save_checkpoint(FOLDER)
+        dist.barrier()
+
+        if self.what == "export":
+            exporter = importlib.import_module("deepspeed.utils.zero_to_fp32")
+            exported = exporter.get_fp32_state_dict_from_zero_checkpoint(FOLDER)
+            names = trace.steps["weights"].pop()
+            trace.record("weights", {name: exported[name] for name in names if name in exported})
+            return trace
+
+        second, optimizer = self.start(device, spoiled=True)
+        alone = {"load_module_only": True, "load_optimizer_states": False}
+        second.load_checkpoint(FOLDER, **(alone if self.what == "weights" else {}))
+        rest = range(stop, training.STEPS)
+        return engines.train(second, optimizer, self.plan, device, numbers=rest, trace=trace)
+
+
+SGD, ADAMW = ({"optimizer": [name], "ranks": [RANKS]} for name in ("sgd", "adamw"))
+FULL = [
+    *grid(Resume, what=["all"], stage=range(4), dtype=["fp32", "bf16", "fp16"], **ADAMW),
+    *grid(Resume, what=["all", "weights"], stage=range(4), dtype=["bf16"], **SGD),
+    *grid(Resume, what=["weights"], stage=range(4), dtype=["fp32"], **SGD),
+    *grid(Resume, what=["export"], stage=[1, 2, 3], dtype=["fp32", "bf16"], **SGD),
+    *grid(Resume, what=["all"], stage=[2, 3], dtype=["bf16"], **ADAMW, offload=[True]),
+    *grid(Resume, what=["all", "export"], stage=[2, 3], dtype=["bf16"], **SGD, frozen=[True]),
+]
+QUICK = [Resume("all", 2, "bf16", "adamw", RANKS)]

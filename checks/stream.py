@@ -1,0 +1,90 @@
+"""A datasets stream yields what the same steps yield on a list."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+from harness import Case, Trace, grid, streams, trace
+from harness.failures import refusal_is_a_skip
+from harness.streams import OPERATIONS
+
+# A stream that never ends is a mismatch, and not a hang.
+MOST = 1000
+STOP_AFTER = 7
+
+
+@dataclass(frozen=True)
+class Stream(Case):
+    source: str
+    steps: str  # operations, joined by "+"
+    shards: int = 4
+    resume: int = 0  # how often it is stopped, and taken up by a new stream
+
+    needs = ("datasets",)
+
+    @property
+    def operations(self) -> list[streams.Operation]:
+        return [OPERATIONS[name] for name in self.steps.split("+") if name != "read"]
+
+    def plain(self, precision: str, device: str) -> Trace:
+        rows = list(range(streams.SIZE))
+        for operation in self.operations:
+            rows = operation.on_list(rows)
+        return self.promises([rows])
+
+    def subject(self, rank: int, device: str) -> Trace:
+        with refusal_is_a_skip():
+            return self.promises([self.read(node) for node in range(len(self.build()))])
+
+    def build(self) -> list[Any]:
+        """A stream for each node."""
+        nodes = [streams.source(self.source, self.shards)]
+        for operation in self.operations:
+            made = [operation.on_stream(stream) for stream in nodes]
+            nodes = [s for one in made for s in (one if isinstance(one, list) else [one])]
+        return nodes
+
+    def read(self, node: int) -> list[int]:
+        rows: list[int] = []
+        state = None
+        for stretch in [STOP_AFTER] * self.resume + [MOST]:
+            stream = self.build()[node]
+            if state:
+                stream.load_state_dict(state)
+            rows += [int(row["n"]) for row in itertools.islice(stream, stretch)]
+            state = self.resume and stream.state_dict()
+        return rows
+
+    def promises(self, nodes: list[list[int]]) -> Trace:
+        rows = [row for node in nodes for row in node]
+        kept = trace.of(row_count=len(rows), distinct_rows=len(set(rows)))
+        if not any(operation.reorders for operation in self.operations):
+            kept.record("rows", rows)
+        elif not any(operation.cuts for operation in self.operations):
+            kept.record("rows", sorted(rows))
+        kept.record("starved_nodes", sum(len(node) < len(rows) / len(nodes) / 2 for node in nodes))
+        kept.remark = f"the stream gave {' + '.join(str(len(node)) for node in nodes)} rows"
+        return kept
+
+
+def defined(first: str, second: str) -> bool:
+    """After a split, releases differ on whether a count is for each node or for all."""
+    return not (first == "split" and OPERATIONS[second].cuts)
+
+
+PAIRS = [f"{a}+{b}" for a in OPERATIONS for b in OPERATIONS if defined(a, b)]
+WITH_SPLIT = [steps for steps in ["split", *PAIRS] if "split" in steps]
+# Resuming is documented to lose what is in a shuffle's buffer.
+RESUMABLE = ["read", *(name for name in OPERATIONS if name != "shuffle")]
+FILES = ["generator", "json", "csv", "parquet"]
+FULL = [
+    *grid(Stream, source=["table"], steps=["read", *OPERATIONS, *PAIRS]),
+    *grid(Stream, source=["table"], steps=WITH_SPLIT, shards=[3]),
+    *grid(Stream, source=FILES, steps=["read", "split", "shuffle+split", "numpy+filter"]),
+    *grid(Stream, source=["table", "generator"], steps=RESUMABLE, resume=[1]),
+    *grid(Stream, source=["table", "parquet"], steps=["read", "map", "split"], resume=[2]),
+    Stream("table", "split", shards=3, resume=1),
+]
+QUICK = [Stream("table", "numpy+split", shards=3), Stream("table", "map", resume=1)]

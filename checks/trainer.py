@@ -1,0 +1,169 @@
+"""Trainer equals a plain loop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from harness import Case, Trace, Training, ds_config, grid, models, ranks, trace, trainers, training
+from harness.settings import DS_CONFIGS, RANKS
+from harness.stack import Model, Tensor, np, torch, transformers
+from harness.tasks import TASKS, Row
+from harness.training import ROWS, STEPS
+
+# Trainer logs the loss with four decimals.
+ROUNDING = 5e-5
+
+
+@dataclass(frozen=True)
+class Steps(Training):
+    """Each step takes the whole data set, so the order in which Trainer draws it cannot matter."""
+
+    setup: str
+    dtype: str
+    accum: int
+    ranks: int
+    task: str = "causal"
+    uneven_labels: bool = False
+    short_batch: bool = False
+    smoothing: bool = False
+    own_loss: bool = False  # a subclass overrides compute_loss
+    recipe: bool = False  # AdamW with weight decay, clipping and a schedule
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return trainers.needs(self.setup)
+
+    @property
+    def kernels(self) -> bool:
+        return ds_config.is_hybrid(DS_CONFIGS.get(self.setup, {}))
+
+    @property
+    def plan(self) -> training.Plan:
+        plan = training.Plan(self.dtype, "sgd", self.accum, self.ranks, groups=True, momentum=0.0)
+        plan = replace(plan, blueprint=TASKS[self.task].blueprint, autocast=self.setup == "plain")
+        if self.recipe:
+            return replace(plan, optimizer="adamw", max_norm=training.MAX_NORM, event="schedule")
+        return plan
+
+    def rows(self) -> list[Row]:
+        count = ROWS * self.accum * self.ranks - 3 * self.short_batch
+        return TASKS[self.task].rows(count, self.uneven_labels)
+
+    def plain(self, precision: str, device: str) -> Trace:
+        model, context = training.plain_model(self.plan, precision, device)
+        master, run = training.MasterWeights(model, self.plan), Trace()
+        batch = {
+            key: value.to(device)
+            for key, value in torch.utils.data.default_collate(self.rows()).items()
+        }
+        run.origin("weights", master.weights)
+        for _ in range(STEPS):
+            with context:
+                loss = TASKS[self.task].loss(model, batch, 0.1 * self.smoothing)
+            (loss * master.scale).backward()
+            master.step()
+            training.record_step(
+                run, master.weights, loss.item() + ROUNDING * (precision != "fp64"), None
+            )
+        return run
+
+    def subject(self, rank: int, device: str) -> Trace:
+        case, run = self, Trace()
+
+        class OwnLoss(transformers.Trainer):  # type: ignore[misc]
+            def compute_loss(self, model: Model, inputs: Row, *_: Any, **__: Any) -> Tensor:
+                self.model_accepts_loss_kwargs = False  # as the docs ask of a loss that is a mean
+                return TASKS[case.task].loss(model, inputs)
+
+        class Recorder(transformers.TrainerCallback):  # type: ignore[misc]
+            def on_log(self, *_: Any, logs: dict[str, float], **__: Any) -> None:
+                if "loss" in logs:
+                    weights = trainers.weights(trainer, case.setup, case.plan)
+                    training.record_step(run, weights, float(logs["loss"]), None)
+
+        model = models.build(self.dtype, device, self.plan.blueprint, "fp32")
+        options = {"max_steps": STEPS, "label_smoothing_factor": 0.1 * self.smoothing}
+        kind = OwnLoss if self.own_loss else None
+        trainer = trainers.make(model, self.rows(), self.setup, self.plan, device, kind, **options)
+        trainer.add_callback(Recorder())
+        trainer.train()
+        return run
+
+
+@dataclass(frozen=True)
+class Epochs(Case):
+    """Every row is trained on once in each epoch, also where the run stops and is resumed."""
+
+    setup: str
+    accum: int
+    rows: int
+    ranks: int
+    resume: int = 0  # from the checkpoint of this step
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return trainers.needs(self.setup)
+
+    def plain(self, precision: str, device: str) -> Trace:
+        return trace.of(rows_seen=[2] * self.rows, change_by_resuming=0)
+
+    def run(self, device: str, checkpoint: str | None, **options: Any) -> tuple[list[int], Tensor]:
+        plan = training.Plan("fp32", "adamw", self.accum, self.ranks, event="schedule", groups=True)
+        model, seen = models.build("fp32", device), []
+        model.get_input_embeddings().register_forward_pre_hook(
+            lambda _, inputs: seen.extend((inputs[0][:, 0] - 3).tolist())
+        )
+        rows = TASKS["causal"].rows(self.rows)
+        trainer = trainers.make(
+            model, rows, self.setup, plan, device, num_train_epochs=2, **options
+        )
+        trainer.train(resume_from_checkpoint=checkpoint)
+        weights = trainers.weights(trainer, self.setup, plan)
+        flat = torch.cat([weights[name].detach().flatten() for name in sorted(weights)])
+        return [row for part in ranks.gathered(seen) for row in part], flat
+
+    def subject(self, rank: int, device: str) -> Trace:
+        saving = {"save_strategy": "steps", "save_steps": self.resume} if self.resume else {}
+        seen, straight = self.run(device, None, **saving)
+        resumed = (
+            self.run(device, f"trained/checkpoint-{self.resume}")[1] if self.resume else straight
+        )
+        counts = np.bincount(seen, minlength=self.rows)
+        return trace.of(rows_seen=counts, change_by_resuming=(resumed - straight).norm())
+
+
+SPLITS = [(4, 1), (1, RANKS), (2, RANKS)]
+FULL = [
+    Steps("plain", "fp32", 1, 1),
+    Steps("plain", "bf16", 2, RANKS),
+    *(Steps("plain", "fp32", *split, task) for split in SPLITS[::2] for task in TASKS),
+    *(
+        Steps("plain", "fp32", *split, task, uneven_labels=True)
+        for split in SPLITS
+        for task in ("causal", "causal_gpt2")
+    ),
+    Steps("plain", "fp32", 4, 1, short_batch=True),
+    Steps("plain", "fp32", 2, RANKS, smoothing=True),
+    Steps("plain", "fp32", 2, RANKS, own_loss=True),
+    Steps("plain", "fp32", 2, RANKS, recipe=True),
+    *(
+        Steps(file, dtype, 2, RANKS, recipe=dtype == "bf16" and ds_config.stage(config) > 0)
+        for file, config in DS_CONFIGS.items()
+        for dtype in ds_config.dtypes(config)[:2]
+    ),
+    Steps("zero2.json", "fp32", 2, RANKS, uneven_labels=True),
+    Steps("zero2.json", "fp32", 2, RANKS, "classes"),
+    *grid(Epochs, setup=["plain"], accum=[1, 4], rows=[16, 14], ranks=[1]),
+    *grid(Epochs, setup=["plain", "zero2.json"], accum=[2], rows=[6 * RANKS], ranks=[RANKS]),
+    *grid(Epochs, setup=["plain"], accum=[1], rows=[8], ranks=[1], resume=[2, 4, 5]),
+    *grid(
+        Epochs,
+        setup=["plain", "zero2.json"],
+        accum=[2],
+        rows=[12 * RANKS],
+        ranks=[RANKS],
+        resume=[2, 4],
+    ),
+]
+QUICK = [Steps("plain", "fp32", 2, RANKS), Steps("zero2.json", "fp32", 2, RANKS)]
