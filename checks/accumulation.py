@@ -31,7 +31,8 @@ def at_boundary(engine: Model, losses: Losses) -> None:
 
 def torch_backward(engine: Model, losses: Losses) -> None:
     for loss in losses:
-        engine.scale(loss()).backward()
+        with refusal_is_a_skip():
+            engine.scale(loss()).backward()
         engine.step()
 
 

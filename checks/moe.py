@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from harness import Skip, Trace, Training, ds_config, engines, grid, models, ranks, training
 from harness.failures import refusal_is_a_skip
 from harness.settings import RANKS
-from harness.stack import Model, Tensor, deepspeed, dist, torch
+from harness.stack import Model, Tensor, deepspeed, torch
 
 EXPERTS = 2 * RANKS
 PLACE = "model.layers.0.mlp"
@@ -47,7 +47,6 @@ class Moe(Training):
         return training.Plan("fp32", "sgd", self.accum, self.ranks, max_norm, blueprint)
 
     def subject(self, rank: int, device: str) -> Trace:
-        deepspeed.init_distributed(dist.get_backend())
         model = models.build("fp32", device, self.plan.blueprint)
         names = self.spread(model, rank)
         utils = importlib.import_module("deepspeed.moe.utils")

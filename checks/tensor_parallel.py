@@ -8,13 +8,14 @@ from harness import Case, Skip, Trace, decoding, grid, models
 from harness.architectures import among
 from harness.failures import refusal_is_a_skip
 from harness.settings import RANKS
-from harness.stack import Model, deepspeed, dist
+from harness.stack import Model, deepspeed
 
 SHAPES: dict[str, dict[str, int]] = {
     "odd_width": {"intermediate_size": 600},
     "odd_heads": {"hidden_size": 320, "num_attention_heads": 5},
     "odd_groups": {"hidden_size": 384, "num_attention_heads": 6, "num_key_value_heads": 3},
     "tied": {"tie_word_embeddings": True},
+    "wide_groups": {"num_attention_heads": 8},
 }
 
 
@@ -40,7 +41,6 @@ class TensorParallel(Case):
     def subject(self, rank: int, device: str) -> Trace:
         model, text = self.model(self.dtype, device), decoding.text(device)
         whole = model.num_parameters()
-        deepspeed.init_distributed(dist.get_backend())
         with refusal_is_a_skip():
             engine = deepspeed.init_inference(
                 model, tensor_parallel={"tp_size": self.ranks}, dtype=models.torch_dtype(self.dtype)
@@ -57,6 +57,13 @@ ARCHITECTURES = among(
 FULL = [
     *grid(TensorParallel, architecture=ARCHITECTURES, dtype=["fp32"], ranks=[RANKS]),
     *grid(TensorParallel, architecture=ARCHITECTURES[:1], dtype=["bf16"], ranks=[RANKS]),
-    *grid(TensorParallel, architecture=["llama"], dtype=["fp32"], ranks=[RANKS], shape=SHAPES),
+    *grid(
+        TensorParallel,
+        architecture=["llama"],
+        dtype=["fp32"],
+        ranks=[RANKS],
+        shape=list(SHAPES)[:-1],
+    ),
+    *(TensorParallel(name, "fp32", RANKS, "wide_groups") for name in ("llama_gqa", "falcon")),
 ]
 QUICK = [TensorParallel(ARCHITECTURES[0], "fp32", RANKS)]

@@ -19,7 +19,6 @@ def load_partitioned(model: Model, config: Config) -> Model:
     """The same model, loaded as one too large for a GPU is: under zero.Init."""
     if dist.get_rank() == 0:
         model.save_pretrained("saved")
-    deepspeed.init_distributed(dist.get_backend())
     dist.barrier()
     with api.loading_for_zero(config):
         loaded = type(model).from_pretrained("saved", torch_dtype=model.dtype).train()
@@ -39,7 +38,6 @@ def start(
             plugin = accelerate.DeepSpeedPlugin(hf_ds_config=config, zero3_init_flag=False)
             engine, _ = accelerate.Accelerator(deepspeed_plugin=plugin).prepare(model, optimizer)
         else:
-            deepspeed.init_distributed(dist.get_backend())
             engine, *_ = deepspeed.initialize(
                 model=model,
                 model_parameters=parameters,

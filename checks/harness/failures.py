@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import os
 import re
 import signal
 import traceback
@@ -23,11 +24,11 @@ _TOOLCHAIN = re.compile(
     r"|unsupported GNU version|Python\.h: No such file|Killed signal terminated program"
     r"|Command '\['which', '\S*\+\+'\]'|\+\+: not found"
 )
-_NO_SUCH_KERNEL = re.compile(r"not implemented for '(Half|BFloat16)'")
+_NO_SUCH_KERNEL = re.compile(r"not implemented for '(Half|BFloat16)'|Invalid scalar type$")
 _MACHINE_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE}
 _REFUSAL = re.compile(
     r"(not|not yet|not currently|no longer|only) support|unsupported (?!operand)|version must be"
-    r"|not compatible with this model",
+    r"|not compatible with this model|Please provide policy",
     re.I,
 )
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
@@ -41,6 +42,8 @@ def from_exception(error: BaseException) -> Verdict:
     message = f"{kind}: {error}".strip().splitlines()[0][:300]
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
         return Verdict("crash", "out of memory", message, cause="memory")
+    if _GPU_UNUSABLE.search(str(error)) and os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        return Verdict("skip", message="needs a GPU")
     if getattr(error, "errno", None) in _MACHINE_ERRNOS or _GPU_UNUSABLE.search(str(error)):
         return Verdict("crash", kind, message, cause="machine")
     if problem := _TOOLCHAIN.search(str(error)):

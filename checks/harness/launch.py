@@ -13,6 +13,7 @@ from pathlib import Path
 from . import adapters, failures, libraries, ops, ranks
 from .cases import Case, rank_count
 from .compare import compare
+from .stack import deepspeed, dist
 from .trace import Trace
 from .verdict import Verdict
 from .workers import Exited, Workers
@@ -64,6 +65,8 @@ def _subject(case: Case, rank: int, device: str) -> list[Trace]:
         ops.use_cache()
         ranks.join(rank, rank_count(case), device, Path.cwd())
     adapters.apply(case.needs, device)
+    if "deepspeed" in case.needs:
+        deepspeed.init_distributed(dist.get_backend())
     return [case.subject(rank, device)]
 
 

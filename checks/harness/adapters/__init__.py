@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 
 from .. import settings
 from ..cases import Skip
-from . import cpu, legacy
+from . import cpu, cuda_only, legacy
 
 Adapters = dict[str, list[Callable[[], bool]]]
 
@@ -26,6 +26,9 @@ _LEGACY: Adapters = {
 _CPU_IMPORT: Adapters = {"deepspeed": [cpu.no_intel_packages]}
 _CPU: Adapters = {
     "deepspeed": [
+        cuda_only.cpu_as_device,
+        cuda_only.no_record_stream,
+        cuda_only.torch_flatten,
         cpu.gloo_backend,
         cpu.no_shared_memory_op,
         cpu.fp16_on_cpu,

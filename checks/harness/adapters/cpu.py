@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.machinery
 import importlib.util
@@ -38,7 +39,7 @@ def no_intel_packages() -> bool:
 
 def gloo_backend() -> bool:
     """DeepSpeed asks for oneCCL, where the ranks use gloo."""
-    accelerator = deepspeed.get_accelerator()
+    accelerator = deepspeed.accelerator.get_accelerator()
     if accelerator.communication_backend_name() == "gloo":
         return False
     accelerator.communication_backend_name = lambda: "gloo"
@@ -56,7 +57,7 @@ def no_shared_memory_op() -> bool:
 
 def fp16_on_cpu() -> bool:
     """DeepSpeed refuses fp16 on processors where PyTorch computes it, though slowly."""
-    accelerator = deepspeed.get_accelerator()
+    accelerator = deepspeed.accelerator.get_accelerator()
     if accelerator.is_fp16_supported():
         return False
     accelerator.is_fp16_supported = lambda: True
@@ -123,10 +124,12 @@ def accelerate_on_cpu() -> bool:
     start = accelerate.PartialState.__init__
 
     def start_and_count_ranks(state: Any, cpu: bool = False, **options: Any) -> None:
-        start(state, cpu, **options)
-        if state.num_processes != dist.get_world_size():
-            state._shared_state.clear()
-            start(state, True, **options)
+        with contextlib.suppress(ValueError):  # "Expected a cuda device"
+            start(state, cpu, **options)
+            if state.num_processes == dist.get_world_size():
+                return
+        state._shared_state.clear()
+        start(state, True, **options)
 
     os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
     accelerate.PartialState.__init__ = start_and_count_ranks
