@@ -55,6 +55,18 @@ def bisect(session: nox.Session) -> None:
 
 
 @nox.session
+def scan(session: nox.Session) -> None:
+    """Run every release of a range: nox -s scan -- deepspeed 0.12.4 0.14.1 -k clip"""
+    driftbisect(session, "scan")
+
+
+@nox.session
+def blame(session: nox.Session) -> None:
+    """Find the package, then the release: nox -s blame -- old.lock new.lock"""
+    driftbisect(session, "blame")
+
+
+@nox.session
 def watch(session: nox.Session) -> None:
     """Check releases not yet seen, and bisect what got worse."""
     driftbisect(session, "watch")

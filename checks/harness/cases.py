@@ -38,7 +38,7 @@ class Case:
 
     def plain(self, precision: str, device: str) -> Trace:
         """What plain PyTorch computes in "fp64" or in the case's dtype."""
-        raise NotImplementedError
+        raise NotImplementedError("a check needs plain(), or both reference() and control()")
 
     def reference(self, device: str) -> Trace:
         """The right answer."""

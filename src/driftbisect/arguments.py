@@ -2,6 +2,7 @@
 
 import re
 from datetime import date, datetime, time, timedelta, timezone
+from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -11,7 +12,7 @@ from . import keywords
 from .errors import UsageError
 
 OLDEST_PYTHON = 9  # the checks need 3.9
-MOST_RANKS, MOST_JOBS = 16, 64
+MOST_RANKS, MOST_JOBS, MOST_REPEATS = 16, 64, 1000
 LONGEST_TIMEOUT = 30 * 24 * 3600
 
 
@@ -69,6 +70,15 @@ def moment(typed: str) -> datetime:
     except (ValueError, OverflowError):
         raise ValueError(f"'{typed}' is not a date, such as 2024-04-17.") from None
     return parsed.replace(tzinfo=parsed.tzinfo or timezone.utc).astimezone(timezone.utc)
+
+
+def file_or_date(typed: str) -> Path | datetime:
+    if Path(typed).exists() or not re.match(r"\d+[-/.]\d+[-/.]\d+(T|\s|$)", typed):
+        return Path(typed)
+    try:
+        return moment(typed)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 def seconds(typed: str) -> float:

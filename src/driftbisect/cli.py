@@ -14,11 +14,13 @@ import click
 from . import arguments, cells, config, prefetcher
 from .commands import prefetch
 from .commands.bisect import bisect
+from .commands.blame import blame
 from .commands.check import check
 from .commands.matrix import matrix
+from .commands.scan import scan
 from .commands.watch import watch
 from .errors import Error, UsageError
-from .flags import shared_options
+from .flags import search_options, shared_options
 from .lab import Lab
 from .options import Options
 from .runs import run
@@ -91,12 +93,41 @@ def matrix_command(names: tuple[str, ...], matrix_file: Path | None, **given: An
 @_PACKAGE
 @click.argument("a")
 @click.argument("b")
-@shared_options
+@search_options
 def bisect_command(package: str, a: str, b: str, matrix_file: Path | None, **given: Any) -> int:
     """Find the releases between A and B at which results change."""
     options = Options(**given)
     work = options.work(config.load(matrix_file))
     return run("bisect", options, lambda lab: bisect(lab, work, package, a, b))
+
+
+@driftbisect.command("scan")
+@_PACKAGE
+@click.argument("a")
+@click.argument("b")
+@search_options
+def scan_command(package: str, a: str, b: str, matrix_file: Path | None, **given: Any) -> int:
+    """Run every release from A to B, and show where each case is good and bad."""
+    options = Options(**given)
+    work = options.work(config.load(matrix_file))
+    return run("scan", options, lambda lab: scan(lab, work, package, a, b))
+
+
+@driftbisect.command("blame")
+@click.argument("good")
+@click.argument("bad")
+@search_options
+def blame_command(good: str, bad: str, matrix_file: Path | None, **given: Any) -> int:
+    """Find the package, then the release. GOOD and BAD are requirements or lock files, or dates."""
+    options, ends = Options(**given), (arguments.file_or_date(good), arguments.file_or_date(bad))
+    if good == bad:
+        raise UsageError(f"GOOD and BAD are both {good}, so nothing can be blamed.")
+    if options.run and not options.extra and any(isinstance(end, datetime) for end in ends):
+        raise UsageError(
+            "A date names no packages. Add those that --run needs, as --with deepspeed."
+        )
+    work = options.work(config.load(matrix_file))
+    return run("blame", options, lambda lab: blame(lab, work, (good, bad), ends))
 
 
 @driftbisect.command("watch")

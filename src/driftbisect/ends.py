@@ -1,11 +1,30 @@
-"""Before a search: which cases concern a package, and on which stacks its two ends both run."""
+"""Before a search: its releases, the cases that concern them, and stacks on which both ends run."""
 
-from .errors import UsageError
+import contextlib
+
+from packaging.requirements import Requirement
+
+from .errors import Unbuildable, UsageError
 from .index import Release
 from .investigation import Investigation, Suspect
 from .lab import Lab
 from .plans import plans
+from .stacks import name_of
 from .work import Work, requirements
+
+
+def releases_between(lab: Lab, package: str, one: str, other: str) -> list[Release]:
+    ends = lab.index.release(package, one), lab.index.release(package, other)
+    if ends[0] == ends[1]:
+        raise UsageError(
+            f"Both ends are {ends[0].version}. For one release, use: check {ends[0].pin}"
+        )
+    for extra in lab.options.extra:
+        parsed = Requirement(extra)
+        if name_of(extra) == ends[0].package and (parsed.specifier or parsed.url):
+            raise UsageError(f"--with {extra} holds the very package that is being bisected.")
+    lab.index.require(lab.options.extra)
+    return lab.index.between(*ends)
 
 
 def cases_using(lab: Lab, work: Work, release: Release) -> list[str]:
@@ -49,3 +68,16 @@ def suspect_for(
             f"so they are {choices[suspects.index(chosen)].description}."
         )
     return chosen
+
+
+def setting(lab: Lab, work: Work, suspect: Suspect) -> str:
+    """One line on how much was probed, and on what was held."""
+    probes = [probe for probe in lab.report.probes if suspect.package in probe.versions]
+    probed = {probe.versions[suspect.package] for probe in probes}
+    held = []
+    with contextlib.suppress(Unbuildable):
+        first, last = suspect.stack(suspect.releases[0]), suspect.stack(suspect.releases[-1])
+        held = [pin for pin in last.main_pins.values() if pin in first.main_pins.values()]
+        held.append(f"Python {' and '.join(dict.fromkeys([first.python, last.python]))}")
+    stack = ", ".join([*held, str(work.hardware)]).replace("==", " ")
+    return f"{len(suspect.releases)} releases, {len(probed)} probed   {stack}"

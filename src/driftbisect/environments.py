@@ -2,11 +2,13 @@
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 from filelock import FileLock
+from packaging.utils import canonicalize_name
 
 from . import uv
 from .paths import digest
@@ -23,6 +25,15 @@ class Environment:
     root: Path
     # Bytecode makes importing torch four times faster. This keeps it out of users' folders.
     bytecode: Path
+    base: Path | None = None
+
+    @property
+    def sites(self) -> list[Path]:
+        return [site_packages(venv) for venv in (self.root, self.base) if venv]
+
+    def packages(self) -> dict[str, metadata.Distribution]:
+        found = metadata.distributions(path=list(map(str, self.sites)))
+        return {canonicalize_name(package.name): package for package in found}
 
     @property
     def python(self) -> Path:
@@ -48,13 +59,13 @@ class Environments:
         self._supply = supply
         self._progress = progress
 
-    def get(self, stack: Stack, overlaid: str | None = None) -> Environment:
-        """Stacks that differ only in the overlaid package share a base."""
-        if overlaid is None:
+    def get(self, stack: Stack, overlaid: Collection[str] = ()) -> Environment:
+        """Stacks that differ only in the overlaid packages share a base."""
+        if not overlaid:
             root = self._once(stack, lambda venv: self._install(venv, stack))
             return Environment(root, self._bytecode)
-        base = self.get(stack.without(overlaid)).root
-        alone = stack.without(*stack.without(overlaid).versions)
+        base = self.get(stack.without(*overlaid)).root
+        alone = stack.without(*stack.without(*overlaid).versions)
 
         def build_overlay(venv: Path) -> None:
             self._install(venv, alone, base)
@@ -64,7 +75,7 @@ class Environments:
                 if script.is_file() and not (venv / "bin" / script.name).exists():
                     shutil.copy(script, venv / "bin")
 
-        return Environment(self._once(alone, build_overlay, base), self._bytecode)
+        return Environment(self._once(alone, build_overlay, base), self._bytecode, base)
 
     def _once(self, stack: Stack, fill: Callable[[Path], None], base: Path | None = None) -> Path:
         """Only a finished environment is marked ready, so an interrupted one is built anew."""

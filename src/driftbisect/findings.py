@@ -1,13 +1,14 @@
 """Writes confirmed changes into the report as findings."""
 
 import shlex
+from collections.abc import Iterator
 
 from . import isolation
 from .index import Release
 from .lab import Lab
 from .model import Change, Finding, Kind
 from .search import Boundary
-from .stacks import Stack
+from .stacks import Stack, name_of
 from .work import Work
 
 
@@ -18,39 +19,64 @@ def add(
     changes: list[Change],
     stacks: isolation.Pair,
     twins: isolation.Pair,
-) -> None:
-    package = boundary.after.package
+) -> list[Finding]:
+    """Returns those that are new."""
+    package, added = boundary.after.package, []
+    releases = [boundary.before, *boundary.untested, boundary.after]
+    for finding in between(lab, work, package, changes, stacks, twins):
+        finding.before, finding.after = str(releases[0].version), str(releases[-1].version)
+        finding.untested = [str(release.version) for release in boundary.untested]
+        finding.yanked = [str(release.version) for release in releases if release.yanked]
+        if finding.kind == "regression":
+            finding.constraint = f"{package}<{releases[1].version}"
+        if not any(_same(finding, known) for known in lab.report.findings):
+            added.append(finding)
+    lab.report.findings += added
+    return added
+
+
+def between(
+    lab: Lab,
+    work: Work,
+    package: str,
+    changes: list[Change],
+    stacks: isolation.Pair,
+    twins: isolation.Pair,
+) -> Iterator[Finding]:
+    """One finding for each kind of change."""
     before, after = (twin.without(package) for twin in twins)
-    suspects = [boundary.before, *boundary.untested, boundary.after]
     for kind in dict.fromkeys(map(_kind, changes)):
         own = [change for change in changes if _kind(change) == kind]
-        finding = Finding(
+        yield Finding(
             package=package,
             kind=kind,
-            before=str(boundary.before.version),
-            after=str(boundary.after.version),
-            untested=[str(release.version) for release in boundary.untested],
+            before=stacks[0].versions.get(package, isolation.ABSENT),
+            after=stacks[1].versions.get(package, isolation.ABSENT),
             cases=[change.after.case for change in own],
             changes=own,
-            yanked=[str(release.version) for release in suspects if release.yanked],
             held=[pin for pin in after.main_pins.values() if pin in before.main_pins.values()],
             moved_with=isolation.changes(before, after),
             reproduce=reproduce(lab, work, stacks[kind != "fix"], own[0].after.case, package),
+            stack_before={"python": twins[0].python, **twins[0].versions},
+            stack_after={"python": twins[1].python, **twins[1].versions},
+            hardware=work.hardware.description,
         )
-        if not any(_same(finding, known) for known in lab.report.findings):
-            lab.report.findings.append(finding)
 
 
 def reproduce(lab: Lab, work: Work, stack: Stack, case: str, first: str) -> str:
+    """A date stands for the lesser packages. A stack with none is spelt out."""
+    names = stack.main_pins if stack.date else {n: stack.pin(n) for n in stack.versions}
     pins = [
-        stack.main_pins[name]
-        for name in sorted(stack.main_pins, key=lambda name: name != first)
+        names[name]
+        for name in sorted(names, key=lambda name: name != first)
         if not lab.supply.lends(name, stack.versions[name])
     ]
     date = ["--as-of", f"{stack.date:%Y-%m-%dT%H:%M:%SZ}"] if stack.date else []
+    overruled = [stack.pin(name_of(pin)) for pin in stack.recipe.overrides]
     machine = ["--python", stack.python, "--device", work.hardware.device]
     options = [*date, *machine, *lab.options.arguments(), *work.arguments(case)]
-    return shlex.join(["driftbisect", "check", *pins, *options])
+    overrides = [word for pin in overruled for word in ("--override", pin)]
+    return shlex.join(["driftbisect", "check", *pins, *overrides, *options])
 
 
 def _kind(change: Change) -> Kind:

@@ -1,4 +1,4 @@
-"""The flags that every command takes."""
+"""The flags that several commands take."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -110,6 +110,13 @@ _SHARED = [
         metavar="FILE",
         help="Another version_matrix.toml.",
     ),
+    click.option(
+        "--repeat",
+        type=click.IntRange(1, arguments.MOST_REPEATS),
+        default=1,
+        metavar="N",
+        help="For a failure that comes and goes: a stack is bad if any of N runs fails.",
+    ),
     click.option("--rerun", is_flag=True, help="Ignore stored results, but keep environments."),
     click.option(
         "--out",
@@ -120,9 +127,23 @@ _SHARED = [
         help="Where reports and logs go.",
     ),
 ]
+_TO_THE_COMMIT = [
+    click.option("--commits", is_flag=True, help="Go on from the release to the commit."),
+    click.option(
+        "--repo",
+        metavar="URL_OR_PATH",
+        help="The repository for --commits. The default is the one that the package names.",
+    ),
+]
 
 
 def shared_options(command: Callable[..., int]) -> Callable[..., int]:
     for option in reversed(_SHARED):
+        command = option(command)
+    return command
+
+
+def search_options(command: Callable[..., int]) -> Callable[..., int]:
+    for option in reversed(_TO_THE_COMMIT + _SHARED):
         command = option(command)
     return command

@@ -44,6 +44,10 @@ class Hardware:
         cores = len(psutil.Process().cpu_affinity() or [])
         return 1 if self.gpus else max(1, min(cores, MOST_JOBS))
 
+    @property
+    def description(self) -> str:
+        return f"{self}, {self.processor}" if self.gpus else f"{self.processor}, no GPU"
+
     def __str__(self) -> str:
         return f"{len(self.gpus)} x {self.gpus[0].name}" if self.gpus else "CPU"
 

@@ -72,9 +72,10 @@ def _download(model: str, patterns: list[str]) -> Path:
 
 @contextlib.contextmanager
 def _asking(model: str) -> Iterator[Any]:
-    import huggingface_hub  # takes longer to import than a stored answer takes to give
+    # These take longer to import than a stored answer takes to give.
+    import huggingface_hub
+    from huggingface_hub import errors
 
-    errors = huggingface_hub.errors
     try:
         yield huggingface_hub
     except (errors.RepositoryNotFoundError, errors.HFValidationError):

@@ -1,6 +1,7 @@
 """The releases of a package, and the questions that are asked about them."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
@@ -12,6 +13,7 @@ from packaging.version import InvalidVersion, Version
 
 from .errors import UsageError, did_you_mean
 
+AT_ONCE = 8
 WELL_KNOWN = """accelerate bitsandbytes datasets deepspeed diffusers flash-attn huggingface-hub
 numpy peft safetensors tokenizers torch transformers trl""".split()  # noqa: SIM905
 
@@ -23,6 +25,9 @@ class Release:
     uploaded: datetime | None = None
     yanked: bool = False
     compiled: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.package} {self.version}"
 
     @property
     def pin(self) -> str:
@@ -51,6 +56,12 @@ class Index:
             hint = did_you_mean(name, set(WELL_KNOWN) - {name})
             raise UsageError(f"The {self._source.name} has no package called {package}.{hint}")
         return self._releases[name]
+
+    def load(self, packages: Iterable[str]) -> None:
+        """Ask for many at once, as a lock file needs."""
+        names = sorted(set(packages) - self._releases.keys())
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            self._releases.update(zip(names, pool.map(self._source.releases, names), strict=True))
 
     def release(self, package: str, version: str) -> Release:
         releases = self.releases(package)

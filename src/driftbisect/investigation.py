@@ -1,118 +1,121 @@
-"""From a difference between two ends to findings that a second run has confirmed."""
+"""From a difference between two ends to findings that further runs have confirmed."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from . import findings, isolation
+from .bench import Bench
 from .index import Release
 from .lab import Lab, Results
-from .model import Change
-from .search import Boundary, States, search
+from .model import Finding
+from .search import Boundary, grouped, search
 from .stacks import Stack
 from .text import some
 from .work import Work
 
-T = TypeVar("T")
+MOST_DOUBTS = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Suspect:
     """A package's releases in order, and the stack on which to try each."""
 
     releases: list[Release]
     stack: Callable[[Release], Stack]
+    # Other packages that belong in the overlay.
+    beside: frozenset[str] = frozenset()
 
     @property
     def package(self) -> str:
         return self.releases[0].package
 
     @property
-    def overlaid(self) -> str | None:
+    def overlaid(self) -> frozenset[str]:
         """Compiled packages look for each other's libraries next door, so they stay together."""
-        return None if any(release.compiled for release in self.releases) else self.package
+        compiled = any(release.compiled for release in self.releases)
+        return self.beside if compiled else self.beside | {self.package}
 
 
 class Investigation:
     def __init__(self, lab: Lab, work: Work) -> None:
         self.lab = lab
         self.work = work
+        # With the two stacks that confirmed each.
+        self.found: list[tuple[Finding, isolation.Pair]] = []
         # Boundaries that could not be confirmed. They are never findings.
         self.doubts: list[str] = []
+        self._benches: dict[Suspect, Bench[Release]] = {}
 
     def probe(self, suspect: Suspect, release: Release, cases: Sequence[str]) -> Results:
         """No results, where the release cannot be installed."""
-        with self.lab.stepping_around(f"{release.package} {release.version}"):
-            return self._run(suspect, suspect.stack(release), cases)
-        return {}
+        return self._bench(suspect).results(release, cases)
 
-    def narrow(self, suspect: Suspect, first: Results, last: Results) -> None:
-        def probe(release: Release, cases: list[str]) -> States:
-            return _states(self.probe(suspect, release, cases))
+    def narrow(
+        self,
+        suspect: Suspect,
+        cases: Sequence[str],
+        find: Callable[..., list[Boundary[Release]]] = search,
+    ) -> None:
+        bench = self._bench(suspect)
+        settled = bench.settle(suspect.releases, cases, find)
+        self.doubts += map(bench.doubt, settled.doubtful[:MOST_DOUBTS])
+        for group in grouped(settled.confirmed):
+            self._isolate(suspect, group)
 
-        for group in _grouped(search(suspect.releases, _states(first), _states(last), probe)):
-            self._confirm(suspect, group)
+    def _isolate(self, suspect: Suspect, group: list[Boundary[Release]]) -> None:
+        """A boundary must also hold on stacks that differ in the suspect alone."""
+        own, cases = self._bench(suspect), [boundary.case for boundary in group]
+        sides = group[0].before, group[0].after
+        stacks = own.stack(sides[0]), own.stack(sides[1])
+        again = self._on_twins(suspect, sides, stacks, cases)
+        twins = again.stack(sides[0]), again.stack(sides[1])
+        apart = again.tell_apart(*sides, cases)
 
-    def _confirm(self, suspect: Suspect, group: list[Boundary[Release]]) -> None:
-        """Run both sides afresh, on stacks that differ in the suspect alone."""
-        sides, cases = (group[0].before, group[0].after), [boundary.case for boundary in group]
-        stacks = suspect.stack(sides[0]), suspect.stack(sides[1])
-        seen = [self._run(suspect, stack, cases) for stack in stacks]
-        twins, again = self._run_twins(suspect, sides, stacks, seen)
-
-        repeated = [_agreeing(*runs) for runs in zip(seen, again, strict=True)]
-        if confirmed := [case for case in cases if all(case in side for side in repeated)]:
-            changes = [Change(before=seen[0][case], after=seen[1][case]) for case in confirmed]
-            findings.add(self.lab, self.work, group[0], changes, stacks, twins)
-
-        left = [case for case in cases if case not in confirmed]
-        for side, stack, twin, agreeing in zip(sides, stacks, twins, repeated, strict=True):
-            differing = [case for case in left if case not in agreeing]
-            left = [case for case in left if case in agreeing]
-            if differing and twin.same(stack):
-                self.doubts.append(
-                    f"Two runs of {side.package} {side.version} disagree on {some(differing)}, so "
-                    "no release is blamed. Make the test repeatable, then add --rerun."
-                )
-            elif differing:
+        left = cases
+        for side, stack, twin in zip(sides, stacks, twins, strict=True):
+            differing = [case for case in left if again.state(side, case) != own.state(side, case)]
+            left = [case for case in left if case not in differing]
+            if differing:
                 self.follow(side, twin, stack, differing)
+        agreeing = [boundary for boundary in group if boundary.case in left]
+        self.doubts += [again.doubt(b) for b in agreeing if b.case not in apart][:MOST_DOUBTS]
+        if changes := [own.change(boundary) for boundary in agreeing if boundary.case in apart]:
+            added = findings.add(self.lab, self.work, group[0], changes, stacks, twins)
+            self.found += [(finding, twins) for finding in added]
 
-    def _run_twins(
+    def _on_twins(
         self,
         suspect: Suspect,
         sides: tuple[Release, Release],
-        stacks: tuple[Stack, Stack],
-        seen: list[Results],
-    ) -> tuple[tuple[Stack, Stack], list[Results]]:
+        stacks: isolation.Pair,
+        cases: list[str],
+    ) -> Bench[Release]:
         """Where no pair of twins can run, the releases need their own stacks."""
-        cases = list(seen[0])
+        own = self._bench(suspect)
         for twins in isolation.twins(self.lab.resolver, sides, stacks):
-            with self.lab.stepping_around(f"{suspect.package} on its neighbour's stack"):
-                again = [self._run(suspect, twin, cases, attempt=2) for twin in twins]
-                if all(map(_as_testable, seen, again)):
-                    return twins, again
-        return stacks, [self._run(suspect, stack, cases, attempt=2) for stack in stacks]
+            if all(map(Stack.same, twins, stacks)):
+                break
+            by_side = dict(zip(sides, twins, strict=True))
+            bench = self._bench(replace(suspect, stack=by_side.__getitem__))
+            if all(_as_testable(own.results(s, cases), bench.results(s, cases)) for s in sides):
+                return bench
+        return own
 
     def follow(self, release: Release, start: Stack, end: Stack, cases: list[str]) -> None:
         """One release gave two results on two stacks. Find the package that they follow."""
         steps = isolation.steps(self.lab.resolver, self.lab.index, start, end)
-
-        def probe(step: isolation.Step, cases: list[str]) -> States:
-            name = f"{release.package} {release.version}, {step}"
-            with self.lab.stepping_around(name):
-                return _states(self.lab.probe(name, step.stack, self.work, cases))
-            return {}
-
-        groups = _grouped(search(steps, probe(steps[0], cases), probe(steps[-1], cases), probe))
+        bench: Bench[isolation.Step] = Bench(
+            self.lab, self.work, lambda step: f"{release}, {step}", lambda step: step.stack
+        )
+        ends = bench.states(steps[0], cases), bench.states(steps[-1], cases)
         explained = []
-        for group in groups:
+        for group in grouped(search(steps, *ends, bench.states)):
             if group[0].after.moves and not group[0].untested:
                 explained += [boundary.case for boundary in group]
                 self._bisect_step(release, group)
         if unexplained := [case for case in cases if case not in explained]:
             self.doubts.append(
-                f"On {release.package} {release.version}, the result of {some(unexplained)} "
+                f"On {release}, the result of {some(unexplained)} "
                 f"depends on the rest of the stack ({some(isolation.changes(start, end))}), "
                 "and no single release could be blamed."
             )
@@ -123,36 +126,18 @@ class Investigation:
         releases = self.lab.index.between(*moves)
         other = Suspect(releases, lambda candidate: self.lab.resolver.moved(stack, candidate))
         self.lab.report.note(
-            f"A change seen next to {release.package} {release.version} follows {other.package} "
+            f"A change seen next to {release} follows {other.package} "
             f"and not {release.package}, so {other.package} was bisected."
         )
-        cases = [boundary.case for boundary in group]
-        self.narrow(other, *(self.probe(other, end, cases) for end in (releases[0], releases[-1])))
+        self.narrow(other, [boundary.case for boundary in group])
 
-    def _run(
-        self, suspect: Suspect, stack: Stack, cases: Sequence[str], attempt: int = 1
-    ) -> Results:
-        name = f"{suspect.package} {stack.versions[suspect.package]}"
-        return self.lab.probe(name, stack, self.work, cases, attempt, suspect.overlaid)
-
-
-def _states(results: Results) -> States:
-    return {case: result.state for case, result in results.items()}
-
-
-def _agreeing(one: Results, other: Results) -> set[str]:
-    return {case for case in one if one[case].state == other[case].state}
+    def _bench(self, suspect: Suspect) -> Bench[Release]:
+        made = Bench(self.lab, self.work, str, suspect.stack, suspect.overlaid)
+        return self._benches.setdefault(suspect, made)
 
 
 def _as_testable(seen: Results, again: Results) -> bool:
-    return all(
+    return bool(again) and all(
         result.state and (result.cause != "import" or seen[case].cause == "import")
         for case, result in again.items()
     )
-
-
-def _grouped(boundaries: Iterable[Boundary[T]]) -> list[list[Boundary[T]]]:
-    groups = defaultdict(list)
-    for boundary in boundaries:
-        groups[id(boundary.before), id(boundary.after)].append(boundary)
-    return list(groups.values())

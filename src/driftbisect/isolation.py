@@ -10,9 +10,10 @@ from .resolver import Resolver, latest
 from .stacks import Stack
 
 Pair = tuple[Stack, Stack]
+ABSENT = "absent"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Step:
     stack: Stack
     # The releases from and to which one package moved to give this stack.
@@ -64,7 +65,7 @@ def steps(resolver: Resolver, index: Index, start: Stack, end: Stack) -> list[St
 def changes(one: Stack, other: Stack) -> list[str]:
     old, new = ({"Python": stack.python, **stack.versions} for stack in (one, other))
     return [
-        f"{name} {old.get(name, 'absent')} -> {new.get(name, 'absent')}"
+        f"{name} {old.get(name, ABSENT)} -> {new.get(name, ABSENT)}"
         for name in sorted(old.keys() | new.keys())
         if old.get(name) != new.get(name)
     ]

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from . import command, paths
 from .environments import Environment, Environments
@@ -46,7 +46,7 @@ class Lab:
         work: Work,
         cases: Sequence[str],
         attempt: int = 1,
-        overlaid: str | None = None,
+        overlaid: Collection[str] = (),
     ) -> Results:
         where = paths.digest(self.supply.identity, stack.python, stack.pins, repr(work.hardware))
         keys = {case: paths.digest(where, case, work.fingerprint(case)) for case in cases}
@@ -78,7 +78,7 @@ class Lab:
         if any("shared_gpu" in result.adapters for result in probe.results):
             self.report.note("There are fewer free GPUs than ranks, so ranks shared a GPU.")
         cost = f"{time.monotonic() - started:.0f} s" if missing else "stored"
-        again = ", second run" if attempt > 1 else ""
+        again = f", run {attempt}" if attempt > 1 else ""
         self.progress.say(f"{name}{again}: {tally(probe.results)} ({cost})")
         return {case: self._known[keys[case], attempt] for case in cases}
 

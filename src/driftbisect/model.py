@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from .text import clean
+from .text import clean, count
 
 Text = Annotated[str, BeforeValidator(clean)]
 Outcome = Literal["pass", "mismatch", "crash", "hang", "skip"]
@@ -74,9 +74,28 @@ class Probe(Model):
         return any(result.state for result in self.results)
 
 
+class Runs(Model):
+    failed: int
+    total: int
+
+    def __str__(self) -> str:
+        return f"{self.failed} of {count(self.total, 'run')}"
+
+
 class Change(Model):
     before: Result
     after: Result
+    runs_before: Runs | None = None
+    runs_after: Runs | None = None
+
+
+class Commit(Model):
+    hash: str
+    title: Text
+    link: Text | None = None
+    pull_request: Text | None = None
+    # Set where the earlier release has it, on a branch, and the later one does not.
+    dropped: bool = False
 
 
 class Finding(Model):
@@ -85,14 +104,32 @@ class Finding(Model):
     before: Text
     after: Text
     untested: list[Text] = []
+    # Set where there is just one suspect.
     commit: str | None = None
+    suspects: list[Commit] = []
     cases: list[Text] = []
     changes: list[Change] = []
     yanked: list[Text] = []
     # The main packages that were the same on both sides, and those that could not be.
     held: list[Text] = []
     moved_with: list[Text] = []
+    # The changes of other packages without which this one does not show.
+    together_with: list[Text] = []
     reproduce: Text = ""
+    # For a regression, the requirement that avoids it.
+    constraint: Text | None = None
+    # Python and every package, on the two stacks that confirmed it.
+    stack_before: dict[str, Text] = {}
+    stack_after: dict[str, Text] = {}
+    hardware: Text = ""
+    issue_file: str | None = None
+
+
+class Grid(Model):
+    """Each case's outcome on each release, or None where that could not be installed."""
+
+    releases: list[str]
+    outcomes: dict[Text, list[Outcome | None]]
 
 
 class Note(Model):
@@ -108,6 +145,7 @@ class Report(Model):
     exit_code: int = 3
     error: Text | None = None
     findings: list[Finding] = []
+    grid: Grid | None = None
     notes: list[Note] = []
     probes: list[Probe] = []
 

@@ -35,6 +35,9 @@ class Options:
     ranks: int | None = None
     jobs: int | None = None
     timeout: float | None = None
+    repeat: int = 1
+    commits: bool = False
+    repo: str | None = None
     rerun: bool = False
 
     @property
@@ -65,8 +68,9 @@ class Options:
         )
 
     def arguments(self) -> list[str]:
-        """Those that another run needs, besides the pins, to get the same stack."""
+        """Those that another run needs, besides the pins, to get the same result."""
         given = [("--host-torch", self.host_torch), ("--wheelhouse", self.wheelhouse)]
+        given += [("--repeat", str(self.repeat))] * (self.repeat > 1)
         given += [("--override", requirement) for requirement in self.overrides]
         return [word for option, value in given if value for word in (option, str(value))]
 

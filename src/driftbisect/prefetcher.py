@@ -9,13 +9,12 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 from pypi_simple import DistributionPackage
 
-from . import uv
-from .environments import site_packages
 from .errors import Unbuildable, UsageError
 from .lab import Lab
 from .stacks import Stack
 from .supply import remote
 from .wheelhouse import FORMAT, MANIFEST, Listed, Manifest, Wheelhouse
+from .wheels import build
 
 
 def open_or_create(folder: Path) -> Wheelhouse:
@@ -72,15 +71,10 @@ def _fetch_one(lab: Lab, wheelhouse: Wheelhouse, stack: Stack, name: str) -> Non
 
 
 def _wheel_of(lab: Lab, stack: Stack, name: str, file: DistributionPackage, folder: Path) -> Path:
-    downloaded, terms = remote().download(file, folder), lab.supply.terms(stack.recipe)
-    if file.package_type == "sdist":
-        try:
-            uv.build(downloaded, folder, terms)
-        except Unbuildable:
-            # Some source releases import torch while they build, without declaring it.
-            rest = lab.environments.get(stack.without(name))
-            uv.build(downloaded, folder, terms, [site_packages(rest.root)])
-    return next(folder.glob("*.whl"))
+    downloaded = remote().download(file, folder)
+    return (
+        build(lab, stack, name, downloaded, folder) if file.package_type == "sdist" else downloaded
+    )
 
 
 def _runs_on(python: str, wheel: str) -> bool:

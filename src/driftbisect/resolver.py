@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from . import fit, pythons, uv
-from .environments import Environments, site_packages
+from .environments import Environments
 from .errors import Unbuildable
 from .hardware import Hardware
 from .index import Release
@@ -96,21 +96,28 @@ class Resolver:
         early = tuple(r for r in requirements if cutoffs[r] == as_of)
         late = tuple(unpinned(r) for r in requirements if r not in early)
         if not late:
-            return replace(self._resolve(Recipe(early, python, as_of)), date=as_of)
+            return replace(self.resolve(Recipe(early, python, as_of)), date=as_of)
         try:
-            held = self._resolve(Recipe(early + late, python, as_of))
+            held = self.resolve(Recipe(early + late, python, as_of))
         except Unbuildable:  # a package that did not exist yet
-            held = self._resolve(Recipe(early, python, as_of))
+            held = self.resolve(Recipe(early, python, as_of))
         recipe = Recipe(tuple(requirements), python, latest(cutoffs.values()), held.pins)
-        return replace(self._resolve(recipe), date=as_of)
+        return replace(self.resolve(recipe), date=as_of)
 
     def moved(self, stack: Stack, release: Release) -> Stack:
         """The same stack with another release of one package, and what that release forces."""
-        recipe = stack.recipe
-        kept = [unpinned(r) if name_of(r) == release.package else r for r in recipe.requirements]
-        as_of = latest([recipe.as_of, just_after(release)])
-        moved = self._resolve(Recipe((*kept, release.pin), stack.python, as_of, stack.pins))
-        return self._fitting(replace(moved, date=stack.date))
+        return self.swapped(stack, release.pin, latest([stack.recipe.as_of, just_after(release)]))
+
+    def swapped(self, stack: Stack, pin: str, as_of: datetime | None) -> Stack:
+        old, name = stack.recipe, name_of(pin)
+
+        def freed(requirements: Sequence[str]) -> tuple[str, ...]:
+            return tuple(unpinned(r) if name_of(r) == name else r for r in requirements)
+
+        overrides = tuple(pin if name_of(r) == name else r for r in old.overrides)
+        wanted = (*freed(old.requirements), pin)
+        recipe = Recipe(wanted, stack.python, as_of, stack.pins, freed(old.lesser), overrides)
+        return self._fitting(replace(self.resolve(recipe), date=stack.date))
 
     def brings(self, requirements: Sequence[str], release: Release) -> bool:
         """Whether the requirements pulled in that package, as of that release."""
@@ -128,9 +135,9 @@ class Resolver:
         cutoffs = [just_after(release) for release in self._index.matching(requirement)]
         return min(filter(None, cutoffs), default=None)
 
-    def _resolve(self, recipe: Recipe) -> Stack:
-        self._supply.require(recipe.requirements)
-        key = digest(self._supply.identity, recipe.requirements, self._supply.terms(recipe))
+    def resolve(self, recipe: Recipe) -> Stack:
+        self._supply.require(recipe.wanted)
+        key = digest(self._supply.identity, recipe.wanted, self._supply.terms(recipe))
         versions = self._store.versions(key)
         if versions is None:
             with self._progress.doing(f"resolving for Python {recipe.python}"):
@@ -143,7 +150,7 @@ class Resolver:
     def _ask_uv(self, recipe: Recipe) -> dict[str, str]:
         def resolve(recipe: Recipe, *build_with: Path) -> dict[str, str]:
             terms = self._supply.terms(recipe)
-            return self._supply.plain(uv.resolve(recipe.requirements, terms, build_with))
+            return self._supply.plain(uv.resolve(recipe.wanted, terms, build_with))
 
         try:
             return resolve(recipe)
@@ -155,12 +162,12 @@ class Resolver:
             neighbour = replace(recipe, requirements=(*others, f"{name}!={failure.version}"))
             try:
                 helpers = Stack(neighbour, resolve(neighbour)).without(name)
-                return resolve(recipe, site_packages(self._environments.get(helpers).root))
+                return resolve(recipe, *self._environments.get(helpers).sites)
             except Unbuildable:
                 raise failure from None
 
 
 def _settled(recipe: Recipe) -> bool:
     """Whether resolving it tomorrow would give the same stack."""
-    moving = any(Requirement(requirement).url for requirement in recipe.requirements)
+    moving = any(Requirement(requirement).url for requirement in recipe.wanted)
     return bool(recipe.as_of and recipe.as_of < datetime.now(timezone.utc) and not moving)

@@ -1,6 +1,7 @@
 """Finds where results change along a row of candidates. It knows nothing of what they are."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import Generic, TypeVar
@@ -41,9 +42,30 @@ def search(
         for case in cases:
             seen[case][middle] = states.get(case)
 
+    return _boundaries(candidates, gaps())
+
+
+def survey(
+    candidates: Sequence[T], first: States, last: States, probe: Callable[[T, list[str]], States]
+) -> list[Boundary[T]]:
+    """Try every case on every candidate, and so see also what comes and goes between the ends."""
+    rows = [first, *(probe(candidate, list(first)) for candidate in candidates[1:-1]), last]
+    seen = {case: dict(enumerate(row.get(case) for row in rows)) for case in first}
+    return _boundaries(candidates, [(case, gap) for case in seen for gap in _gaps(seen[case])])
+
+
+def grouped(boundaries: Iterable[Boundary[T]]) -> list[list[Boundary[T]]]:
+    """Together, those that lie between the same two candidates."""
+    groups = defaultdict(list)
+    for boundary in boundaries:
+        groups[boundary.before, boundary.after].append(boundary)
+    return list(groups.values())
+
+
+def _boundaries(candidates: Sequence[T], gaps: list[tuple[str, range]]) -> list[Boundary[T]]:
     return [
         Boundary(case, candidates[gap.start - 1], candidates[gap.stop], _pick(candidates, gap))
-        for case, gap in sorted(gaps(), key=lambda found: found[1].stop)
+        for case, gap in sorted(gaps, key=lambda found: found[1].stop)
     ]
 
 

@@ -29,6 +29,13 @@ class Recipe:
     python: str
     as_of: datetime | None
     prefer: tuple[str, ...] = ()
+    # From a lock file: its many lesser packages, and its pins that other packages object to.
+    lesser: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        return (*self.requirements, *self.lesser)
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,8 @@ class Supply:
 
     def terms(self, recipe: Recipe) -> uv.Terms:
         interpreter = self.host.interpreter if self.host else uv.pythons()[recipe.python]
-        terms = uv.Terms(interpreter, recipe.as_of, recipe.prefer, overrides=self._overrides)
+        overrides = (*self._overrides, *recipe.overrides)
+        terms = uv.Terms(interpreter, recipe.as_of, recipe.prefer, overrides=overrides)
         if self.wheelhouse:
             later = self.wheelhouse.later_than(recipe.as_of) if recipe.as_of else []
             hidden = [f"{name}!={v}" for name, v in later if not self.lends(name, str(v))]

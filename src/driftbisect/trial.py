@@ -43,27 +43,33 @@ def trial(
     cases: Sequence[str],
     pins: Sequence[str],
     expected: Sequence[KnownFailure] = (),
-    attempt: int = 1,
+    turn: int = 1,
 ) -> Results:
-    results = lab.probe(name, stack, work, cases, attempt, _overlaid(lab, stack, pins))
+    """Each case runs until it fails or has had its repeats. Another turn has runs of its own."""
+    results: Results = {}
+    repeat, overlaid = lab.options.repeat, _overlaid(lab, stack, pins)
+    for attempt in range((turn - 1) * repeat + 1, turn * repeat + 1):
+        passing = [case for case in cases if case not in results or results[case].outcome == "pass"]
+        results |= lab.probe(name, stack, work, passing, attempt, overlaid)
     known.mark(list(results.values()), expected, stack, work.hardware.device)
     return results
 
 
-def _overlaid(lab: Lab, stack: Stack, pins: Sequence[str]) -> str | None:
+def _overlaid(lab: Lab, stack: Stack, pins: Sequence[str]) -> list[str]:
     """The first pin is the one that is likely to differ next time."""
     if not pins or name_of(pins[0]) not in stack.versions or Requirement(pins[0]).url:
-        return None
-    return None if lab.index.matching(pins[0])[-1].compiled else name_of(pins[0])
+        return []
+    return [] if lab.index.matching(pins[0])[-1].compiled else [name_of(pins[0])]
 
 
 def exit_code(report: Report) -> int:
     if any(result.unexpected for probe in report.probes for result in probe.results):
         return 1
+    tested = {probe.name for probe in report.probes if probe.tested}
     reasons = [
         f"{probe.name}: {'cannot be run' if probe.problem else 'every case was skipped'}"
         for probe in report.probes
-        if not probe.tested
+        if probe.name not in tested
     ]
     if reasons:
         raise Error(f"Nothing was checked on {'; '.join(reasons)}.")

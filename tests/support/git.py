@@ -1,11 +1,17 @@
 import subprocess
 
 
-def commit(repository, files=None):
-    """Write the files, and commit all that is in the folder to main."""
+def git(repository, *arguments):
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    return subprocess.check_output(["git", *author, *arguments], cwd=repository, text=True).strip()
+
+
+def commit(repository, files=None, title="Test"):
+    """Write the files, and commit all that is in the folder. Returns the hash."""
     repository.mkdir(exist_ok=True)
     for name, content in (files or {}).items():
         (repository / name).write_bytes(content)
-    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for step in (["init", "--initial-branch=main"], ["add", "."], [*author, "commit", "-mTest"]):
-        subprocess.run(["git", *step], cwd=repository, check=True)
+    git(repository, "init", "--initial-branch=main")
+    git(repository, "add", ".")
+    git(repository, "commit", "--allow-empty", "-m", title)
+    return git(repository, "rev-parse", "HEAD")

@@ -14,7 +14,7 @@ class Toy(Case):
     name: str
     needs = ("lib",)
 
-    def reference(self, device):
+    def plain(self, precision, device):
         return trace(1)
 
     def subject(self, rank, device):

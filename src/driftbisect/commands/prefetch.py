@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 
 from .. import prefetcher
 from ..config import Cell, Config
-from ..ends import cases_using
+from ..ends import cases_using, releases_between
 from ..errors import Error
 from ..lab import Lab
 from ..plans import plans
@@ -16,7 +16,6 @@ from ..stacks import Stack, name_of
 from ..text import count
 from ..wheelhouse import Wheelhouse
 from ..work import Work, requirements
-from .bisect import releases_between
 from .matrix import stack_of
 
 T = TypeVar("T")

@@ -5,16 +5,22 @@ from pathlib import Path
 
 from ..errors import UsageError
 from ..model import Report
-from . import junit, markdown
+from . import junit, markdown, upstream
 
-NAMES = ("report.json", "report.md", "junit.xml")
+PATTERNS = (
+    "report.json",
+    "report.md",
+    "junit.xml",
+    "upstream-issue-*.md",
+    "logs/probe[0-9]*-*.log",
+)
 
 
 def prepare(out: Path) -> None:
     """Clear the last run's files at the start, so that they cannot pass for this run's."""
     try:
         (out / "logs").mkdir(parents=True, exist_ok=True)
-        for file in [*(out / name for name in NAMES), *out.glob("logs/probe[0-9]*-*.log")]:
+        for file in [file for pattern in PATTERNS for file in out.glob(pattern)]:
             file.unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"Cannot write to --out {out}: {error.strerror}.") from None
@@ -27,6 +33,9 @@ def write(report: Report, out: Path) -> None:
                 label = re.sub(r"[^\w.]+", "-", f"{probe.name} {result.case}").strip("-")[:150]
                 result.log_file = f"logs/probe{number}-{position}-{label}.log"
                 (out / result.log_file).write_text(result.log, "utf-8")
+    for number, finding in enumerate(report.findings, start=1):
+        finding.issue_file = f"upstream-issue-{number}.md"
+        (out / finding.issue_file).write_text(upstream.issue(finding), "utf-8")
     (out / "report.json").write_text(report.model_dump_json(indent=1), "utf-8")
     (out / "report.md").write_text(markdown.render(report), "utf-8")
     junit.write(report, out / "junit.xml")

@@ -31,7 +31,7 @@ def write(report: Report, file: Path) -> None:
 
 
 def _suite(probe: Probe, required: bool) -> TestSuite:
-    name = probe.name + (f", run {probe.attempt}" if probe.attempt > 1 else "")
+    name = words.name(probe)
     suite = TestSuite(name)
     for package, version in probe.versions.items():
         suite.add_property(package, version)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..model import Finding, Probe, Report
-from . import words
+from . import grid, words
 
 MOST_ROWS = 50
 _CUT = "Cut short here. The run's report.md is whole.\n"
@@ -33,8 +33,13 @@ def blocks(report: Report) -> Iterator[str]:
     yield f"# {text(report.title or report.command)}"
     yield text(report.setting)
     if report.error:
-        yield "**No answer.**"
+        yield "**Part of the answer is missing.**" if report.findings else "**No answer.**"
         yield fenced(report.error)
+    if report.grid:
+        header, *releases = grid.rows(report.grid)
+        yield table(header, releases)
+        yield fenced(grid.LEGEND)
+        yield table(["column", "cases", "stretches"], grid.key(report.grid))
     for finding in report.findings:
         yield from finding_blocks(finding)
     for note in report.notes:
@@ -64,7 +69,7 @@ def finding_blocks(finding: Finding) -> Iterator[str]:
 
 
 def _failures(probe: Probe) -> Iterator[str]:
-    yield f"## {text(probe.name)}: {words.tally(probe.results)}"
+    yield f"## {text(words.name(probe))}: {words.tally(probe.results)}"
     yield fenced(probe.problem) if probe.problem else ""
     notable = words.notable(probe.results)
     rows = [[r.case, words.label(r), words.measure(r), words.detail(r)] for r in notable]

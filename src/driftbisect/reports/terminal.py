@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from ..model import Finding, Probe, Report
+from ..model import Finding, Grid, Probe, Report
 from ..text import last_lines
-from . import words
+from . import grid, words
 
 MOST_CASES, MOST_CAUSES = 12, 2
 _COLOURS = {"regression": "bold red", "fix": "bold green", "change": "bold yellow"}
@@ -24,18 +24,34 @@ def show(report: Report) -> None:
 def _lines(report: Report) -> Iterator[Line]:
     yield ""
     yield Text.assemble((report.title, "bold"), "   ", report.setting)
+    if report.grid:
+        yield from _grid(report.grid)
     for finding in report.findings:
         yield from _finding(finding)
     for probe in report.probes if report.lists_results else []:
         yield ""
-        if report.command == "matrix":
-            yield Text(probe.name, "bold")
+        if report.command == "matrix" or probe.attempt > 1:
+            yield Text(words.name(probe), "bold")
         yield from [_quoted(probe.problem)] if probe.problem else _probe(probe)
     for note in report.notes:
         yield ""
         yield note.text
         if note.output:
             yield _quoted(note.output)
+
+
+def _grid(outcomes: Grid) -> Iterator[Line]:
+    rows = grid.rows(outcomes)
+    width = max(len(row[0]) for row in rows)
+    yield ""
+    for name, *marks in rows:
+        line = Text(f"{name:{width}} " + "".join(f"{mark:>3}" for mark in marks))
+        line.highlight_regex(r"(?<= )[XCH]\b", "bold red")
+        yield line
+    yield Text(grid.LEGEND, "dim")
+    yield ""
+    for number, cases, stretches in grid.key(outcomes):
+        yield f"{number:>2}  {cases}\n    {stretches}"
 
 
 def _finding(finding: Finding) -> Iterator[Line]:
@@ -53,6 +69,8 @@ def _finding(finding: Finding) -> Iterator[Line]:
     for caveat in words.caveats(finding):
         yield f"  {caveat}"
     yield f"  reproduce: {finding.reproduce}"
+    if finding.kind != "fix":
+        yield f"  to report it, paste {finding.issue_file}"
 
 
 def _probe(probe: Probe) -> Iterator[Line]:

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from ..model import Change, Finding, Result
+from ..model import Change, Commit, Finding, Probe, Result
 from ..text import count
 
+MOST_SUSPECTS = 10
 _VERBS = {"regression": "BROKEN", "fix": "FIXED", "change": "CHANGED"}
 
 
@@ -24,6 +25,10 @@ def detail(result: Result) -> str:
     if result.failed:
         return f"{result.message} (known to fail as '{signature}', but is now '{result.signature}')"
     return f"passes, so its entry in known_failures is out of date ({link})"
+
+
+def name(probe: Probe) -> str:
+    return probe.name + (f", run {probe.attempt}" if probe.attempt > 1 else "")
 
 
 def notable(results: Iterable[Result]) -> list[Result]:
@@ -56,18 +61,37 @@ def scope(finding: Finding) -> str:
 
 
 def caveats(finding: Finding) -> list[str]:
-    lines = []
+    lines = [
+        f"{'commit' if finding.commit else 'suspect'} {commit(c)}"
+        for c in finding.suspects[:MOST_SUSPECTS]
+    ]
+    if len(finding.suspects) > 1:
+        lines.append(
+            f"{len(finding.suspects)} commits are suspects, since only the last could be tested"
+        )
+    if finding.together_with:
+        lines.append(f"only together with: {', '.join(finding.together_with)}")
     if finding.untested:
         lines.append(f"could not be tested: {', '.join(finding.untested)}")
     if finding.yanked:
         lines.append(f"yanked: {', '.join(finding.yanked)}")
     if finding.moved_with:
         lines.append(f"could not be told apart from: {', '.join(finding.moved_with)}")
+    if finding.constraint:
+        lines.append(f"to avoid it, pin: {finding.constraint}")
     return lines
 
 
+def commit(suspect: Commit) -> str:
+    dropped = "(only the earlier release has it)" if suspect.dropped else None
+    parts = [suspect.hash[:9], suspect.title, dropped, suspect.pull_request, suspect.link]
+    return " ".join(filter(None, parts))
+
+
 def movement(change: Change) -> str:
-    sides = [change.before, change.after]
+    sides, counts = [change.before, change.after], [change.runs_before, change.runs_after]
+    if any(runs and runs.total > 2 for runs in counts):
+        return f"failed {counts[0]} -> {counts[1]}"
     if all(side.error is not None for side in sides):
         return "error " + " -> ".join(f"{side.error:.1e}" for side in sides)
     return " -> ".join(side.outcome for side in sides)

@@ -73,7 +73,7 @@ class Watcher:
         device = self.work.hardware.device
 
         def again(cases: list[str]) -> Results:
-            return self._run(release, stack, cases, attempt=2)
+            return self._run(release, stack, cases, turn=2)
 
         for fixed in regressions.update(self.state, stack, device, results, again):
             self.lab.report.note(f"The regression in {fixed.name} is gone in {fixed.fixed_in}.")
@@ -124,7 +124,8 @@ class Watcher:
                 f"{release.pin} fails, and cannot be compared with {base.pin}."
             )
             return
-        investigation.narrow(suspect, first, last)
+        investigation.narrow(suspect, cases)
+        first, last = (investigation.probe(suspect, end, cases) for end in (base, release))
 
         # Ends that agree on one stack leave the other packages to explain what the watch saw.
         agreed = [case for case in cases if first[case].state == last[case].state]
@@ -156,9 +157,9 @@ class Watcher:
             self.open[release] = f"{name} could not be tested. The next run tries it again."
         return None
 
-    def _run(self, release: Release, stack: Stack, cases: list[str], attempt: int = 1) -> Results:
+    def _run(self, release: Release, stack: Stack, cases: list[str], turn: int = 1) -> Results:
         name = f"{self.package} {release.version}"
-        return trial(self.lab, name, stack, self.work, cases, [release.pin], self.known, attempt)
+        return trial(self.lab, name, stack, self.work, cases, [release.pin], self.known, turn)
 
     def _record_passes(self, release: Release, results: Results) -> None:
         for case, result in results.items():

@@ -1,0 +1,36 @@
+"""Addresses on GitHub, GitLab and their like."""
+
+import re
+from importlib.metadata import Distribution
+
+_KNOWN = re.compile(r"https?://(?:www\.)?((?:github|gitlab)\.com|codeberg\.org)/([\w.-]+/[\w.-]+)")
+_REMOTE = re.compile(
+    r"(?:(?:https?|ssh|git)://(?:[^/]*@)?|\w+@)([^/:]+)(?::\d+)?[/:](.+?)(?:\.git)?/?"
+)
+_SOURCE_LABELS = ("source", "sourcecode", "repository", "code", "github")
+_PULL_REQUEST = re.compile(r"^Merge pull request #(\d+)|\(#(\d+)\)$")
+
+
+def repository_of(package: Distribution) -> str | None:
+    """The address that its metadata calls the source, or else any that leads to a forge."""
+    links = [entry.partition(",") for entry in package.metadata.get_all("Project-URL") or []]
+    labelled = [
+        url.strip() for label, _, url in links if re.sub(r"\W", "", label.lower()) in _SOURCE_LABELS
+    ]
+    others = [*(package.metadata.get_all("Home-page") or []), *(url.strip() for *_, url in links)]
+    for url in labelled + others:
+        if (match := _KNOWN.match(url)) and not match[2].startswith("sponsors/"):
+            return f"https://{match[1]}/{match[2]}"
+    return next((url for url in labelled if url.startswith("https://")), None)
+
+
+def page(remote: str) -> str | None:
+    """A remote's web page, without its credentials. A folder has none."""
+    match = _REMOTE.fullmatch(remote)
+    return f"https://{match[1]}/{match[2]}" if match else None
+
+
+def pull_request(title: str) -> str | None:
+    """The number that GitHub puts into the title of a squashed commit or a merge."""
+    match = _PULL_REQUEST.search(title.strip())
+    return (match[1] or match[2]) if match else None

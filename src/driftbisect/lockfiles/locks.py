@@ -1,0 +1,112 @@
+"""uv.lock, poetry.lock and pylock.toml. All extras and groups count, since a run may use any."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from .listing import Listing
+
+Table = dict[str, Any]
+_LOCAL = {"editable", "virtual", "directory", "path", "file"}
+
+
+def read(lock: Table, listing: Listing) -> None:
+    listing.pythons = SpecifierSet(lock.get("requires-python", ""))
+    if "packages" in lock:
+        _pylock(lock, listing)
+    elif "metadata" in lock:
+        _poetry(lock, listing)
+    else:
+        _uv(lock, listing)
+
+
+def _add(listing: Listing, package: Table, url: str | None = None, local: bool = False) -> None:
+    name = package["name"]
+    if local:
+        listing.local.append(name)
+    else:
+        listing.add(Requirement(f"{name} @ {url}" if url else f"{name}=={package['version']}"))
+
+
+def _git(url: str, commit: str, subdirectory: str | None) -> str:
+    return f"git+{url}@{commit}" + (f"#subdirectory={subdirectory}" if subdirectory else "")
+
+
+def _pylock(lock: Table, listing: Listing) -> None:
+    groups = frozenset([*lock.get("dependency-groups", []), *lock.get("default-groups", [])])
+    chosen = {"extras": frozenset(lock.get("extras", [])), "dependency_groups": groups}
+    for package in lock["packages"]:
+        if listing.applies(package.get("marker"), **chosen):
+            vcs, archive = package.get("vcs", {}), package.get("archive", {})
+            url = archive.get("url")
+            if "url" in vcs:
+                url = _git(vcs["url"], vcs["commit-id"], vcs.get("subdirectory"))
+            _add(
+                listing, package, url, "directory" in package or bool((vcs or archive) and not url)
+            )
+
+
+def _poetry(lock: Table, listing: Listing) -> None:
+    for package in lock["package"]:
+        markers = package.get("markers") or list(_poetry_edges(lock, package["name"])) or [None]
+        markers = [markers] if isinstance(markers, str) else markers
+        markers = list(markers.values()) if isinstance(markers, dict) else markers
+        extras = ["", *lock.get("extras", {})]
+        if any(listing.applies(marker, extra=extra) for marker in markers for extra in extras):
+            source = package.get("source", {})
+            url = source["url"] if source.get("type") == "url" else None
+            if source.get("type") == "git":
+                url = _git(source["url"], source["resolved_reference"], source.get("subdirectory"))
+            _add(listing, package, url, source.get("type") in _LOCAL)
+
+
+def _poetry_edges(lock: Table, name: str) -> Iterator[str | None]:
+    """Before its format 2.1, poetry put the markers on the packages that require this one."""
+    for user in lock["package"] if lock["metadata"].get("lock-version", "1") < "2.1" else []:
+        for required, terms in user.get("dependencies", {}).items():
+            if canonicalize_name(required) == canonicalize_name(name):
+                for one in terms if isinstance(terms, list) else [terms]:
+                    marker = one.get("markers") if isinstance(one, dict) else None
+                    yield None if marker and "extra" in marker else marker
+
+
+def _uv(lock: Table, listing: Listing) -> None:
+    """It holds packages for every platform. Those for this one are found by a walk."""
+    packages = lock["package"]
+    members = [
+        package for package in packages if {"editable", "virtual"} & package["source"].keys()
+    ]
+    visits: list[tuple[Table, list[Table]]] = [(member, _uv_edges(member)) for member in members]
+    for _, edges in visits:
+        for edge in edges:
+            if listing.applies(edge.get("marker")):
+                identity = {k: edge[k] for k in ("name", "version", "source") if k in edge}
+                target = [p for p in packages if identity.items() <= p.items()][:1]
+                if not target:
+                    raise ValueError(f"{edge['name']} is required, but not locked.")
+                visit = target[0], _uv_edges(target[0], edge.get("extra", []))
+                visits += [visit] if visit not in visits else []
+    for package, _ in visits:
+        source = package["source"]
+        _add(listing, package, source.get("url") or _uv_git(source), bool(_LOCAL & source.keys()))
+
+
+def _uv_edges(package: Table, extras: list[str] | None = None) -> list[Table]:
+    optional, groups = package.get("optional-dependencies", {}), package.get("dev-dependencies", {})
+    if extras is None:
+        more = [*optional.values(), *groups.values()]
+    else:
+        more = [optional.get(extra, []) for extra in extras]
+    return [edge for edges in [package.get("dependencies", []), *more] for edge in edges]
+
+
+def _uv_git(source: Table) -> str | None:
+    if "git" not in source:
+        return None
+    parts = urlsplit(source["git"])
+    url = parts._replace(query="", fragment="").geturl()
+    return _git(url, parts.fragment, dict(parse_qsl(parts.query)).get("subdirectory"))
