@@ -17,8 +17,8 @@ FAR = 1000
 @dataclass(frozen=True)
 class Attention(Case):
     architecture: str
-    # A forward pass: "default", "left" or "right" for padding. Or generate(): "cache",
-    # "eager_cache" or "static_cache", all padded on the left.
+    # A forward pass: "default", "stateless" with no cache, "left" or "right" for padding. Or
+    # generate(): "cache", "eager_cache" or "static_cache", all padded on the left.
     way: str
 
     needs = ("torch", "transformers")
@@ -28,7 +28,8 @@ class Attention(Case):
         return models.build("fp32", device, blueprint, precision).eval()
 
     def text(self, device: str) -> decoding.Text:
-        return decoding.text(device, "unpadded" if self.way == "default" else "left", PROMPT, NEW)
+        unpadded = self.way in ("default", "stateless")
+        return decoding.text(device, "unpadded" if unpadded else "left", PROMPT, NEW)
 
     def plain(self, precision: str, device: str) -> Trace:
         model = self.model(precision, device, eager=True)
@@ -36,6 +37,8 @@ class Attention(Case):
 
     def subject(self, rank: int, device: str) -> Trace:
         model, text = self.model("fp32", device, self.way == "eager_cache"), self.text(device)
+        if self.way == "stateless":
+            return trace.of(logits=decoding.row_by_row(model, text))
         if "cache" not in self.way:
             return trace.of(logits=decoding.in_one_batch(model, text, self.way == "right"))
         if self.way != "static_cache":
@@ -85,7 +88,7 @@ ARCHITECTURES = among(
     falcon_alibi gpt2 gpt2_scaled gptj gpt_neox gpt_bigcode opt bloom mixtral""".split()  # noqa: SIM905
 )
 FULL = [
-    *grid(Attention, architecture=ARCHITECTURES, way=["default", "left", "cache"]),
+    *grid(Attention, architecture=ARCHITECTURES, way=["default", "stateless", "left", "cache"]),
     *grid(Attention, architecture=ARCHITECTURES[:10], way=["right", "eager_cache", "static_cache"]),
     *grid(Autocast, architecture=ARCHITECTURES[:7], way=["autocast"], dtype=["bf16"]),
 ]

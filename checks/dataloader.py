@@ -83,7 +83,9 @@ class Dataloader(Case):
         # Sorted, since chance decides which rows an incomplete last batch drops.
         counts = [np.sort(np.bincount(rows, minlength=self.size)) for rows in epochs]
         kept = trace.of(rows_seen=counts, new_order_each_epoch=epochs[0] != epochs[1])
-        fixed = self.source in ("ordered", "iterable", "generator")
+        # A dispatching loader shuffles by the generator too, but takes one number fewer from it.
+        seeded = self.source == "generator" and self.batches != "dispatch"
+        fixed = seeded or self.source in ("ordered", "iterable")
         if fixed or (self.ranks == 1 and self.source != "seedable"):
             kept.record("order", [row for rows in epochs for row in rows])
         if self.resume:

@@ -35,10 +35,13 @@ class Repository:
         """The commit that the release's tag names."""
         with FileLock(self._copy.with_suffix(".lock")):
             _git("init", "--bare", self._copy)
-            tag = tag_of(package, version, self._git("tag"))
-            if tag is None:
-                tag = self._fetch(package, version)
-        return self._git("rev-parse", f"refs/tags/{tag}^{{commit}}")[0]
+            tag, target = self._tag(package, version)
+            if Path(self.source).is_dir():
+                self._borrow()
+                self._git("update-ref", tag, target)
+            else:
+                self._git("fetch", "--no-tags", "--", self.source, f"+{tag}:{tag}")
+        return self._git("rev-parse", f"{target}^{{commit}}")[0]
 
     def line(self, commit: str) -> list[str]:
         """The commit and its first parents, newest first."""
@@ -62,23 +65,36 @@ class Repository:
         """With its history, from which builds often take their version."""
         with tempfile.TemporaryDirectory(prefix="driftbisect-") as folder:
             _git("clone", "--shared", "--no-checkout", self._copy, folder)
-            _git("-C", folder, "checkout", "--detach", commit)
+            _git("-C", folder, "update-ref", "--no-deref", "HEAD", commit)
+            _git("-C", folder, "read-tree", "HEAD")
+            try:
+                _git("-C", folder, "checkout-index", "--all")
+            except GitError as error:
+                # A partial clone lacks large files. Whether the build needs them, the tags show.
+                if "unable to read" not in str(error):
+                    raise
             yield Path(folder)
 
-    def _fetch(self, package: str, version: str) -> str:
+    def _tag(self, package: str, version: str) -> tuple[str, str]:
+        """Its full name, and its hash."""
         try:
             listed = _git("ls-remote", "--tags", "--refs", "--", self.source)
         except GitError as error:
             raise GitError(f"Cannot read the repository {self.source}. {error}") from None
-        tags = [line.partition("refs/tags/")[2] for line in listed]
-        tag = tag_of(package, version, tags)
+        tags = {line.partition("refs/tags/")[2]: line.split()[0] for line in listed}
+        tag = tag_of(package, version, list(tags))
         if tag is None:
-            has = f"Its tags look like {some(tags[::-1])}." if tags else "It has no tags at all."
+            has = f"Its tags look like {some([*tags][::-1])}." if tags else "It has no tags at all."
             raise GitError(f"{self.source} has no tag for {package} {version}. {has}")
-        self._git("fetch", "--no-tags", "--", self.source, f"+refs/tags/{tag}:refs/tags/{tag}")
-        if tag not in self._git("tag"):
+        return f"refs/tags/{tag}", tags[tag]
+
+    def _borrow(self) -> None:
+        """Read a local clone's objects where they are."""
+        questions = ["--is-shallow-repository", "--path-format=absolute", "--git-path", "objects"]
+        shallow, objects = _git("-C", self.source, "rev-parse", *questions)
+        if shallow == "true":
             raise GitError(f"{self.source} is shallow. Run `git fetch --unshallow --tags` there.")
-        return tag
+        (self._copy / "objects" / "info" / "alternates").write_text(objects)
 
     def _git(self, *arguments: str) -> list[str]:
         return _git("--git-dir", self._copy, *arguments)

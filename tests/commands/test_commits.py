@@ -47,6 +47,15 @@ def test_names_the_commit_and_leaves_the_clone_untouched(tool, index, clone):
     assert before == {file: file.stat().st_mtime_ns for file in clone.rglob("*")}
 
 
+def test_a_partial_clone_will_do(tool, index, clone):
+    index.series("lib", [1, 2])
+    commit(clone, {"film.gif": b"large"})
+    hashes = history(clone, [1, 2, 2])
+    blob = git(clone, "rev-parse", "HEAD:film.gif")
+    (clone / ".git" / "objects" / blob[:2] / blob[2:]).unlink()
+    assert bisect(tool, "--repo", clone, "--run", TEST).report["findings"][0]["commit"] == hashes[1]
+
+
 def test_commits_that_do_not_build_stay_suspects(tool, index, clone):
     index.series("lib", [1, 2])
     hashes = history(clone, [1, None, 2, 2])
