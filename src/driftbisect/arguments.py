@@ -81,6 +81,13 @@ def file_or_date(typed: str) -> Path | datetime:
         raise UsageError(str(error)) from None
 
 
+def share(typed: str) -> float:
+    match = re.fullmatch(r"(\d*\.?\d+(?:e-?\d+)?) ?(%?)", typed)
+    if not match or not 0 < (value := float(match[1]) / (100 if match[2] else 1)) < 1:
+        raise ValueError(f"'{typed}' is not a share between 0 and 1, such as 0.05 or 5%.")
+    return value
+
+
 def seconds(typed: str) -> float:
     if not re.fullmatch(r"\d*\.?\d+", typed) or not 0 < float(typed) <= LONGEST_TIMEOUT:
         raise ValueError(f"'{typed}' is not a number of seconds above 0 and within 30 days.")

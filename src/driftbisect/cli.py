@@ -20,7 +20,7 @@ from .commands.matrix import matrix
 from .commands.scan import scan
 from .commands.watch import watch
 from .errors import Error, UsageError
-from .flags import search_options, shared_options
+from .flags import DRY_RUN, search_options, shared_options
 from .lab import Lab
 from .options import Options
 from .runs import run
@@ -52,6 +52,7 @@ _AS_OF = click.option(
 @driftbisect.command("check")
 @_PINS
 @_AS_OF
+@DRY_RUN
 @shared_options
 def check_command(
     pins: tuple[str, ...], as_of: datetime | None, matrix_file: Path | None, **given: Any
@@ -81,6 +82,7 @@ def list_command(matrix_file: Path | None, **given: Any) -> int:
 
 @driftbisect.command("matrix")
 @_CELLS
+@DRY_RUN
 @shared_options
 def matrix_command(names: tuple[str, ...], matrix_file: Path | None, **given: Any) -> int:
     """Run the cells of version_matrix.toml."""
@@ -122,9 +124,10 @@ def blame_command(good: str, bad: str, matrix_file: Path | None, **given: Any) -
     options, ends = Options(**given), (arguments.file_or_date(good), arguments.file_or_date(bad))
     if good == bad:
         raise UsageError(f"GOOD and BAD are both {good}, so nothing can be blamed.")
-    if options.run and not options.extra and any(isinstance(end, datetime) for end in ends):
+    options = replace(options, compared=tuple(end for end in ends if isinstance(end, Path)))
+    if options.run and not (options.extra or options.origin) and len(options.compared) < 2:
         raise UsageError(
-            "A date names no packages. Add those that --run needs, as --with deepspeed."
+            "A date names no packages. Add those that --run needs, with --with or --from."
         )
     work = options.work(config.load(matrix_file))
     return run("blame", options, lambda lab: blame(lab, work, (good, bad), ends))
@@ -218,7 +221,7 @@ def _prefetch(given: dict[str, Any], steps: Callable[[Lab, Wheelhouse], int]) ->
     if folder is None:
         raise UsageError("prefetch needs a folder to fill: add --wheelhouse DIR.")
     options = replace(Options(**given), device="cpu")
-    return run("prefetch", options, lambda lab: steps(lab, prefetcher.open_or_create(folder)))
+    return run("prefetch", options, lambda lab: steps(lab, prefetcher.open_or_create(lab, folder)))
 
 
 def main(words: list[str] | None = None) -> None:

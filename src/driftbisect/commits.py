@@ -1,13 +1,9 @@
 """The last step of a search: from the two releases of each finding to the commit."""
 
 import functools
-import tempfile
 from collections import defaultdict
-from pathlib import Path
 
-from packaging.requirements import Requirement
-
-from . import forges, history, isolation, paths, wheels
+from . import forges, history, isolation
 from .bench import Bench
 from .errors import Error
 from .git import Repository
@@ -17,6 +13,9 @@ from .model import Commit, Finding
 from .stacks import Stack
 from .text import some
 from .work import Work
+
+# Or DeepSpeed adds the hash to its version, which users' scripts then fail to parse.
+_AS_A_RELEASE = (("DS_BUILD_STRING", ""),)
 
 
 def conclude(investigation: Investigation, package: str | None) -> int:
@@ -76,18 +75,10 @@ def _named_repository(lab: Lab, stack: Stack, package: str) -> str:
 
 def _stack(lab: Lab, repository: Repository, later: Stack, package: str, commit: str) -> Stack:
     """The later release's stack, with this commit in its place."""
-    folder = paths.cache() / "commits" / paths.digest(commit, package, later.python, later.pins)
-    if not any(folder.glob("*.whl")):
-        folder.mkdir(parents=True, exist_ok=True)
-        with (
-            lab.progress.doing(f"building {package} {commit[:9]}"),
-            repository.checkout(commit) as source,
-            tempfile.TemporaryDirectory(dir=folder) as scratch,
-        ):
-            wheel = wheels.build(lab, later, package, source, Path(scratch))
-            wheel.replace(folder / wheel.name)
-    pin = Requirement(f"{package} @ {next(folder.glob('*.whl')).as_uri()}")
-    return lab.resolver.swapped(later, str(pin), later.recipe.as_of)
+    title, source = f"{package} {commit[:9]}", functools.partial(repository.checkout, commit)
+    sites = lab.sites_beside(later, package)
+    wheel = lab.builds.wheel(title, commit, source, later, sites, _AS_A_RELEASE)
+    return lab.resolver.swapped(later, f"{package} @ {wheel.as_uri()}", later.recipe.as_of)
 
 
 def _describe(repository: Repository, culprit: history.Culprit) -> Commit:

@@ -47,6 +47,10 @@ class Job(Table):
 
     suite: Literal["quick", "full"] | None = None
     k: Expression | None = None
+    run: str | None = None
+    metric: Annotated[list[str], BeforeValidator(lambda m: [m] if isinstance(m, str) else m)] = []
+    tolerance: float | None = Field(default=None, gt=0, lt=1)
+    origin: str | None = Field(default=None, alias="from")
     extra: list[Requirement] = Field(default=[], alias="with")
     python: Annotated[str, AfterValidator(arguments.python)] | None = None
     override: list[Requirement] = []
@@ -58,6 +62,14 @@ class Job(Table):
     ranks: int | None = Field(default=None, ge=2, le=arguments.MOST_RANKS)
     jobs: int | None = Field(default=None, ge=1, le=arguments.MOST_JOBS)
     runner: list[str] = []
+
+    @model_validator(mode="after")
+    def _one_kind_of_work(self) -> "Job":
+        if self.run is not None and (self.k or self.suite or self.model):
+            raise ValueError("run replaces the checks, so it cannot go with k, suite or model.")
+        if self.metric and self.run is None:
+            raise ValueError("metric needs a command in run.")
+        return self
 
 
 class Cell(Job):
@@ -130,6 +142,8 @@ def load(chosen: Path | None) -> Config:
 
     config._folder = Path() if file == paths.MATRIX else file.parent
     config.checks = [str((file.parent / folder).resolve()) for folder in config.checks]
+    for job in [*config.cells.values(), config.watch]:
+        job.origin = job.origin and str(file.parent / job.origin)
     for folder in config.checks:
         if not Path(folder).is_dir():
             raise UsageError(f"{file}: checks: {folder} is not a folder.")

@@ -4,6 +4,7 @@ import contextlib
 
 from packaging.requirements import Requirement
 
+from .calibration import calibrate
 from .errors import Unbuildable, UsageError
 from .index import Release
 from .investigation import Investigation, Suspect
@@ -48,20 +49,33 @@ def suspect_for(
 ) -> Suspect:
     """On the first plan where both ends run. Failing that, an end is broken on any stack."""
     lab, ends = investigation.lab, [releases[0], releases[-1]]
-    choices = plans(lab.resolver, ends, [*lab.options.extra, *needs])
+    choices = plans(lab, ends, needs)
     suspects = [Suspect(releases, plan.stack) for plan in choices]
 
+    def set_baseline(suspect: Suspect) -> None:
+        if lab.options.metrics:
+            calibrate(
+                lab, investigation.work, str(ends[0]), suspect.stack(ends[0]), suspect.overlaid
+            )
+
     def runs(suspect: Suspect, end: Release) -> bool:
+        try:
+            set_baseline(suspect)
+        except Unbuildable:
+            return False
         results = investigation.probe(suspect, end, cases).values()
         imports = not any(result.cause == "import" for result in results)
         return imports and any(result.state for result in results)
 
     def score(suspect: Suspect) -> tuple[int, int]:
-        installed = sum(bool(investigation.probe(suspect, end, cases)) for end in ends)
-        return installed, sum(runs(suspect, end) for end in ends)
+        running = sum(runs(suspect, end) for end in ends)
+        if lab.options.metrics and not running:
+            return 0, 0
+        return sum(bool(investigation.probe(suspect, end, cases)) for end in ends), running
 
     working = (suspect for suspect in suspects if all(runs(suspect, end) for end in ends))
     chosen = next(working, None) or max(suspects, key=score)
+    set_baseline(chosen)
     if chosen is not suspects[0]:
         lab.report.note(
             f"An end does not run with the other packages {choices[0].description}, "

@@ -2,22 +2,29 @@
 
 import os
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 from filelock import FileLock
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from . import uv
+from .builds import Builds
 from .paths import digest
 from .progress import Progress
-from .stacks import Stack
+from .projects import Project
+from .stacks import Stack, name_of
 from .supply import Supply
 from .text import count
 
 READY = "driftbisect-ready"
+# An overlay and its base each have this line, and the first to run marks `sys`.
+_WITNESS = (
+    "import os, sys; file = os.environ.get('DRIFTBISECT_WITNESS'); "
+    "file and not hasattr(sys, 'witnessed') and exec(open(file).read(), {}); sys.witnessed = True\n"
+)
 
 
 @dataclass(frozen=True)
@@ -53,52 +60,92 @@ class Environment:
 
 
 class Environments:
-    def __init__(self, folder: Path, supply: Supply, progress: Progress) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        supply: Supply,
+        builds: Builds,
+        progress: Progress,
+        projects: Sequence[Project] = (),
+    ) -> None:
         self._folder = folder
         self._bytecode = folder / "bytecode"
         self._supply = supply
+        self._builds = builds
         self._progress = progress
+        self._projects = projects
+
+    def base(self, stack: Stack) -> Environment:
+        """The stack alone, without the user's projects."""
+        root = self._once(stack, lambda venv: self._install(venv, stack, stack))
+        return Environment(root, self._bytecode)
 
     def get(self, stack: Stack, overlaid: Collection[str] = ()) -> Environment:
         """Stacks that differ only in the overlaid packages share a base."""
-        if not overlaid:
-            root = self._once(stack, lambda venv: self._install(venv, stack))
-            return Environment(root, self._bytecode)
-        base = self.get(stack.without(*overlaid)).root
+        if not overlaid and not self._projects:
+            return self.base(stack)
+        base = self.base(stack.without(*overlaid)).root
         alone = stack.without(*stack.without(*overlaid).versions)
 
         def build_overlay(venv: Path) -> None:
-            self._install(venv, alone, base)
+            self._install(venv, alone, stack, base)
+            self._install_projects(venv, stack, base)
             line = f"import site; site.addsitedir({str(site_packages(base))!a})\n"
             (site_packages(venv) / "driftbisect-base.pth").write_text(line)
             for script in (base / "bin").iterdir():
                 if script.is_file() and not (venv / "bin" / script.name).exists():
                     shutil.copy(script, venv / "bin")
 
-        return Environment(self._once(alone, build_overlay, base), self._bytecode, base)
+        under = base, [project.digest for project in self._projects]
+        return Environment(self._once(alone, build_overlay, under), self._bytecode, base)
 
-    def _once(self, stack: Stack, fill: Callable[[Path], None], base: Path | None = None) -> Path:
+    def installed(self) -> set[str]:
+        """The pins of every finished environment."""
+        marks = self._folder.glob(f"*/{READY}")
+        return {pin for mark in marks for pin in mark.read_text("utf-8").splitlines()}
+
+    def _once(self, stack: Stack, fill: Callable[[Path], None], under: object = None) -> Path:
         """Only a finished environment is marked ready, so an interrupted one is built anew."""
         interpreter = self._supply.terms(stack.recipe).interpreter
-        venv = self._folder / digest(self._supply.identity, interpreter, stack.pins, base)
+        venv = self._folder / digest(self._supply.identity, interpreter, stack.pins, under)
         with FileLock(venv.with_suffix(".lock")):
             if not (venv / READY).exists():
                 shutil.rmtree(venv, ignore_errors=True)
                 uv.create(venv, interpreter)
                 fill(venv)
-                (venv / READY).touch()
+                (site_packages(venv) / "driftbisect-witness.pth").write_text(_WITNESS)
+                (venv / "pins").write_text("\n".join(stack.pins), "utf-8")
+                (venv / "pins").replace(venv / READY)
         return venv
 
-    def _install(self, venv: Path, stack: Stack, *bases: Path) -> None:
-        pins, terms = self._supply.pins(stack), self._supply.terms(stack.recipe)
-        what = stack.pins[0] if len(pins) == 1 else count(len(pins), "package")
+    def _install(self, venv: Path, part: Stack, whole: Stack, *bases: Path) -> None:
+        """What needs the rest of the stack in order to build comes last."""
+        terms, sites = self._supply.terms(whole.recipe), list(map(site_packages, (venv, *bases)))
+        what = part.pins[0] if len(part.pins) == 1 else count(len(part.pins), "package")
         with self._progress.doing(f"installing {what}"):
-            try:
-                uv.install(venv, pins, terms)
-            except uv.BuildFailed as failure:
-                # Some source releases import torch while they build, without declaring it.
-                uv.install(venv, self._supply.pins(stack.without(failure.package)), terms)
-                uv.install(venv, pins, terms, [site_packages(root) for root in (venv, *bases)])
+            asked = part.versions.keys() & set(map(name_of, whole.recipe.wanted))
+            last = [name for name in sorted(asked) if self._builds.is_for_torch(whole, name)]
+            while True:
+                try:
+                    uv.install(venv, self._supply.pins(part.without(*last)), terms)
+                    break
+                except uv.BuildFailed as failure:
+                    if failure.package not in part.without(*last).versions:
+                        raise
+                    last.append(failure.package)
+            for name in last:
+                if "://" in part.versions[name]:
+                    uv.install(venv, [part.pin(name)], terms, sites)
+                else:
+                    uv.install(venv, [str(self._builds.release(whole, name, lambda: sites))], terms)
+
+    def _install_projects(self, venv: Path, stack: Stack, base: Path) -> None:
+        """But not over a release that is under test."""
+        sites = list(map(site_packages, (venv, base)))
+        wheels = [self._builds.project(project, stack, lambda: sites) for project in self._projects]
+        tested = set(map(name_of, stack.recipe.overrides))
+        others = [str(w) for w in wheels if parse_wheel_filename(w.name)[0] not in tested]
+        uv.install(venv, others, self._supply.terms(stack.recipe))
 
 
 def site_packages(venv: Path) -> Path:

@@ -21,6 +21,26 @@ _SHARED = [
         metavar="CMD",
         help="Your command in place of the checks: 0 is good, 125 untestable, the rest bad.",
     ),
+    click.option(
+        "--metric",
+        "metrics",
+        multiple=True,
+        metavar="NAMES_OR_REGEX",
+        help="Judge that command by what it logs, as in: --metric loss,grad_norm",
+    ),
+    click.option(
+        "--tolerance",
+        type=arguments.share,
+        metavar="SHARE",
+        help="The least shift of a metric that counts. The default is 1%.",
+    ),
+    click.option(
+        "--from",
+        "origin",
+        type=click.Path(path_type=Path),
+        metavar="PATH",
+        help="Start from your stack: a requirements or lock file, a project or an environment.",
+    ),
     click.option("--model", metavar="NAME_OR_DIR", help="Your model in place of the tiny ones."),
     click.option(
         "--layers",
@@ -127,6 +147,9 @@ _SHARED = [
         help="Where reports and logs go.",
     ),
 ]
+DRY_RUN = click.option(
+    "--dry-run", is_flag=True, help="Show the stacks, probes and downloads, and run nothing."
+)
 _TO_THE_COMMIT = [
     click.option("--commits", is_flag=True, help="Go on from the release to the commit."),
     click.option(
@@ -144,6 +167,6 @@ def shared_options(command: Callable[..., int]) -> Callable[..., int]:
 
 
 def search_options(command: Callable[..., int]) -> Callable[..., int]:
-    for option in reversed(_TO_THE_COMMIT + _SHARED):
+    for option in reversed([*_TO_THE_COMMIT, DRY_RUN, *_SHARED]):
         command = option(command)
     return command

@@ -1,7 +1,7 @@
 """The machine's own torch, such as that of a vendor's container, offered to uv as wheels.
 
 Each wheel holds only a name, a version and a path to links into the host's files. A stack thus
-sees torch, what torch requires and numpy, and none of the host's other packages.
+can have torch, what torch requires, numpy and torch's extensions, and no other of the host's.
 """
 
 import functools
@@ -49,7 +49,9 @@ def inspect(python: str) -> Host:
     if "torch" not in installed or not Path(str(installed["torch"].locate_file("torch"))).is_dir():
         raise UsageError(f"--host-torch: torch is not installed for {interpreter}.")
     needs = _requirements(installed, version)
-    lent = {name: installed[name] for name in ["torch", "numpy", *needs] if name in installed}
+    extensions = {name: _extends_torch(name, one) for name, one in installed.items()}
+    requires = {name: own for name, own in extensions.items() if own} | {"torch": [*needs.values()]}
+    lent = {name: installed[name] for name in ["numpy", *requires, *needs] if name in installed}
     contents = [(name, one.version, one.read_text("RECORD")) for name, one in lent.items()]
     host = Host(
         interpreter,
@@ -62,7 +64,7 @@ def inspect(python: str) -> Host:
         if not (host.folder / "ready").exists():
             shutil.rmtree(host.folder, ignore_errors=True)
             for name, one in lent.items():
-                _write_wheel(host, name, one, list(needs.values()) if name == "torch" else [])
+                _write_wheel(host, name, one, requires.get(name, []))
             (host.folder / "ready").touch()
     return host
 
@@ -95,6 +97,15 @@ def _requirements(installed: Installed, python: str) -> dict[str, str]:
                 needs.setdefault(name, f"{name}{wanted.specifier if met else ''}")
                 visits += [(name, e) for e in ["", *wanted.extras] if (name, e) not in visits]
     return needs
+
+
+def _extends_torch(name: str, package: metadata.Distribution) -> list[str]:
+    """What it requires, if it was compiled against torch. DeepSpeed is under test, and not lent."""
+    if name == "deepspeed" or "-any" in (package.read_text("WHEEL") or "-any"):
+        return []
+    required = [Requirement(requirement) for requirement in package.requires or []]
+    always = [canonicalize_name(r.name) for r in required if not r.marker]
+    return list(map(str, always)) if "torch" in always else []
 
 
 def _write_wheel(host: Host, name: str, own: metadata.Distribution, requires: list[str]) -> None:

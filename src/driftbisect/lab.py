@@ -4,12 +4,16 @@ import contextlib
 import time
 from collections.abc import Collection, Iterator, Sequence
 
-from . import command, paths
+from . import lockfiles, paths, pythons
+from .builds import Builds, Sites
 from .environments import Environment, Environments
 from .errors import MachineError, Unbuildable
+from .job import exits
+from .job.baseline import NOT_FINITE, Baseline
 from .model import Probe, Report, Result
 from .options import Options
 from .progress import Progress
+from .projects import Project
 from .reports.words import tally
 from .resolver import Resolver
 from .stacks import Stack
@@ -27,17 +31,28 @@ class Lab:
         self.report = report
         self.options = options
         self.progress = Progress()
+        files = filter(None, [options.origin, *options.compared])
+        listings = [lockfiles.read(file, options.python or pythons.RUNNING) for file in files]
         self.supply = Supply(
-            options.python, options.host_torch, options.wheelhouse, options.overrides
+            options.python, options.host_torch, options.wheelhouse, options.overrides, listings
         )
         self.index = self.supply.index
         self._store = Store(cache / "results.sqlite", options.rerun)
-        self.environments = Environments(cache / "environments", self.supply, self.progress)
+        local = [local.path for local in listings[0].local] if options.origin else []
+        self.projects = [Project.at(path, [options.out]) for path in local if path.exists()]
+        self.builds = Builds(self.supply, options.machine, self.progress)
+        self.environments = Environments(
+            cache / "environments", self.supply, self.builds, self.progress, self.projects
+        )
         self.resolver = Resolver(
             self.supply, options.machine, self.environments, self._store, self.progress
         )
         # Also holds what may not be stored, such as running out of memory.
         self._known: dict[tuple[str, int], Result] = {}
+        self.baseline: Baseline | None = None
+
+    def sites_beside(self, stack: Stack, name: str) -> Sites:
+        return lambda: self.environments.base(stack.without(name)).sites
 
     def probe(
         self,
@@ -48,11 +63,12 @@ class Lab:
         attempt: int = 1,
         overlaid: Collection[str] = (),
     ) -> Results:
-        where = paths.digest(self.supply.identity, stack.python, stack.pins, repr(work.hardware))
+        installed = stack.python, stack.pins, [project.digest for project in self.projects]
+        where = paths.digest(self.supply.identity, installed, repr(work.hardware))
         keys = {case: paths.digest(where, case, work.fingerprint(case)) for case in cases}
         new = [case for case in cases if (keys[case], attempt) not in self._known]
         if not new:
-            return {case: self._known[keys[case], attempt] for case in cases}
+            return {case: self._judged(self._known[keys[case], attempt]) for case in cases}
 
         started = time.monotonic()
         stored = {case: self._store.result(keys[case], attempt, work.timeout) for case in new}
@@ -74,13 +90,21 @@ class Lab:
         probe.results.sort(key=lambda result: order[result.case])
         for result in probe.results:
             result.file = work.file(result.case)
-            self._known[keys[result.case], attempt] = result
+            self._known[keys[result.case], attempt] = self._judged(result)
+            for warning in result.warnings:
+                self.report.note(warning)
         if any("shared_gpu" in result.adapters for result in probe.results):
             self.report.note("There are fewer free GPUs than ranks, so ranks shared a GPU.")
         cost = f"{time.monotonic() - started:.0f} s" if missing else "stored"
         again = f", run {attempt}" if attempt > 1 else ""
         self.progress.say(f"{name}{again}: {tally(probe.results)} ({cost})")
         return {case: self._known[keys[case], attempt] for case in cases}
+
+    def _judged(self, result: Result) -> Result:
+        """The store has metrics as they were read. Their verdict depends on the baseline."""
+        if self.baseline and result.series and result.signature != NOT_FINITE:
+            self.baseline.judge(result)
+        return result
 
     @contextlib.contextmanager
     def stepping_around(self, name: str) -> Iterator[None]:
@@ -114,5 +138,5 @@ def _sound(result: Result) -> Result:
 
 def _lasting(result: Result) -> bool:
     """A command says "untestable" for passing reasons too, such as a download that failed."""
-    untestable = (result.outcome, result.case) == ("skip", command.CASE)
+    untestable = (result.outcome, result.case) == ("skip", exits.CASE)
     return result.cause not in ("memory", "machine") and not untestable

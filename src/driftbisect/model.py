@@ -9,6 +9,8 @@ from .text import clean, count
 Text = Annotated[str, BeforeValidator(clean)]
 Outcome = Literal["pass", "mismatch", "crash", "hang", "skip"]
 Kind = Literal["regression", "fix", "change"]
+# The values of each metric. None stands for NaN and infinity, which JSON lacks.
+Series = dict[str, list[float | None]]
 
 
 class Model(BaseModel):
@@ -32,6 +34,8 @@ class Result(Model):
     cached: bool = False
     seconds: float = 0.0
     adapters: list[str] = []
+    series: Series = {}
+    warnings: list[Text] = []
     # Set where a failure may say more about the stack or the machine than about the case.
     cause: Literal["import", "memory", "machine"] | None = None
     expected: Expectation | None = None
@@ -65,6 +69,8 @@ class Probe(Model):
     device: str | None = None
     versions: dict[str, Text] = {}
     attempt: int = 1
+    # Whether it ran only for others to be compared with.
+    baseline: bool = False
     results: list[Result] = []
     # Why the stack could not be resolved or installed.
     problem: Text | None = None
@@ -153,6 +159,10 @@ class Report(Model):
     def lists_results(self) -> bool:
         """Whether the results are themselves the answer. In a search, failures are its steps."""
         return self.command in ("check", "matrix")
+
+    @property
+    def answers(self) -> list[Probe]:
+        return [probe for probe in self.probes if self.lists_results and not probe.baseline]
 
     def note(self, text: str, output: str = "") -> None:
         if (note := Note(text=text, output=output)) not in self.notes:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from . import hardware
 from .checks import Checks
-from .command import Command
 from .config import Config, Job
 from .config_files import by_label
 from .errors import UsageError
+from .job.command import Command
 from .setups import Setup
 from .work import Work
 
@@ -20,6 +20,11 @@ class Options:
     expression: str | None = None
     suite: str | None = None
     run: str | None = None
+    metrics: tuple[str, ...] = ()
+    tolerance: float | None = None
+    origin: Path | None = None
+    # The files that `blame` was given.
+    compared: tuple[Path, ...] = ()
     added: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
     python: str | None = None
@@ -39,6 +44,7 @@ class Options:
     commits: bool = False
     repo: str | None = None
     rerun: bool = False
+    dry_run: bool = False
 
     @property
     def extra(self) -> tuple[str, ...]:
@@ -50,9 +56,15 @@ class Options:
 
     def over(self, job: Job) -> "Options":
         """With the matrix file's choices wherever the command line made none."""
-        checks = self.run is None
+        selects = self.expression is not None or self.suite
+        run = self.run if self.run is not None or selects else job.run
+        checks, own = run is None, run == job.run
         return replace(
             self,
+            run=run,
+            metrics=self.metrics or (tuple(job.metric) if own else ()),
+            tolerance=self.tolerance or (job.tolerance if own else None),
+            origin=self.origin or (Path(job.origin) if job.origin else None),
             expression=self.expression or (job.k if checks else None),
             suite=self.suite or (job.suite if checks and not self.expression else None),
             added=(*job.extra, *self.added),
@@ -69,14 +81,21 @@ class Options:
 
     def arguments(self) -> list[str]:
         """Those that another run needs, besides the pins, to get the same result."""
-        given = [("--host-torch", self.host_torch), ("--wheelhouse", self.wheelhouse)]
-        given += [("--repeat", str(self.repeat))] * (self.repeat > 1)
-        given += [("--override", requirement) for requirement in self.overrides]
+        given = [
+            ("--host-torch", self.host_torch),
+            ("--wheelhouse", self.wheelhouse),
+            ("--from", self.origin),
+            ("--tolerance", self.tolerance),
+            ("--repeat", self.repeat if self.repeat > 1 else None),
+            *(("--override", requirement) for requirement in self.overrides),
+        ]
         return [word for option, value in given if value for word in (option, str(value))]
 
     def work(self, config: Config, unwatched: Sequence[Path] = ()) -> Work:
         """`unwatched` are files that the tool writes, and so are no input of the user's command."""
         timeout = self.timeout or config.timeout
+        if (self.metrics and self.run is None) or (self.tolerance and not self.metrics):
+            raise UsageError("--metric needs a job to --run, and --tolerance needs a --metric.")
         if self.run is None:
             return Checks(self._setup(config), self.expression, self.suite, self.machine, timeout)
         for_checks = {
@@ -89,7 +108,7 @@ class Options:
             raise UsageError(f"--run replaces the checks, so it cannot go with {option}.")
         if not self.run.strip():
             raise UsageError("--run needs a command, such as --run 'python train.py'.")
-        return Command(self.run, self.machine, timeout, [self.out, *unwatched])
+        return Command(self.run, self.metrics, self.machine, timeout, [self.out, *unwatched])
 
     def _setup(self, config: Config) -> Setup:
         if self.layers and not self.model:

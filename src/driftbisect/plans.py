@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from . import origins
 from .index import Release
-from .resolver import Resolver, just_after, latest
+from .lab import Lab
+from .resolver import just_after, latest
 from .stacks import Stack
 
 
@@ -16,8 +18,12 @@ class Plan:
     description: str
 
 
-def plans(resolver: Resolver, ends: Sequence[Release], others: Sequence[str]) -> list[Plan]:
-    """Nothing is resolved until a plan is asked for a stack."""
+def plans(lab: Lab, ends: Sequence[Release], needs: Sequence[str]) -> list[Plan]:
+    """Nothing is resolved until a plan is asked for a stack, except for the user's own."""
+    resolver, others = lab.resolver, [*lab.options.extra, *needs]
+    if lab.options.origin:
+        own = origins.stack(lab, needs, just_after(*ends))
+        return [Plan(lambda r: origins.moved(lab, own, r.pin), f"as in {lab.options.origin}")]
 
     def held(anchor: Release, date: datetime | None) -> Plan:
         def fitting_both_ends(python: str) -> Stack:

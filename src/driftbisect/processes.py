@@ -6,17 +6,18 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from .text import clean
+from .text import clean, without_colours
 
 LOG_BYTES = 64_000
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 
 
 class Process:
-    """Use as a context manager. With `answers`, standard output is kept apart from the log."""
+    """Use as a context manager. With `answers`, standard output is kept apart from the log.
+    A `reader` is given every line of the log, of which only the end is kept."""
 
     def __init__(
         self,
@@ -24,9 +25,11 @@ class Process:
         env: Mapping[str, str],
         answers: bool = False,
         cwd: str | None = None,
+        reader: Callable[[str], None] | None = None,
     ) -> None:
         self.timed_out = False
-        self._log = b""
+        self._reader = reader
+        self._log = bytearray()
         log_reader, log_writer = os.pipe()
         self._supervisor = subprocess.Popen(
             [sys.executable, _SUPERVISOR],
@@ -88,7 +91,11 @@ class Process:
         assert self._supervisor.stdin
         self._supervisor.stdin.close()
 
-    def _keep_tail(self, reader: int) -> None:
-        while chunk := os.read(reader, LOG_BYTES):
-            self._log = (self._log + chunk)[-LOG_BYTES:]
-        os.close(reader)
+    def _keep_tail(self, descriptor: int) -> None:
+        with os.fdopen(descriptor, "rb") as pipe:
+            read = pipe.readline if self._reader else pipe.read1
+            while chunk := read(LOG_BYTES):
+                self._log += chunk
+                del self._log[:-LOG_BYTES]
+                if self._reader:
+                    self._reader(without_colours(chunk.decode(errors="replace")))

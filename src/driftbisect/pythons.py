@@ -10,6 +10,7 @@ from .errors import Error, UsageError
 
 # Wheels for a new Python take about nine months to appear, and stop with its support.
 YOUNGEST_YEARS, OLDEST_YEARS = 0.75, 5.0
+RUNNING = f"3.{sys.version_info.minor}"
 
 
 def require(python: str) -> str:
@@ -23,8 +24,7 @@ def require(python: str) -> str:
 
 def suited(as_of: datetime | None) -> Iterator[str]:
     """Best first. A Python is downloaded only when those before it did not do."""
-    running = f"3.{sys.version_info.minor}"
-    order = ranked(as_of or datetime.now(timezone.utc), uv.pythons(), running)
+    order = ranked(as_of or datetime.now(timezone.utc), uv.pythons(), RUNNING)
     return filter(_available, order)
 
 

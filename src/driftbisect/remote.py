@@ -1,16 +1,19 @@
 """Reads packages from wherever uv is set to look."""
 
 import contextlib
+import functools
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
+from itertools import chain, islice
 from pathlib import Path
 from urllib.parse import unquote
 
 import pypi_simple
 import requests
-from packaging.utils import canonicalize_name
+from packaging import tags
+from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 from pypi_simple import DistributionPackage, Link
 from requests.adapters import HTTPAdapter, Retry
@@ -51,6 +54,15 @@ class Remote:
                 raise MachineError(f"cannot read {package} from the index: {error}") from error
         return self._files[package]
 
+    def installable(
+        self, name: str, version: str, python: str, as_of: datetime | None
+    ) -> list[DistributionPackage]:
+        """The wheels that fit, or else one source archive."""
+        files = self.files(name).get(Version(version), [])
+        files = [f for f in files if not (as_of and f.upload_time and f.upload_time >= as_of)]
+        wheels = [f for f in files if f.package_type == "wheel" and runs_on(python, f.filename)]
+        return wheels or [file for file in files if file.package_type == "sdist"][:1]
+
     def download(self, file: DistributionPackage, folder: Path) -> Path:
         target = folder / Path(file.filename).name
         if source := _local(file.url):
@@ -63,10 +75,11 @@ class Remote:
         return target
 
     def _read(self, name: str) -> list[DistributionPackage]:
-        """As in uv, the first index that has the package hides the others."""
+        """As in uv, the first index that has the package usually hides the others."""
         pages = (self._page(index, name) for index in self._sources.indexes)
         links = [link for source in self._sources.links for link in self._links(source)]
-        return next(filter(None, pages), []) + _packages(name, links)
+        chosen = islice(filter(None, pages), None if self._sources.merged else 1)
+        return [*chain(*chosen), *_packages(name, links)]
 
     def _page(self, index: str, name: str) -> list[DistributionPackage]:
         if folder := _local(index):
@@ -86,6 +99,16 @@ class Remote:
         response = self._session.get(source, timeout=TIMEOUT)
         response.raise_for_status()
         return _parse(response.content, response.url)
+
+
+def runs_on(python: str, wheel: str) -> bool:
+    return not _tags(python).isdisjoint(parse_wheel_filename(wheel)[3])
+
+
+@functools.cache
+def _tags(python: str) -> set[tags.Tag]:
+    version, short = Version(python).release, "cp" + python.replace(".", "")
+    return {*tags.cpython_tags(version, [short]), *tags.compatible_tags(version, short)}
 
 
 def _local(source: str) -> Path | None:

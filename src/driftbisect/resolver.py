@@ -1,7 +1,7 @@
 """Turns requirements and a date into a stack."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
@@ -22,6 +22,7 @@ from .store import Store
 from .supply import Supply
 
 T = TypeVar("T")
+_BUILD_TOOLS = ("torch", "setuptools", "numpy", "packaging")
 
 
 def just_after(*releases: Release) -> datetime | None:
@@ -155,16 +156,23 @@ class Resolver:
         try:
             return resolve(recipe)
         except uv.BuildFailed as failure:
-            # Some source releases cannot even list their requirements until those are installed.
-            # A neighbouring release says what they are likely to be.
-            name = failure.package
-            others = [unpinned(r) if name_of(r) == name else r for r in recipe.requirements]
-            neighbour = replace(recipe, requirements=(*others, f"{name}!={failure.version}"))
-            try:
-                helpers = Stack(neighbour, resolve(neighbour)).without(name)
-                return resolve(recipe, *self._environments.get(helpers).sites)
-            except Unbuildable:
-                raise failure from None
+            for helpers in _helpers(recipe, failure):
+                with contextlib.suppress(Unbuildable):
+                    stack = Stack(helpers, resolve(helpers)).without(failure.package)
+                    return resolve(recipe, *self._environments.base(stack).sites)
+            raise
+
+
+def _helpers(recipe: Recipe, failure: uv.BuildFailed) -> Iterator[Recipe]:
+    """Some source releases cannot even list their requirements until those are installed. A
+    neighbouring release says what they are likely to be. Extensions need torch."""
+    name = failure.package
+    if "://" not in failure.version:
+        others = [unpinned(r) if name_of(r) == name else r for r in recipe.wanted]
+        yield replace(recipe, requirements=(*others, f"{name}!={failure.version}"), lesser=())
+    if "torch" in str(failure):
+        held = [r for r in recipe.wanted if name_of(r) in _BUILD_TOOLS]
+        yield replace(recipe, requirements=(*_BUILD_TOOLS, *held), lesser=())
 
 
 def _settled(recipe: Recipe) -> bool:

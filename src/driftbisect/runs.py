@@ -12,6 +12,10 @@ from .reports import files, markdown, summary, terminal
 
 def run(command: str, options: Options, steps: Callable[[Lab], int]) -> int:
     report = Report(command=command)
+    if options.dry_run:  # leaves the last run's reports where they are
+        code = steps(Lab(report, options))
+        terminal.show(report)
+        return code
     files.prepare(options.out)
     try:
         report.exit_code = steps(Lab(report, options))

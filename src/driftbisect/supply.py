@@ -1,7 +1,7 @@
 """Where a stack's Python and packages come from: the index or a wheelhouse, and the host."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from . import host, uv
 from .errors import Unbuildable, UsageError
 from .index import Index, Source
+from .lockfiles import Listing
 from .paths import digest
 from .remote import Remote
 from .stacks import Recipe, Stack, name_of
@@ -17,8 +18,8 @@ from .wheelhouse import Wheelhouse
 
 
 @functools.cache
-def remote() -> Remote:
-    return Remote(uv.sources())
+def _remote(variables: uv.Variables) -> Remote:
+    return Remote(uv.sources(variables))
 
 
 class Supply:
@@ -28,16 +29,28 @@ class Supply:
         host_torch: str | None,
         wheelhouse: Path | None,
         overrides: tuple[str, ...],
+        listings: Sequence[Listing] = (),
     ) -> None:
+        """The listings are the user's own files, which may name indexes and a Python."""
+        self._variables = uv.looking_in(
+            list(dict.fromkeys(index for one in listings for index in one.indexes)),
+            next((one.default_index for one in listings if one.default_index), None),
+            list(dict.fromkeys(link for one in listings for link in one.links)),
+        )
         self.host = host.inspect(host_torch) if host_torch else None
         self.wheelhouse = Wheelhouse.open(wheelhouse) if wheelhouse else None
-        source: Source = self.wheelhouse or remote()
+        source: Source = self.wheelhouse or self.remote
         self.index = Index(source)
         self.identity = digest(source.identity, self.host and self.host.folder.name)
-        self.python = self.host.python if self.host else python
+        named = next(filter(None, (listing.only_python for listing in listings)), None)
+        self.python = self.host.python if self.host else python or named
         if python and python != self.python:
             raise UsageError(f"The host's torch is for Python {self.python}, not {python}.")
         self._overrides = overrides
+
+    @property
+    def remote(self) -> Remote:
+        return _remote(self._variables)
 
     def lends(self, name: str, version: str) -> bool:
         return self.host is not None and self.host.versions.get(name) == version
@@ -58,6 +71,8 @@ class Supply:
             hidden = [f"{name}!={v}" for name, v in later if not self.lends(name, str(v))]
             terms = replace(terms, folders=(self.wheelhouse.folder,), offline=True)
             terms = replace(terms, constraints=tuple(hidden))
+        else:
+            terms = replace(terms, variables=self._variables)
         if self.host:
             preferred = set(map(name_of, recipe.prefer))
             lent = [f"{n}=={v}" for n, v in self.host.versions.items() if n not in preferred]

@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Sequence
+from typing import TypeVar
 
+T = TypeVar("T")
 _SECRET_NAME = re.compile(r"TOKEN(?!IZER)|SECRET|PASSWORD|PASSWD|CREDENTIAL|_KEY\b|WEBHOOK", re.I)
 _SHORTEST_SECRET = 8
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
@@ -14,11 +16,15 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 def clean(text: str) -> str:
     """Without control characters, credentials in URLs, or secrets from the environment."""
-    text = _CONTROL.sub("", _COLOURS.sub("", re.sub("\r\n?", "\n", text)))
+    text = _CONTROL.sub("", without_colours(re.sub("\r\n?", "\n", text)))
     for name, value in os.environ.items():
         if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET:
             text = text.replace(value, "***")
     return _URL_CREDENTIALS.sub("***@", text)
+
+
+def without_colours(text: str) -> str:
+    return _COLOURS.sub("", text)
 
 
 def count(number: int, noun: str) -> str:
@@ -28,6 +34,12 @@ def count(number: int, noun: str) -> str:
 def some(names: Sequence[str], limit: int = 4) -> str:
     rest = len(names) - limit
     return ", ".join(names[:limit]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """Both ends, and evenly spaced items between them."""
+    positions = {round(step * (len(items) - 1) / (most - 1)) for step in range(most)}
+    return [items[position] for position in sorted(positions)]
 
 
 def last_lines(text: str, limit: int = 20) -> str:

@@ -22,7 +22,8 @@ _MACHINE = re.compile(
     r"error sending request|HTTP status (server|client) error|Failed to fetch|timed out"
     r"|Failed to download `|No space left on device|Disk quota exceeded|network was disabled"
 )
-_BUILD = re.compile(r"Failed to (?:download and )?build\s+`([\w.-]+)==([^`]+)`")
+_BUILD = re.compile(r"Failed to (?:download and )?build\s+`([\w.-]+)(?:==| @ )([^`]+)`")
+Variables = tuple[tuple[str, str], ...]
 
 
 class BuildFailed(Unbuildable):
@@ -38,6 +39,8 @@ class Sources:
 
     indexes: list[str]
     links: list[str]
+    # Whether a version that one index lacks is looked for on the next.
+    merged: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,16 +57,32 @@ class Terms:
     offline: bool = False
     # The folders with the host's packages.
     lent: tuple[Path, ...] = ()
+    # uv's own settings, and those of builds. Unlike flags, they keep credentials out of `ps`.
+    variables: Variables = ()
 
 
-def sources() -> Sources:
+def looking_in(indexes: Sequence[str], default: str | None, links: Sequence[str]) -> Variables:
+    """The settings that put these before the user's own."""
+    settings = {"UV_DEFAULT_INDEX": default} if default else {}
+    if indexes:
+        settings["UV_INDEX"] = " ".join([*indexes, *os.environ.get("UV_INDEX", "").split()])
+        # PyTorch's index has a few versions of many packages, and would hide all the others.
+        settings["UV_INDEX_STRATEGY"] = "unsafe-first-match"
+    if links:
+        settings["UV_FIND_LINKS"] = ",".join(filter(None, [*links, os.getenv("UV_FIND_LINKS")]))
+    return tuple(settings.items())
+
+
+def sources(variables: Variables = ()) -> Sources:
     emit = ["--emit-index-url", "--emit-find-links", "--offline", "--no-header"]
-    lines = [line.strip().partition(" ") for line in _uv("pip", "compile", "-", *emit)]
+    printed = _uv("pip", "compile", "-", *emit, **dict(variables))
+    lines = [line.strip().partition(" ") for line in printed]
 
     def values(flag: str) -> list[str]:
         return [value for name, _, value in lines if name == flag]
 
-    return Sources(values("--extra-index-url") + values("--index-url"), values("--find-links"))
+    indexes = values("--extra-index-url") + values("--index-url")
+    return Sources(indexes, values("--find-links"), "UV_INDEX_STRATEGY" in dict(variables))
 
 
 @functools.cache
@@ -104,7 +123,7 @@ def resolve(
             *("--overrides", listing("overrides.in", terms.overrides)),
             *("--output-file", pins, "--no-header", "--no-annotate"),
             *("--python", terms.interpreter, *_where(terms)),
-            **_visible(build_with, terms),
+            **_variables(build_with, terms),
         )
         lines = pins.read_text("utf-8").splitlines()
     found = [re.match(r"(\w\S*?)(?:==| @ )(\S+)", line) for line in lines]
@@ -120,13 +139,19 @@ def install(venv: Path, pins: Sequence[str], terms: Terms, build_with: Sequence[
     """The cutoff gives source releases the build tools of their day."""
     if pins:
         target = ["--no-deps", "--python", f"{venv}/bin/python"]
-        _uv("pip", "install", *target, *_where(terms), *pins, **_visible(build_with, terms))
+        # uv would hand the wheel to a stack with another torch.
+        target += ["--no-cache"] if build_with else []
+        _uv("pip", "install", *target, *_where(terms), *pins, **_variables(build_with, terms))
 
 
-def build(source: Path, folder: Path, terms: Terms, build_with: Sequence[Path] = ()) -> None:
-    """Turn a source release into a wheel."""
-    target = ["--wheel", "--out-dir", str(folder), "--python", terms.interpreter]
-    _uv("build", source, *target, *_where(terms), **_visible(build_with, terms))
+def build(source: Path, folder: Path, terms: Terms, build_with: Sequence[Path] = ()) -> Path:
+    """Turn a source folder into a wheel. The constraints hold what its build requires."""
+    constraints = folder / "constraints.in"
+    constraints.write_text("\n".join(terms.constraints), "utf-8")
+    target = ["--wheel", "--no-sources", "--out-dir", str(folder), "--python", terms.interpreter]
+    target += ["--build-constraints", constraints.as_uri()]
+    _uv("build", source, *target, *_where(terms), **_variables(build_with, terms))
+    return next(folder.glob("*.whl"))
 
 
 def _where(terms: Terms) -> list[str]:
@@ -137,9 +162,10 @@ def _where(terms: Terms) -> list[str]:
     ]
 
 
-def _visible(folders: Sequence[Path], terms: Terms) -> dict[str, str]:
+def _variables(build_with: Sequence[Path], terms: Terms) -> dict[str, str]:
     """Lets a build import packages that it needs but does not declare."""
-    return {"PYTHONPATH": os.pathsep.join(map(str, [*folders, *terms.lent] if folders else []))}
+    visible = [*build_with, *terms.lent] if build_with else []
+    return {"PYTHONPATH": os.pathsep.join(map(str, visible)), **dict(terms.variables)}
 
 
 def _uv(*arguments: str | Path, **env: str) -> list[str]:

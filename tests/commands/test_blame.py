@@ -72,7 +72,7 @@ def test_a_local_build_and_pins_that_conflict_are_taken_as_people_have_them(blam
     run = blame("a.VALUE >= 2", both, both)
     assert run.findings == [("a", "regression", "1.1", "1.2")]
     assert "fast==1.0 stands in" in run.stdout
-    assert "private==3.0 is in both files but not on the index" in run.stdout
+    assert "private==3.0 is not on the index" in run.stdout
 
 
 def test_stacks_that_agree_say_so(blame):

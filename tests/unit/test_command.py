@@ -1,7 +1,7 @@
 import pytest
 
-from driftbisect import inputs
-from driftbisect.command import judge
+from driftbisect.job import inputs
+from driftbisect.job.exits import judge
 
 HEAD = 'Traceback (most recent call last):\n  File "train.py", line 1, in <module>\n    go()\n'
 IMPORTING = '  File "/env/site-packages/deepspeed/__init__.py", line 2, in <module>\n    x\n'

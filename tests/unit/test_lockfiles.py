@@ -119,7 +119,7 @@ def test_included_files_and_extras(tmp_path):
         ("-r saved", "includes itself"),
         ("-r gone.txt", "Cannot read .*gone.txt"),
         ("[[package]]\nname = ", "not valid TOML"),
-        ("[[package]]\nname = 'a'", "no uv, poetry or pylock file"),
+        ("[[package]]\nname = 'a'", "no lock file or pyproject.toml"),
     ],
 )
 def test_a_file_that_cannot_be_read_says_why(tmp_path, text, message):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .. import commits
+from .. import commits, forecast
 from ..ends import cases_using, releases_between, setting, suspect_for
 from ..index import Release
 from ..investigation import Investigation
@@ -16,6 +16,8 @@ def bisect(lab: Lab, work: Work, package: str, one: str, other: str) -> int:
     ends = [releases[0], releases[-1]]
     lab.report.title = f"{ends[0]} -> {ends[1].version}"
     cases = cases_using(lab, work, ends[1])
+    if lab.options.dry_run:
+        return forecast.of_range(lab, work, releases, cases, every=False)
 
     investigation = Investigation(lab, work)
     suspect = suspect_for(investigation, releases, requirements(work, cases), cases)

@@ -2,8 +2,9 @@
 
 import re
 
-from .. import commits, findings, isolation, mixes, sides
+from .. import commits, findings, forecast, isolation, mixes, sides
 from ..bench import Bench
+from ..calibration import calibrate
 from ..errors import UsageError
 from ..index import Release
 from ..investigation import Investigation, Suspect
@@ -35,8 +36,11 @@ def blame(lab: Lab, work: Work, names: tuple[str, str], ends: tuple[sides.Side, 
     lab.report.setting = (
         f"{count(len(changed), 'package')} changed   Python {stacks[0].python}, {work.hardware}"
     )
+    if lab.options.dry_run:
+        return forecast.of_blame(lab, dict(zip(names, stacks, strict=True)), sorted(changed))
 
     blamer = _Blamer(lab, work, names, stacks)
+    calibrate(lab, work, names[0], blamer.bench.stack(Moved()), blamer.overlaid)
     require_comparable(lab.report, blamer.at_the_ends(cases))
     blamer.explain(cases)
     if not blamer.investigation.doubts:

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
+from .. import forecast
 from ..config import Cell, Config
 from ..errors import Unbuildable, UsageError
 from ..lab import Lab
 from ..stacks import Stack
 from ..text import count
-from ..trial import exit_code, stack_for, trial
+from ..trial import compare_with_origin, exit_code, stack_for, trial
 from ..work import Work, requirements
 
 
@@ -22,6 +23,10 @@ def matrix(lab: Lab, config: Config, cells: Mapping[str, Cell]) -> int:
         own, work = Lab(lab.report, options[name]), works[options[name]]
         with own.stepping_around(name):
             stack = stack_of(own, work, cell)
+            if own.options.dry_run:
+                forecast.of_stack(own, name, stack, list(work.needs))
+                continue
+            compare_with_origin(own, work, cell.pins, cell.as_of)
             trial(own, name, stack, work, list(work.needs), cell.pins, config.known_failures)
     return exit_code(lab.report)
 

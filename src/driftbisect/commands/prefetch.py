@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TypeVar
 
 from packaging.requirements import Requirement
 
@@ -13,12 +12,10 @@ from ..errors import Error
 from ..lab import Lab
 from ..plans import plans
 from ..stacks import Stack, name_of
-from ..text import count
+from ..text import count, spread
 from ..wheelhouse import Wheelhouse
 from ..work import Work, requirements
 from .matrix import stack_of
-
-T = TypeVar("T")
 
 
 def for_bisect(
@@ -31,7 +28,7 @@ def for_bisect(
 ) -> int:
     releases = releases_between(lab, package, *ends)
     needs = requirements(work, cases_using(lab, work, releases[-1]))
-    plan = plans(lab.resolver, [releases[0], releases[-1]], [*lab.options.extra, *needs])[0]
+    plan = plans(lab, [releases[0], releases[-1]], needs)[0]
     chosen = spread(releases, most or len(releases))
     fetched = [
         _fetch(lab, wheelhouse, f"{package} {release.version}", partial(plan.stack, release))
@@ -55,17 +52,11 @@ def for_cells(lab: Lab, wheelhouse: Wheelhouse, config: Config, cells: Mapping[s
     return 0
 
 
-def spread(items: Sequence[T], most: int) -> list[T]:
-    """Both ends, and evenly spaced items between them."""
-    positions = {round(step * (len(items) - 1) / (most - 1)) for step in range(most)}
-    return [items[position] for position in sorted(positions)]
-
-
 def _fetch(lab: Lab, wheelhouse: Wheelhouse, name: str, resolve: Callable[[], Stack]) -> bool:
     with lab.stepping_around(name):
         stack = resolve()
-        asked = [name_of(r) for r in stack.recipe.requirements if not Requirement(r).url]
-        prefetcher.list_releases(wheelhouse, asked)
+        asked = [name_of(r) for r in stack.recipe.wanted if not Requirement(r).url]
+        prefetcher.list_releases(lab, wheelhouse, asked)
         prefetcher.fetch(lab, wheelhouse, stack)
         lab.progress.say(f"{name}: fetched")
         return True

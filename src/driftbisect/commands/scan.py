@@ -1,6 +1,6 @@
 """The `scan` command: every case on every release of a range."""
 
-from .. import commits
+from .. import commits, forecast
 from ..ends import cases_using, releases_between, setting, suspect_for
 from ..errors import Error
 from ..investigation import Investigation
@@ -14,6 +14,8 @@ def scan(lab: Lab, work: Work, package: str, one: str, other: str) -> int:
     releases = releases_between(lab, package, one, other)
     lab.report.title = f"{releases[0]} -> {releases[-1].version}"
     cases = cases_using(lab, work, releases[-1])
+    if lab.options.dry_run:
+        return forecast.of_range(lab, work, releases, cases, every=True)
 
     investigation = Investigation(lab, work)
     suspect = suspect_for(investigation, releases, requirements(work, cases), cases)

@@ -1,4 +1,4 @@
-"""uv.lock, poetry.lock and pylock.toml. All extras and groups count, since a run may use any."""
+"""uv.lock, poetry.lock and pylock.toml. With no extras named, all count: a run may use any."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,11 +11,10 @@ from packaging.utils import canonicalize_name
 from .listing import Listing
 
 Table = dict[str, Any]
-_LOCAL = {"editable", "virtual", "directory", "path", "file"}
 
 
 def read(lock: Table, listing: Listing) -> None:
-    listing.pythons = SpecifierSet(lock.get("requires-python", ""))
+    listing.pythons, listing.complete = SpecifierSet(lock.get("requires-python", "")), True
     if "packages" in lock:
         _pylock(lock, listing)
     elif "metadata" in lock:
@@ -24,30 +23,33 @@ def read(lock: Table, listing: Listing) -> None:
         _uv(lock, listing)
 
 
-def _add(listing: Listing, package: Table, url: str | None = None, local: bool = False) -> None:
+def _add(listing: Listing, package: Table, url: str | None, path: str | None) -> None:
     name = package["name"]
-    if local:
-        listing.local.append(name)
+    if path:
+        listing.add_local(path)
     else:
         listing.add(Requirement(f"{name} @ {url}" if url else f"{name}=={package['version']}"))
 
 
-def _git(url: str, commit: str, subdirectory: str | None) -> str:
+def git(url: str, commit: str, subdirectory: str | None) -> str:
     return f"git+{url}@{commit}" + (f"#subdirectory={subdirectory}" if subdirectory else "")
 
 
 def _pylock(lock: Table, listing: Listing) -> None:
     groups = frozenset([*lock.get("dependency-groups", []), *lock.get("default-groups", [])])
-    chosen = {"extras": frozenset(lock.get("extras", [])), "dependency_groups": groups}
+    chosen = {
+        "extras": listing.extras or frozenset(lock.get("extras", [])),
+        "dependency_groups": groups,
+    }
     for package in lock["packages"]:
         if listing.applies(package.get("marker"), **chosen):
             vcs, archive = package.get("vcs", {}), package.get("archive", {})
             url = archive.get("url")
             if "url" in vcs:
-                url = _git(vcs["url"], vcs["commit-id"], vcs.get("subdirectory"))
-            _add(
-                listing, package, url, "directory" in package or bool((vcs or archive) and not url)
-            )
+                url = git(vcs["url"], vcs["commit-id"], vcs.get("subdirectory"))
+            listing.add_index(package.get("index"))
+            place = package.get("directory") or vcs or archive
+            _add(listing, package, url, None if url else place.get("path"))
 
 
 def _poetry(lock: Table, listing: Listing) -> None:
@@ -55,13 +57,15 @@ def _poetry(lock: Table, listing: Listing) -> None:
         markers = package.get("markers") or list(_poetry_edges(lock, package["name"])) or [None]
         markers = [markers] if isinstance(markers, str) else markers
         markers = list(markers.values()) if isinstance(markers, dict) else markers
-        extras = ["", *lock.get("extras", {})]
+        extras = ["", *(listing.extras or lock.get("extras", {}))]
         if any(listing.applies(marker, extra=extra) for marker in markers for extra in extras):
             source = package.get("source", {})
             url = source["url"] if source.get("type") == "url" else None
             if source.get("type") == "git":
-                url = _git(source["url"], source["resolved_reference"], source.get("subdirectory"))
-            _add(listing, package, url, source.get("type") in _LOCAL)
+                url = git(source["url"], source["resolved_reference"], source.get("subdirectory"))
+            listing.add_index(source["url"] if source.get("type") == "legacy" else None)
+            local = source.get("type") in ("directory", "file")
+            _add(listing, package, url, source["url"] if local else None)
 
 
 def _poetry_edges(lock: Table, name: str) -> Iterator[str | None]:
@@ -80,7 +84,7 @@ def _uv(lock: Table, listing: Listing) -> None:
     members = [
         package for package in packages if {"editable", "virtual"} & package["source"].keys()
     ]
-    visits: list[tuple[Table, list[Table]]] = [(member, _uv_edges(member)) for member in members]
+    visits = [(member, _uv_edges(member, sorted(listing.extras) or None)) for member in members]
     for _, edges in visits:
         for edge in edges:
             if listing.applies(edge.get("marker")):
@@ -92,10 +96,13 @@ def _uv(lock: Table, listing: Listing) -> None:
                 visits += [visit] if visit not in visits else []
     for package, _ in visits:
         source = package["source"]
-        _add(listing, package, source.get("url") or _uv_git(source), bool(_LOCAL & source.keys()))
+        listing.add_index(source.get("registry"))
+        path = source.get("editable") or source.get("directory") or source.get("path")
+        if "virtual" not in source:
+            _add(listing, package, source.get("url") or _uv_git(source), path)
 
 
-def _uv_edges(package: Table, extras: list[str] | None = None) -> list[Table]:
+def _uv_edges(package: Table, extras: list[str] | None) -> list[Table]:
     optional, groups = package.get("optional-dependencies", {}), package.get("dev-dependencies", {})
     if extras is None:
         more = [*optional.values(), *groups.values()]
@@ -109,4 +116,4 @@ def _uv_git(source: Table) -> str | None:
         return None
     parts = urlsplit(source["git"])
     url = parts._replace(query="", fragment="").geturl()
-    return _git(url, parts.fragment, dict(parse_qsl(parts.query)).get("subdirectory"))
+    return git(url, parts.fragment, dict(parse_qsl(parts.query)).get("subdirectory"))

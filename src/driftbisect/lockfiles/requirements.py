@@ -30,6 +30,10 @@ def read(
         if option in ("-r", "--requirement", "-c", "--constraint"):
             other, limits = file.parent / value.strip("\"'"), option in ("-c", "--constraint")
             read(other, text_of, listing, (*including, file.resolve()), constraints or limits)
+        elif option in ("-i", "--index-url", "--extra-index-url"):
+            listing.add_index(value.strip("\"'"), default=option != "--extra-index-url")
+        elif option in ("-f", "--find-links"):
+            listing.links.append(listing.address(value.strip("\"'")))
         elif option in ("", "-e", "--editable"):
             where = f"line {number}" + (f" of {file.name}" if including else "")
             _take(re.split(r"\s--\w", value)[0].strip(), bool(option), constraints, listing, where)
@@ -50,7 +54,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
 
 def _take(line: str, editable: bool, constraint: bool, listing: Listing, where: str) -> None:
     if _PATH.match(line) or (editable and "://" not in line and "+" not in line):
-        listing.local.append(line)
+        listing.add_local(line.strip("\"'"))
         return
     try:
         requirement = Requirement(_named(line))
@@ -61,8 +65,8 @@ def _take(line: str, editable: bool, constraint: bool, listing: Listing, where: 
         return
     if constraint:
         listing.constraints.append(requirement)
-    elif (requirement.url or "").startswith("file:"):
-        listing.local.append(requirement.name)
+    elif requirement.url and requirement.url.startswith("file:"):
+        listing.add_local(requirement.url)
     else:
         listing.add(requirement)
 

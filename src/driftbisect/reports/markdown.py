@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..model import Finding, Probe, Report
-from . import grid, words
+from ..model import Finding, Probe, Report, Series
+from . import grid, series, words
 
 MOST_ROWS = 50
 _CUT = "Cut short here. The run's report.md is whole.\n"
@@ -42,10 +42,11 @@ def blocks(report: Report) -> Iterator[str]:
         yield table(["column", "cases", "stretches"], grid.key(report.grid))
     for finding in report.findings:
         yield from finding_blocks(finding)
+    yield from _series(series.of_report(report))
     for note in report.notes:
         yield "\n- ".join(map(text, note.text.splitlines()))
         yield note.output and fenced(note.output)
-    for probe in report.probes if report.lists_results else []:
+    for probe in report.answers:
         yield from _failures(probe)
 
     yield "## Probes"
@@ -63,9 +64,14 @@ def finding_blocks(finding: Finding) -> Iterator[str]:
     yield text(words.scope(finding) + ".")
     rows = [[c.after.case, words.movement(c), words.cause(c)] for c in finding.changes]
     yield table(["case", f"{finding.before} to {finding.after}", "failure"], rows)
+    yield from _series(series.of_finding(finding))
     held = [f"held still: {', '.join(finding.held)}"] if finding.held else []
     yield "\n".join(f"- {text(line)}" for line in words.caveats(finding) + held)
     yield fenced(finding.reproduce)
+
+
+def _series(stacks: dict[str, Series]) -> Iterator[str]:
+    return (table(header, rows) for header, *rows in series.tables(stacks, MOST_ROWS))
 
 
 def _failures(probe: Probe) -> Iterator[str]:

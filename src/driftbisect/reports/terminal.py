@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from ..model import Finding, Grid, Probe, Report
+from ..model import Finding, Grid, Probe, Report, Series
 from ..text import last_lines
-from . import grid, words
+from . import grid, series, words
 
-MOST_CASES, MOST_CAUSES = 12, 2
+MOST_CASES, MOST_CAUSES, MOST_VALUES = 12, 2, 6
 _COLOURS = {"regression": "bold red", "fix": "bold green", "change": "bold yellow"}
 Line = str | Text
 
@@ -28,11 +28,12 @@ def _lines(report: Report) -> Iterator[Line]:
         yield from _grid(report.grid)
     for finding in report.findings:
         yield from _finding(finding)
-    for probe in report.probes if report.lists_results else []:
+    for probe in report.answers:
         yield ""
-        if report.command == "matrix" or probe.attempt > 1:
+        if len(report.answers) > 1 or report.command == "matrix":
             yield Text(words.name(probe), "bold")
         yield from [_quoted(probe.problem)] if probe.problem else _probe(probe)
+    yield from _series(series.of_report(report))
     for note in report.notes:
         yield ""
         yield note.text
@@ -66,11 +67,20 @@ def _finding(finding: Finding) -> Iterator[Line]:
         yield f"  and {len(finding.changes) - len(shown)} more in report.md"
     for cause in list(dict.fromkeys(map(words.cause, shown)))[:MOST_CAUSES]:
         yield f"  failure: {cause}"
+    yield from _series(series.of_finding(finding))
     for caveat in words.caveats(finding):
         yield f"  {caveat}"
     yield f"  reproduce: {finding.reproduce}"
     if finding.kind != "fix":
         yield f"  to report it, paste {finding.issue_file}"
+
+
+def _series(stacks: dict[str, Series]) -> Iterator[Line]:
+    for table in series.tables(stacks, MOST_VALUES):
+        widths = [max(10, *map(len, column)) for column in zip(*table, strict=True)]
+        for number, row in enumerate(table):
+            cells = [cell.rjust(width) for cell, width in zip(row, widths, strict=True)]
+            yield Text("  " + "  ".join(cells), "" if number else "bold")
 
 
 def _probe(probe: Probe) -> Iterator[Line]:

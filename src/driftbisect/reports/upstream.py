@@ -20,7 +20,7 @@ def issue(finding: Finding) -> str:
     blocks = [
         f"# {markdown.text(title[:200])}",
         *markdown.finding_blocks(finding),
-        _METHOD if failure.error is not None else "",
+        _METHOD if failure.error is not None and not failure.series else "",
         f"Hardware: {markdown.text(finding.hardware)}.",
         _folded("Both stacks", markdown.table(["package", finding.before, finding.after], rows)),
         failure.log and _folded("The end of the output", markdown.fenced(last_lines(failure.log))),

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from ..job.baseline import OFF
 from ..model import Change, Commit, Finding, Probe, Result
 from ..text import count
 
@@ -47,7 +48,9 @@ def tally(results: Iterable[Result]) -> str:
 def headline(finding: Finding) -> str:
     suspects = [*finding.untested, finding.after]
     where = " or ".join(suspects) if len(suspects) < 6 else f"{suspects[0]} to {suspects[-1]}"
-    return f"{_VERBS[finding.kind]} in {finding.package} {where}"
+    # A metric may as well have moved for the better.
+    shifted = any(change.after.signature == OFF for change in finding.changes)
+    return f"{_VERBS['change' if shifted else finding.kind]} in {finding.package} {where}"
 
 
 def scope(finding: Finding) -> str:

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from packaging.version import Version
 
+from ..calibration import calibrate
 from ..config import KnownFailure
 from ..ends import cases_using, suspect_for
 from ..index import Release
@@ -13,7 +14,7 @@ from ..investigation import Investigation
 from ..lab import Lab, Results
 from ..stacks import Stack
 from ..text import count, some
-from ..trial import stack_for, trial
+from ..trial import overlaid_of, stack_for, trial
 from ..work import Work, requirements
 from . import regressions
 from .state import State, Watched
@@ -149,6 +150,7 @@ class Watcher:
         """On the stack of the release's own day."""
         name = f"{self.package} {release.version}"
         with self.lab.stepping_around(name):
+            self._calibrate(release)
             stack = stack_for(self.lab, [release.pin], self.needs)
             results = self._run(release, stack, cases or self.cases)
             if any(result.state for result in results.values()):
@@ -156,6 +158,15 @@ class Watcher:
         if not cases:
             self.open[release] = f"{name} could not be tested. The next run tries it again."
         return None
+
+    def _calibrate(self, release: Release) -> None:
+        """Metrics are compared with the release that a bisect would start from."""
+        self.lab.baseline = None
+        if self.lab.options.metrics and self.watched.seen:
+            for base in self._by_base(release, self.cases):
+                stack = stack_for(self.lab, [base.pin], self.needs)
+                overlaid = overlaid_of(self.lab, stack, [base.pin])
+                calibrate(self.lab, self.work, str(base), stack, overlaid)
 
     def _run(self, release: Release, stack: Stack, cases: list[str], turn: int = 1) -> Results:
         name = f"{self.package} {release.version}"
