@@ -63,4 +63,4 @@ def test_missing_results_never_pass(subject):
 def test_a_limit_too_wide_to_mean_anything_is_a_skip():
     verdict = judge(trace(1.2), control=1.2, dtype="bf16")
     assert verdict.outcome == "skip"
-    assert "bf16 is too coarse" in verdict.message
+    assert "the dtype is the cause: in bf16" in verdict.message

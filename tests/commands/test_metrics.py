@@ -1,0 +1,66 @@
+"""Verdicts from what a job logs."""
+
+import shlex
+
+import pytest
+
+JOB = """
+import lib
+if lib.VALUE == "crash":
+    raise OSError("the data is gone")
+for step in range(1, 5):
+    print({"loss": 4 / step, "grad_norm": float(lib.VALUE) / step})
+"""
+OPTIONS = ["--run", "python job.py", "--metric", "loss,grad_norm"]
+
+
+@pytest.fixture
+def bisect(tool, index):
+    def run(values, *options):
+        index.series("lib", values)
+        return tool("bisect", "lib", "1.0", f"1.{len(values) - 1}", *(options or OPTIONS))
+
+    tool.write("job.py", JOB)
+    return run
+
+
+def test_a_job_that_exits_0_is_judged_by_its_log(bisect, tool):
+    run = bisect([1, 1.001, 0.3, 0.3])
+    assert (run.code, run.findings) == (0, [("lib", "regression", "1.1", "1.2")])
+    assert "| grad\\_norm | 1.1 | 1.2 |" in (run.out / "report.md").read_text()
+    again = tool(*shlex.split(run.report["findings"][0]["reproduce"])[1:])
+    assert again.findings == run.findings
+
+
+def test_nan_is_bad_and_a_crash_is_untestable(bisect):
+    run = bisect([1, "crash", "nan"])
+    (finding,) = run.report["findings"]
+    assert (finding["before"], finding["after"], finding["untested"]) == ("1.0", "1.2", ["1.1"])
+    assert finding["changes"][0]["after"]["signature"] == "metric not finite"
+
+
+def test_a_metric_that_never_appears_stops_the_first_probe(bisect):
+    run = bisect([1, 1], "--run", "python job.py", "--metric", "gradnorm")
+    assert (run.code, len(run.report["probes"])) == (2, 1)
+    assert "Seen: loss, grad_norm. Did you mean grad_norm?" in run.stderr
+    assert "{'loss': 1.0, 'grad_norm': 0.25}" in run.stderr
+
+
+def test_a_cell_compares_its_job_with_the_teams_own_stack(tool, index):
+    index.series("lib", [1, 1, 0.3])
+    tool.write("job.py", JOB)
+    tool.write("requirements.txt", "lib==1.0")
+    job = 'run = "python job.py"\nmetric = "grad_norm"\nfrom = "requirements.txt"'
+    tool.write("version_matrix.toml", f'[cells.job]\nversions.lib = ["1.1", "1.2"]\n{job}')
+    run = tool("matrix")
+    answers = [p["results"][0]["outcome"] for p in run.report["probes"] if not p["baseline"]]
+    assert (run.code, answers) == (1, ["pass", "mismatch"])
+
+
+def test_the_watch_runs_the_teams_job_on_new_releases(tool, index):
+    index.series("lib", [1, 0.3, 0.3])
+    tool.write("job.py", JOB)
+    job = 'run = "python job.py"\nmetric = "grad_norm"'
+    tool.write("version_matrix.toml", f'[watch]\npackages = ["lib"]\n{job}')
+    assert tool("watch", "--as-of", "2024-02-01").code == 0
+    assert tool("watch").findings == [("lib", "regression", "1.0", "1.1")]

@@ -1,0 +1,26 @@
+"""Loss curves of a job that is not seeded, judged against a baseline of others like them."""
+
+import random
+
+from driftbisect.job.baseline import MOST_RUNS, Baseline
+from driftbisect.model import Result
+
+
+def curve(dice, steps, scale=1.0):
+    """Each run has a level of its own, and each step its own noise."""
+    level = scale * dice.gauss(1, 0.01)
+    return {"loss": [level * (4 - 2 * n / steps) * dice.gauss(1, 0.05) for n in range(steps)]}
+
+
+def flagged(baseline, series):
+    result = Result(case="run", outcome="pass", series=series)
+    baseline.judge(result)
+    return result.failed
+
+
+def share_flagged(trials, steps, scale):
+    dice, total = random.Random(0), 0
+    for _ in range(trials):
+        baseline = Baseline("good", [curve(dice, steps) for _ in range(MOST_RUNS)])
+        total += flagged(baseline, curve(dice, steps, scale))
+    return total / trials
