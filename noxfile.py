@@ -78,6 +78,12 @@ def matrix(session: nox.Session) -> None:
     driftbisect(session, "matrix")
 
 
+@nox.session
+def cache(session: nox.Session) -> None:
+    """Show the cache, and prune it: nox -s cache -- --limit 20GB"""
+    driftbisect(session, "cache")
+
+
 def cell_names() -> list[str]:
     try:
         return list(cells.select(config.load(None).cells))

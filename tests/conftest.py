@@ -12,7 +12,7 @@ from support.tool import Tool
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-AMBIENT = ("UV_", "GITHUB_", "SLACK_", "TEAMS_")
+AMBIENT = ("PYTHONDONTWRITEBYTECODE", "UV_", "GITHUB_", "SLACK_", "TEAMS_")
 
 
 @pytest.fixture(scope="session")
@@ -22,6 +22,12 @@ def numpy_folder(tmp_path_factory):
         if part.suffix != ".dist-info":
             (folder / part.name).symlink_to(part)
     return folder
+
+
+@pytest.fixture(scope="session")
+def bytecode(tmp_path_factory):
+    """Saves compiling numpy and the standard library for each test."""
+    return tmp_path_factory.mktemp("bytecode")
 
 
 @pytest.fixture
@@ -40,8 +46,10 @@ def github():
 
 
 @pytest.fixture
-def tool(tmp_path, index):
+def tool(tmp_path, index, bytecode):
     """In an empty folder, with empty caches and only the tiny index."""
+    (tmp_path / "my cache").mkdir()
+    (tmp_path / "my cache" / "bytecode").symlink_to(bytecode)
     folder = tmp_path / "my project"
     folder.mkdir()
     env = {name: value for name, value in os.environ.items() if not name.startswith(AMBIENT)}

@@ -92,3 +92,11 @@ def seconds(typed: str) -> float:
     if not re.fullmatch(r"\d*\.?\d+", typed) or not 0 < float(typed) <= LONGEST_TIMEOUT:
         raise ValueError(f"'{typed}' is not a number of seconds above 0 and within 30 days.")
     return float(typed)
+
+
+def size(typed: str) -> int:
+    match = re.fullmatch(r"(\d*\.?\d+) ?(?:([kmgt])(i?)b?|b)|0", typed.strip().lower())
+    if not match:
+        raise ValueError(f"'{typed}' is not a size with a unit, such as 20GB.")
+    unit = (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
+    return int(float(match[1] or 0) * unit)

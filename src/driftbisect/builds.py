@@ -14,6 +14,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from . import paths, uv
+from .cache import hold
 from .errors import Unbuildable
 from .hardware import Hardware
 from .progress import Progress
@@ -100,7 +101,8 @@ class Builds:
         machine = self._hardware.compilers, [gpu.capability for gpu in self._hardware.gpus[:1]]
         flags = sorted(item for item in os.environ.items() if _FLAGS.match(item[0]))
         key = paths.digest(self._supply.identity, identity, stack.python, torch, machine, flags)
-        return paths.cache() / "builds" / key
+        hold(folder := paths.cache() / "builds" / key)
+        return folder
 
     @contextlib.contextmanager
     def _unpacked(self, stack: Stack, name: str) -> Iterator[Path]:

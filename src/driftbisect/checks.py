@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from . import keywords, paths
+from .cache import hold
 from .environments import Environment
 from .errors import MachineError, UsageError, did_you_mean
 from .hardware import Hardware
@@ -77,6 +78,7 @@ class Checks:
         return [*options, *self._setup.arguments(case), "-k", case]
 
     def run(self, environment: Environment, cases: Sequence[str]) -> Iterator[Result]:
+        hold(Path(self._setup.settings["ops"]))
         request = {
             **self._request,
             "files": sorted({self._cases[case]["file"] for case in cases}),

@@ -15,6 +15,7 @@ from . import arguments, cells, config, prefetcher
 from .commands import prefetch
 from .commands.bisect import bisect
 from .commands.blame import blame
+from .commands.cache import show_and_prune
 from .commands.check import check
 from .commands.matrix import matrix
 from .commands.scan import scan
@@ -166,6 +167,18 @@ def watch_command(
         options,
         lambda lab: watch(lab, settings, announcer, names, state, as_of, dry_run),
     )
+
+
+@driftbisect.command("cache")
+@click.option(
+    "--limit",
+    type=arguments.size,
+    metavar="SIZE",
+    help="Remove what has gone unused longest until it fits, as in: --limit 20GB",
+)
+def cache_command(limit: int | None) -> int:
+    """Show the cache, and prune it. Results and what a run is using always stay."""
+    return show_and_prune(limit)
 
 
 @driftbisect.group("prefetch")

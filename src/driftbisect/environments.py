@@ -10,16 +10,15 @@ from pathlib import Path
 from filelock import FileLock
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
-from . import uv
+from . import paths, uv
 from .builds import Builds
-from .paths import digest
+from .cache import BYTECODE, READY, hold
 from .progress import Progress
 from .projects import Project
 from .stacks import Stack, name_of
 from .supply import Supply
 from .text import count
 
-READY = "driftbisect-ready"
 # An overlay and its base each have this line, and the first to run marks `sys`.
 _WITNESS = (
     "import os, sys; file = os.environ.get('DRIFTBISECT_WITNESS'); "
@@ -30,8 +29,6 @@ _WITNESS = (
 @dataclass(frozen=True)
 class Environment:
     root: Path
-    # Bytecode makes importing torch four times faster. This keeps it out of users' folders.
-    bytecode: Path
     base: Path | None = None
 
     @property
@@ -53,7 +50,8 @@ class Environment:
             **{name: value for name, value in os.environ.items() if name not in dropped},
             "PATH": os.pathsep.join([str(self.root / "bin"), *os.get_exec_path()]),
             "VIRTUAL_ENV": str(self.root),
-            "PYTHONPYCACHEPREFIX": str(self.bytecode),
+            # Bytecode makes importing torch four times faster. This keeps it out of users' folders.
+            "PYTHONPYCACHEPREFIX": str(paths.cache() / BYTECODE),
             # By default, every release would build its ops into one folder.
             "TORCH_EXTENSIONS_DIR": str(self.root / "extensions"),
         }
@@ -62,14 +60,12 @@ class Environment:
 class Environments:
     def __init__(
         self,
-        folder: Path,
         supply: Supply,
         builds: Builds,
         progress: Progress,
         projects: Sequence[Project] = (),
     ) -> None:
-        self._folder = folder
-        self._bytecode = folder / "bytecode"
+        self._folder = paths.cache() / "environments"
         self._supply = supply
         self._builds = builds
         self._progress = progress
@@ -78,7 +74,7 @@ class Environments:
     def base(self, stack: Stack) -> Environment:
         """The stack alone, without the user's projects."""
         root = self._once(stack, lambda venv: self._install(venv, stack, stack))
-        return Environment(root, self._bytecode)
+        return Environment(root)
 
     def get(self, stack: Stack, overlaid: Collection[str] = ()) -> Environment:
         """Stacks that differ only in the overlaid packages share a base."""
@@ -97,7 +93,7 @@ class Environments:
                     shutil.copy(script, venv / "bin")
 
         under = base, [project.digest for project in self._projects]
-        return Environment(self._once(alone, build_overlay, under), self._bytecode, base)
+        return Environment(self._once(alone, build_overlay, under), base)
 
     def installed(self) -> set[str]:
         """The pins of every finished environment."""
@@ -107,7 +103,8 @@ class Environments:
     def _once(self, stack: Stack, fill: Callable[[Path], None], under: object = None) -> Path:
         """Only a finished environment is marked ready, so an interrupted one is built anew."""
         interpreter = self._supply.terms(stack.recipe).interpreter
-        venv = self._folder / digest(self._supply.identity, interpreter, stack.pins, under)
+        venv = self._folder / paths.digest(self._supply.identity, interpreter, stack.pins, under)
+        hold(venv)
         with FileLock(venv.with_suffix(".lock")):
             if not (venv / READY).exists():
                 shutil.rmtree(venv, ignore_errors=True)

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from . import paths
+from .cache import hold
 from .errors import Error
 from .processes import Process
 from .text import last_lines, some
@@ -29,7 +30,8 @@ class Repository:
         local = Path(source).expanduser()
         self.source = str(local.resolve()) if local.exists() else source
         self._copy = paths.cache() / "repositories" / paths.digest(self.source)
-        self._copy.mkdir(parents=True, exist_ok=True)
+        hold(self._copy)
+        self._copy.mkdir(exist_ok=True)
 
     def release(self, package: str, version: str) -> str:
         """The commit that the release's tag names."""

@@ -19,6 +19,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from . import paths
+from .cache import hold
 from .errors import UsageError
 
 _DESCRIBE = "import json, sys; print(json.dumps([sys.executable, sys.version_info[:3], sys.path]))"
@@ -59,7 +60,7 @@ def inspect(python: str) -> Host:
         versions={name: str(Version(one.version)) for name, one in lent.items()},
         folder=paths.cache() / "environments" / f"host-{paths.digest(interpreter, contents)}",
     )
-    host.folder.parent.mkdir(parents=True, exist_ok=True)
+    hold(host.folder)
     with FileLock(host.folder.with_suffix(".lock")):
         if not (host.folder / "ready").exists():
             shutil.rmtree(host.folder, ignore_errors=True)

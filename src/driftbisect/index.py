@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from .errors import UsageError, did_you_mean
+from .stacks import exact
 
 AT_ONCE = 8
 WELL_KNOWN = """accelerate bitsandbytes datasets deepspeed diffusers flash-attn huggingface-hub
@@ -39,8 +40,9 @@ class Source(Protocol):
     # The same name and version from another source can be another package.
     identity: str
 
-    def releases(self, package: str) -> list[Release]:
-        """In version order, which is not always the order of upload."""
+    def releases(self, package: str, current: bool = False) -> list[Release]:
+        """In version order, which is not always the order of upload. Unless they must be current,
+        the newest may be missing."""
 
 
 class Index:
@@ -48,10 +50,10 @@ class Index:
         self._source = source
         self._releases: dict[str, list[Release]] = {}
 
-    def releases(self, package: str) -> list[Release]:
+    def releases(self, package: str, current: bool = False) -> list[Release]:
         name = canonicalize_name(package)
-        if name not in self._releases:
-            self._releases[name] = self._source.releases(name)
+        if current or name not in self._releases:
+            self._releases[name] = self._source.releases(name, current)
         if not self._releases[name]:
             hint = did_you_mean(name, set(WELL_KNOWN) - {name})
             raise UsageError(f"The {self._source.name} has no package called {package}.{hint}")
@@ -70,20 +72,28 @@ class Index:
         except InvalidVersion:
             hint = did_you_mean(version, [str(release.version) for release in releases])
             raise UsageError(f"'{version}' is not a version number.{hint}") from None
-        exact = [release for release in releases if release.version == wanted]
-        return (exact or self.matching(f"{package}=={wanted}"))[-1]
+        same = [release for release in releases if release.version == wanted]
+        return (same or self.matching(f"{package}=={wanted}"))[-1]
 
-    def matching(self, requirement: str) -> list[Release]:
+    def matching(self, requirement: str, current: bool = False) -> list[Release]:
         """Those that uv would consider: a yanked release only where nothing else matches."""
         parsed = Requirement(requirement)
-        releases = self.releases(parsed.name)
+        releases = self.releases(parsed.name, current)
         versions = set(parsed.specifier.filter(release.version for release in releases))
         matches = [release for release in releases if release.version in versions]
+        if not matches and not current:
+            return self.matching(requirement, current=True)
         if not matches:
             wanted = str(parsed.specifier).removeprefix("==")
             nearest = " and ".join(_nearest(releases, parsed.specifier))
             raise UsageError(f"{parsed.name} has no release {wanted}. Nearest: {nearest}.")
         return [release for release in matches if not release.yanked] or matches
+
+    def newest(self, requirement: str, before: datetime | None = None) -> Release:
+        """If there is none before that date, then of any date."""
+        releases = self.matching(requirement, current=not exact(Requirement(requirement)))
+        known = [r for r in releases if not (before and r.uploaded and r.uploaded >= before)]
+        return (known or releases)[-1]
 
     def require(self, requirements: Iterable[str]) -> None:
         """Refuse a name or a version that does not exist, before the resolver is asked."""

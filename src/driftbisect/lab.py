@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Collection, Iterator, Sequence
 
-from . import lockfiles, paths, pythons
+from . import disk, lockfiles, paths, pythons
 from .builds import Builds, Sites
 from .environments import Environment, Environments
 from .errors import MachineError, Unbuildable
@@ -26,24 +26,26 @@ Results = dict[str, Result]
 
 class Lab:
     def __init__(self, report: Report, options: Options) -> None:
-        cache = paths.cache()
-        (cache / "environments").mkdir(parents=True, exist_ok=True)
+        paths.cache().mkdir(parents=True, exist_ok=True)
         self.report = report
         self.options = options
         self.progress = Progress()
         files = filter(None, [options.origin, *options.compared])
         listings = [lockfiles.read(file, options.python or pythons.RUNNING) for file in files]
         self.supply = Supply(
-            options.python, options.host_torch, options.wheelhouse, options.overrides, listings
+            options.python,
+            options.host_torch,
+            options.wheelhouse,
+            options.overrides,
+            listings,
+            options.rerun,
         )
         self.index = self.supply.index
-        self._store = Store(cache / "results.sqlite", options.rerun)
+        self._store = Store(paths.cache() / "results.sqlite", options.rerun)
         local = [local.path for local in listings[0].local] if options.origin else []
         self.projects = [Project.at(path, [options.out]) for path in local if path.exists()]
         self.builds = Builds(self.supply, options.machine, self.progress)
-        self.environments = Environments(
-            cache / "environments", self.supply, self.builds, self.progress, self.projects
-        )
+        self.environments = Environments(self.supply, self.builds, self.progress, self.projects)
         self.resolver = Resolver(
             self.supply, options.machine, self.environments, self._store, self.progress
         )
@@ -133,6 +135,8 @@ def _run(work: Work, environment: Environment, cases: Sequence[str]) -> Iterator
 def _sound(result: Result) -> Result:
     if result.cause == "machine" and result.failed:
         raise MachineError(f"The machine failed in {result.case}: {result.message}")
+    if result.outcome != "pass":
+        disk.require_room(result.log)
     return result
 
 

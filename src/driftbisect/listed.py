@@ -10,9 +10,9 @@ from packaging.specifiers import SpecifierSet
 
 from .errors import Unbuildable, UsageError
 from .lab import Lab
-from .lockfiles.listing import Listing, exact
+from .lockfiles.listing import Listing
 from .resolver import just_after, latest
-from .stacks import Recipe, Stack, name_of
+from .stacks import Recipe, Stack, exact, name_of
 
 
 def wanted(lab: Lab, file: Path, listing: Listing, optional: Collection[str]) -> tuple[str, ...]:

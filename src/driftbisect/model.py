@@ -7,6 +7,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from .text import clean, count
 
 Text = Annotated[str, BeforeValidator(clean)]
+# Shorter than what processes keep, since their cut may have gone through a secret.
+Log = Annotated[str, BeforeValidator(lambda log: clean(log)[-60_000:])]
 Outcome = Literal["pass", "mismatch", "crash", "hang", "skip"]
 Kind = Literal["regression", "fix", "change"]
 # The values of each metric. None stands for NaN and infinity, which JSON lacks.
@@ -42,7 +44,7 @@ class Result(Model):
     # The check's file, where it lies in the current folder.
     file: Text | None = None
     log_file: str | None = None
-    log: Text = Field(default="", exclude=True)
+    log: Log = Field(default="", exclude=True)
 
     @property
     def failed(self) -> bool:

@@ -11,9 +11,9 @@ from . import listed, lockfiles, pythons
 from .builds import needs_torch
 from .index import WELL_KNOWN
 from .lab import Lab
-from .lockfiles.listing import Listing, exact
+from .lockfiles.listing import Listing
 from .resolver import just_after, latest
-from .stacks import Recipe, Stack, name_of, unpinned
+from .stacks import Recipe, Stack, exact, name_of, unpinned
 from .text import some
 
 
@@ -37,9 +37,7 @@ def moved(lab: Lab, start: Stack, pin: str, as_of: datetime | None = None) -> St
     """Other packages' caps on this one are overruled. Only what it requires itself moves too."""
     date, wanted = None, Requirement(pin)
     if not wanted.url:
-        releases = lab.index.matching(pin)
-        known = [r for r in releases if not (as_of and r.uploaded and r.uploaded >= as_of)]
-        release = (known or releases)[-1]
+        release = lab.index.newest(pin, as_of)
         pin, date = f"{unpinned(pin)}=={release.version}", just_after(release)
     others = [r for r in start.recipe.overrides if name_of(r) != name_of(pin)]
     start = replace(start, recipe=replace(start.recipe, overrides=(*others, pin)))

@@ -41,12 +41,7 @@ def fetch(lab: Lab, wheelhouse: Wheelhouse, stack: Stack) -> None:
 
 def list_releases(lab: Lab, wheelhouse: Wheelhouse, names: Iterable[str]) -> None:
     for name in names:
-        wheelhouse.manifest.releases[name] = [
-            Listed(
-                version=str(r.version), uploaded=r.uploaded, yanked=r.yanked, compiled=r.compiled
-            )
-            for r in lab.supply.remote.releases(name)
-        ]
+        wheelhouse.manifest.releases[name] = list(map(Listed.of, lab.supply.remote.releases(name)))
 
 
 def _fetch_one(lab: Lab, wheelhouse: Wheelhouse, stack: Stack, name: str) -> None:

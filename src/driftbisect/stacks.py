@@ -15,6 +15,11 @@ def name_of(requirement: str) -> str:
     return canonicalize_name(Requirement(requirement).name)
 
 
+def exact(requirement: Requirement) -> Version | None:
+    pins = [clause.version for clause in requirement.specifier if clause.operator in ("==", "===")]
+    return next((Version(pin) for pin in pins if not pin.endswith("*")), None)
+
+
 def unpinned(requirement: str) -> str:
     parsed = Requirement(requirement)
     extras = f"[{','.join(sorted(parsed.extras))}]" if parsed.extras else ""

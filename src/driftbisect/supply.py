@@ -12,6 +12,7 @@ from .errors import Unbuildable, UsageError
 from .index import Index, Source
 from .lockfiles import Listing
 from .paths import digest
+from .recall import Recall
 from .remote import Remote
 from .stacks import Recipe, Stack, name_of
 from .wheelhouse import Wheelhouse
@@ -29,7 +30,8 @@ class Supply:
         host_torch: str | None,
         wheelhouse: Path | None,
         overrides: tuple[str, ...],
-        listings: Sequence[Listing] = (),
+        listings: Sequence[Listing],
+        rerun: bool,
     ) -> None:
         """The listings are the user's own files, which may name indexes and a Python."""
         self._variables = uv.looking_in(
@@ -39,7 +41,7 @@ class Supply:
         )
         self.host = host.inspect(host_torch) if host_torch else None
         self.wheelhouse = Wheelhouse.open(wheelhouse) if wheelhouse else None
-        source: Source = self.wheelhouse or self.remote
+        source: Source = self.wheelhouse or Recall(self.remote, trusting=not rerun)
         self.index = Index(source)
         self.identity = digest(source.identity, self.host and self.host.folder.name)
         named = next(filter(None, (listing.only_python for listing in listings)), None)

@@ -25,7 +25,7 @@ def stack_for(
     """With no date given, the other packages are as of the newest pin."""
 
     def newest(pin: str) -> datetime | None:
-        return None if Requirement(pin).url else just_after(lab.index.matching(pin)[-1])
+        return None if Requirement(pin).url else just_after(lab.index.newest(pin))
 
     lab.index.require([*pins, *lab.options.extra])
     if lab.options.origin:

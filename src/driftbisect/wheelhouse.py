@@ -26,6 +26,15 @@ class Listed(BaseModel):
     yanked: bool = False
     compiled: bool = False
 
+    @classmethod
+    def of(cls, r: Release) -> "Listed":
+        return cls(
+            version=str(r.version), uploaded=r.uploaded, yanked=r.yanked, compiled=r.compiled
+        )
+
+    def release(self, package: str) -> Release:
+        return Release(package, Version(self.version), self.uploaded, self.yanked, self.compiled)
+
 
 class Manifest(BaseModel):
     format: int = Field(le=FORMAT)
@@ -60,11 +69,8 @@ class Wheelhouse:
         partial.write_text(self.manifest.model_dump_json(exclude_defaults=True), "utf-8")
         partial.replace(self.folder / MANIFEST)
 
-    def releases(self, package: str) -> list[Release]:
-        return [
-            Release(package, Version(one.version), one.uploaded, one.yanked, one.compiled)
-            for one in self.manifest.releases.get(package, [])
-        ]
+    def releases(self, package: str, current: bool = False) -> list[Release]:
+        return [listed.release(package) for listed in self.manifest.releases.get(package, [])]
 
     def wheels(self) -> dict[tuple[str, Version], list[str]]:
         """The files that are here now, by package and version."""

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support import toy
 from support.tool import PYTHON, alive
 
 CHECK = """
@@ -20,7 +21,7 @@ class Toy(Case):
     ranks: int = 2
     needs = ("lib",)
 
-    def reference(self, device):
+    def plain(self, precision, device):
         return trace(1.0)
 
     def subject(self, rank, device):
@@ -45,8 +46,7 @@ FULL = grid(Toy, how="leaks right wrong raises dies unfit inactive hangs".split(
 @pytest.fixture
 def check(tool, index):
     index.add("lib", "1.0", "VALUE = 1.0\ndef divide(n): return 1 / n")
-    tool.write("mine/toy.py", CHECK)
-    tool.write("version_matrix.toml", "checks = ['mine']")
+    toy.install(tool, CHECK)
     return lambda *options: tool("check", "lib==1.0", "--python", PYTHON, *options)
 
 

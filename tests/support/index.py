@@ -53,6 +53,7 @@ class Index(Server):
         super().__init__(Handler)
         self.pages, self.files = {}, {}
         self.status = 200
+        self.broken = set()
 
     def add(self, name, version, code="", date="2024-01-01", yanked=False, build=None, **options):
         files = options.pop("files", None) or {f"{name}/__init__.py": code}
@@ -76,7 +77,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         index, name = self.server, self.path.strip("/").split("/")[-1]
         status, body = index.status, b""
-        if name in index.files:
+        if name in index.broken:
+            status = 502
+        elif name in index.files:
             body = index.files[name]
         elif name in index.pages:
             page = {"meta": {"api-version": "1.1"}, "name": name, "files": index.pages[name]}

@@ -23,3 +23,10 @@ class Toy(Case):
 
 FULL = grid(Toy, name="ab")
 """
+
+
+def install(tool, check=CHECK):
+    """Returns the options that select its cases."""
+    tool.write("version_matrix.toml", 'checks = ["mine"]')
+    tool.write("mine/toy.py", check)
+    return ["-k", "toy"]

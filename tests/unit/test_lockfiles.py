@@ -97,6 +97,11 @@ def listed(file):
     return sorted(map(str, lockfiles.read(file, "3.11").requirements.values()))
 
 
+@pytest.fixture(autouse=True)
+def away_from_this_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("text", [FREEZE, COMPILED, UV, POETRY, NEWER_POETRY, PYLOCK])
 def test_every_format_gives_the_same_stack_however_it_is_saved(tmp_path, text, encoding):

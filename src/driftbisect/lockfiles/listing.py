@@ -10,8 +10,9 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+from ..stacks import exact
 
 
 @dataclass(frozen=True)
@@ -100,8 +101,3 @@ def split_extras(spelt: str) -> tuple[str, frozenset[str]]:
 def facts_of(python: str) -> dict[str, str]:
     # The patch release is not known yet, and an early one is seldom installed.
     return {"python_version": python, "python_full_version": f"{python}.99"}
-
-
-def exact(requirement: Requirement) -> Version | None:
-    pins = [clause.version for clause in requirement.specifier if clause.operator in ("==", "===")]
-    return next((Version(pin) for pin in pins if not pin.endswith("*")), None)

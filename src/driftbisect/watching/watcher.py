@@ -183,7 +183,7 @@ class Watcher:
 def published(lab: Lab, package: str, as_of: datetime | None) -> list[Release]:
     return [
         release
-        for release in lab.index.releases(package)
+        for release in lab.index.releases(package, current=True)
         if not release.version.is_prerelease
         and not (as_of and release.uploaded and release.uploaded >= as_of)
     ]

@@ -1,0 +1,50 @@
+"""Keeps what the index has listed, so that a repeated command needs no network."""
+
+import tempfile
+import time
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from . import paths
+from .errors import MachineError
+from .index import Release
+from .remote import Remote
+from .wheelhouse import Listed
+
+# For this long the index is not asked. After it, the list stands in only if the index fails.
+TRUSTED_SECONDS = 3600
+_LIST = TypeAdapter(list[Listed])
+
+
+class Recall:
+    name = Remote.name
+
+    def __init__(self, remote: Remote, trusting: bool) -> None:
+        self.identity = remote.identity
+        self._remote, self._trusting = remote, trusting
+        self._folder = paths.cache() / "releases" / remote.identity
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def releases(self, package: str, current: bool = False) -> list[Release]:
+        file = self._folder / f"{package}.json"
+        kept = _read(file, package) if self._trusting and not current else []
+        if kept and time.time() - file.stat().st_mtime < TRUSTED_SECONDS:
+            return kept
+        try:
+            releases = self._remote.releases(package)
+        except MachineError:
+            if not kept:
+                raise
+            return kept
+        with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as partial:
+            partial.write(_LIST.dump_json(list(map(Listed.of, releases))))
+        Path(partial.name).replace(file)
+        return releases
+
+
+def _read(file: Path, package: str) -> list[Release]:
+    try:
+        return [listed.release(package) for listed in _LIST.validate_json(file.read_bytes())]
+    except (FileNotFoundError, ValidationError):
+        return []
