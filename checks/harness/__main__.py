@@ -18,15 +18,16 @@ from . import catalogue, settings
 from .cases import rank_count
 
 
-def describe(entries: dict[str, catalogue.Entry]) -> Iterator[dict[str, Any]]:
-    for name, entry in entries.items():
-        yield {
-            "id": name,
+def describe(entries: dict[str, catalogue.Entry]) -> dict[str, Any]:
+    return {
+        name: {
             "file": str(entry.file),
             "quick": entry.quick,
             "needs": ["numpy", *entry.case.needs],
             "ranks": rank_count(entry.case),
         }
+        for name, entry in entries.items()
+    }
 
 
 def run(entries: dict[str, catalogue.Entry], request: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -49,7 +50,7 @@ def main() -> None:
         entries = catalogue.load(map(Path, request["files"]))
     except catalogue.BrokenCheck as error:
         sys.exit(str(error))
-    for answer in run(entries, request) if "cases" in request else describe(entries):
+    for answer in run(entries, request) if "cases" in request else [describe(entries)]:
         print(json.dumps(answer), file=answers, flush=True)
     os._exit(0)  # unloading torch takes a second and achieves nothing
 

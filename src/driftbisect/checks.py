@@ -1,7 +1,6 @@
 """Lists and runs the checks, through the harness that lives beside them."""
 
 import json
-import os
 import signal
 import sys
 import tempfile
@@ -11,7 +10,7 @@ from typing import Any
 
 from . import keywords, paths
 from .cache import hold
-from .environments import Environment
+from .environments import Environment, with_bytecode
 from .errors import MachineError, UsageError, did_you_mean
 from .hardware import Hardware
 from .model import Result
@@ -107,8 +106,8 @@ def _catalogue(folders: Sequence[Path], request: Mapping[str, Any]) -> dict[str,
     files = [str(file) for folder in folders for file in sorted(folder.glob("[!_.]*.py"))]
     try:
         # -S hides installed packages: a check must be able to list its cases with no stack.
-        answers = _ask([sys.executable, "-S", "-B"], os.environ, {**request, "files": files}, 60)
-        return {answer["id"]: answer for answer in answers}
+        (cases,) = _ask([sys.executable, "-S"], with_bytecode(), {**request, "files": files}, 60)
+        return cases
     except HarnessDied as death:
         raise UsageError(last_lines(death.log)) from None
 

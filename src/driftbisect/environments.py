@@ -45,13 +45,10 @@ class Environment:
 
     def variables(self) -> dict[str, str]:
         """The process environment, as if this one were activated."""
-        dropped = ("PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
         return {
-            **{name: value for name, value in os.environ.items() if name not in dropped},
+            **with_bytecode(),
             "PATH": os.pathsep.join([str(self.root / "bin"), *os.get_exec_path()]),
             "VIRTUAL_ENV": str(self.root),
-            # Bytecode makes importing torch four times faster. This keeps it out of users' folders.
-            "PYTHONPYCACHEPREFIX": str(paths.cache() / BYTECODE),
             # By default, every release would build its ops into one folder.
             "TORCH_EXTENSIONS_DIR": str(self.root / "extensions"),
         }
@@ -143,6 +140,13 @@ class Environments:
         tested = set(map(name_of, stack.recipe.overrides))
         others = [str(w) for w in wheels if parse_wheel_filename(w.name)[0] not in tested]
         uv.install(venv, others, self._supply.terms(stack.recipe))
+
+
+def with_bytecode() -> dict[str, str]:
+    """It makes importing torch four times faster. The prefix keeps it out of users' folders."""
+    dropped = ("PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
+    kept = {name: value for name, value in os.environ.items() if name not in dropped}
+    return {**kept, "PYTHONPYCACHEPREFIX": str(paths.cache() / BYTECODE)}
 
 
 def site_packages(venv: Path) -> Path:

@@ -75,9 +75,10 @@ class Process:
 
     @contextlib.contextmanager
     def _limit(self, seconds: float | None) -> Iterator[None]:
-        timer = threading.Timer(seconds or threading.TIMEOUT_MAX, self._time_out)
+        timer = threading.Timer(seconds or 0, self._time_out)
         timer.daemon = True
-        timer.start()
+        if seconds:
+            timer.start()
         try:
             yield
         finally:

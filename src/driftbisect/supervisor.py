@@ -13,8 +13,6 @@ import subprocess
 import sys
 import threading
 
-import psutil
-
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -34,12 +32,20 @@ def main() -> None:
     threading.Thread(target=kill_at_end_of_input, daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: child.kill())
     code = child.wait()
+    with contextlib.suppress(ChildProcessError):  # there is none left
+        os.waitpid(-1, os.WNOHANG)
+        kill_descendants()
+    os._exit(code if code >= 0 else 128 - code)
+
+
+def kill_descendants() -> None:
+    import psutil  # takes longer than most commands do
+
     while descendants := psutil.Process().children(recursive=True):
         for process in descendants:
             with contextlib.suppress(psutil.Error):
                 process.kill()
         psutil.wait_procs(descendants, timeout=0.1)
-    os._exit(code if code >= 0 else 128 - code)
 
 
 if __name__ == "__main__":

@@ -96,7 +96,7 @@ def test_a_bisect_reports_lost_coverage_and_no_finding(check, tool, index):
     index.add("lib", "0.9", "VALUE = 1.0\ndef renamed(): return 1.0")
     run = tool("bisect", "lib", "0.9", "1.0", "--python", PYTHON, "-k", "toy[right] or unfit")
     assert (run.code, run.findings) == (0, [])
-    assert "Lost coverage: 1 case ran at 0.9 but not at 1.0" in run.stdout
+    assert "Lost coverage: 1 case ran at lib 0.9 but not at lib 1.0" in run.stdout
 
 
 @pytest.mark.parametrize(
