@@ -35,10 +35,10 @@ def run_case(case: Case, device: str, timeout: float) -> Verdict:
         return Verdict("skip", message="needs a GPU")
     names = [f"rank {rank}" for rank in range(rank_count(case))]
     with tempfile.TemporaryDirectory() as folder, Workers() as workers:
-        start = partial(_reply, case, device, Path(folder))
-        workers.start(PLAIN, partial(start, partial(_plain, case, device)))
+        start = partial(reply_to, case, device, Path(folder))
+        workers.start(PLAIN, partial(start, partial(plain_runs, case, device)))
         for rank, name in enumerate(names):
-            workers.start(name, partial(start, partial(_subject, case, rank, device)))
+            workers.start(name, partial(start, partial(subject_run, case, rank, device)))
 
         def rank_failed() -> bool:
             return _first_failure(workers, names) is not None
@@ -47,18 +47,18 @@ def run_case(case: Case, device: str, timeout: float) -> Verdict:
         if rank_failed():
             workers.wait(timeout, until=lambda: PLAIN in workers.replies)
             workers.wait(GRACE_SECONDS)
-        verdict = _decide(case, workers, names, timeout)
+        verdict = decide(case, workers, names, timeout)
     replies = [reply for reply in workers.replies.values() if isinstance(reply, Reply)]
     verdict.adapters = sorted({name for reply in replies for name in reply.adapters})
     verdict.log = workers.log.decode(errors="replace")
     return verdict
 
 
-def _plain(case: Case, device: str) -> list[Trace]:
+def plain_runs(case: Case, device: str) -> list[Trace]:
     return [case.reference(device), case.control(device)]
 
 
-def _subject(case: Case, rank: int, device: str) -> list[Trace]:
+def subject_run(case: Case, rank: int, device: str) -> list[Trace]:
     if case.kernels:
         ops.require_nvcc()
     if "torch" in case.needs:
@@ -70,7 +70,7 @@ def _subject(case: Case, rank: int, device: str) -> list[Trace]:
     return [case.subject(rank, device)]
 
 
-def _reply(case: Case, device: str, folder: Path, run: Callable[[], list[Trace]]) -> Reply:
+def reply_to(case: Case, device: str, folder: Path, run: Callable[[], list[Trace]]) -> Reply:
     os.chdir(folder)
     try:
         failure = libraries.require(case.needs, device)
@@ -80,7 +80,7 @@ def _reply(case: Case, device: str, folder: Path, run: Callable[[], list[Trace]]
         return Reply([], failures.from_exception(error), adapters.active)
 
 
-def _decide(case: Case, workers: Workers, names: list[str], timeout: float) -> Verdict:
+def decide(case: Case, workers: Workers, names: list[str], timeout: float) -> Verdict:
     plain_failure, failure = _first_failure(workers, [PLAIN]), _first_failure(workers, names)
     if plain_failure and (plain_failure.cause or plain_failure.outcome == "skip"):
         return plain_failure

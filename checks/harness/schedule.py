@@ -28,6 +28,8 @@ def run(
     with ProcessPoolExecutor(size, multiprocessing.get_context("fork")) as pool:
         while waiting or running:
             for name, case in list(waiting.items()):
+                if not any(room.values()):
+                    break
                 if devices := take(room, rank_count(case)):
                     running[pool.submit(_lead, waiting.pop(name), devices, timeout)] = name, devices
             for done in wait(running, return_when=FIRST_COMPLETED).done:

@@ -89,6 +89,9 @@ class Workers:
 
     def _work(self, job: Callable[[], object], writer: Connection) -> None:
         os.setpgid(0, 0)
+        with contextlib.suppress(OSError):
+            # A thread of gloo's that is woken would displace the one that it then waits for.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         for stream in (sys.stdout, sys.stderr):
             os.dup2(self._log_writer, stream.fileno())
         faulthandler.enable()

@@ -14,6 +14,7 @@ from .model import Probe, Report, Result
 from .options import Options
 from .progress import Progress
 from .projects import Project
+from .reports import files
 from .reports.words import tally
 from .resolver import Resolver
 from .stacks import Stack
@@ -30,8 +31,8 @@ class Lab:
         self.report = report
         self.options = options
         self.progress = Progress()
-        files = filter(None, [options.origin, *options.compared])
-        listings = [lockfiles.read(file, options.python or pythons.RUNNING) for file in files]
+        given = filter(None, [options.origin, *options.compared])
+        listings = [lockfiles.read(file, options.python or pythons.RUNNING) for file in given]
         self.supply = Supply(
             options.python,
             options.host_torch,
@@ -73,19 +74,19 @@ class Lab:
             return {case: self._judged(self._known[keys[case], attempt]) for case in cases}
 
         started = time.monotonic()
-        stored = {case: self._store.result(keys[case], attempt, work.timeout) for case in new}
-        missing = [case for case in new if stored[case] is None]
+        missing = [c for c in new if not self._store.has(keys[c], attempt, work.timeout)]
+        environment = self.environments.get(stack, overlaid) if missing else None
         probe = Probe(name=name, python=stack.python, versions=stack.versions, attempt=attempt)
         probe.device = work.hardware.device
-        probe.results = list(filter(None, stored.values()))
-        environment = self.environments.get(stack, overlaid) if missing else None
         self.report.probes.append(probe)
+        for case in sorted(set(new).difference(missing)):
+            files.add(self.report, self._store.result(keys[case], attempt), self.options.out)
         if environment:
             with self.progress.doing(f"{name}: starting"):
                 for result in _run(work, environment, missing):
                     if _lasting(result):
                         self._store.put_result(keys[result.case], attempt, work.timeout, result)
-                    probe.results.append(result)
+                    files.add(self.report, result, self.options.out)
                     self.progress.now(f"{name}: {len(probe.results)} of {len(new)} cases")
 
         order = {case: position for position, case in enumerate(new)}

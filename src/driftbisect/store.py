@@ -33,17 +33,23 @@ class Store:
         if found < FORMAT:
             self._db.executescript(_SCHEMA)
 
-    def result(self, key: str, attempt: int, time_limit: float) -> Result | None:
+    def has(self, key: str, attempt: int, time_limit: float) -> bool:
+        """A hang holds only for its own time limit, and no result for one that it would exceed."""
         row = self._db.execute(
-            "SELECT result, log, time_limit FROM results"
+            "SELECT result, time_limit FROM results"
             " WHERE key = ? AND attempt = ? AND stored_at >= ?",
             (key, attempt, self._since),
         ).fetchone()
         if row is None:
-            return None
-        result = Result(**{**json.loads(row[0]), "log": row[1], "cached": True})
-        finished_in_time = result.outcome != "hang" and result.seconds <= time_limit
-        return result if finished_in_time or row[2] == time_limit else None
+            return False
+        result = json.loads(row[0])
+        finished_in_time = result["outcome"] != "hang" and result["seconds"] <= time_limit
+        return bool(finished_in_time or row[1] == time_limit)
+
+    def result(self, key: str, attempt: int) -> Result:
+        query = "SELECT result, log FROM results WHERE key = ? AND attempt = ?"
+        result, log = self._db.execute(query, (key, attempt)).fetchone()
+        return Result(**{**json.loads(result), "log": log, "cached": True})
 
     def put_result(self, key: str, attempt: int, time_limit: float, result: Result) -> None:
         row = (key, attempt, time.time(), time_limit, result.model_dump_json(), result.log)

@@ -1,5 +1,6 @@
 """Makes text from outside safe to keep and to show."""
 
+import functools
 import os
 import re
 from collections.abc import Sequence
@@ -17,10 +18,15 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 def clean(text: str) -> str:
     """Without control characters, credentials in URLs, or secrets from the environment."""
     text = _CONTROL.sub("", without_colours(re.sub("\r\n?", "\n", text)))
-    for name, value in os.environ.items():
-        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET:
-            text = text.replace(value, "***")
+    for name in _secret_names(tuple(os.environ)) if len(text) >= _SHORTEST_SECRET else []:
+        if len(os.environ[name]) >= _SHORTEST_SECRET:
+            text = text.replace(os.environ[name], "***")
     return _URL_CREDENTIALS.sub("***@", text)
+
+
+@functools.cache
+def _secret_names(names: tuple[str, ...]) -> list[str]:
+    return list(filter(_SECRET_NAME.search, names))
 
 
 def without_colours(text: str) -> str:

@@ -13,8 +13,10 @@ HOSTILE = "<img src=x> ``` | **b** [a](http://b) @someone #1 \x1b[31m\x00 ]]> &a
 
 
 def written(out, *results, **fields):
-    report = Report(command="check", probes=[Probe(name="p", results=list(results))], **fields)
+    report = Report(command="check", probes=[Probe(name="p")], **fields)
     files.prepare(out)
+    for result in results:
+        files.add(report, result, out)
     files.write(report, out)
     return ElementTree.parse(out / "junit.xml").getroot()
 

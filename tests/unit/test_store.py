@@ -15,23 +15,23 @@ def file(tmp_path):
 def test_a_result_comes_back_whole_and_for_its_own_attempt(file):
     result = Result(case="a", outcome="mismatch", error=0.2, adapters=["x"], log="output")
     Store(file).put_result("key", 1, 10, result)
-    assert Store(file).result("key", 1, 10) == result.model_copy(update={"cached": True})
-    assert Store(file).result("key", 2, 10) is None
+    assert Store(file).result("key", 1) == result.model_copy(update={"cached": True})
+    assert not Store(file).has("key", 2, 10)
 
 
 def test_results_hold_only_for_limits_that_would_give_them_again(file):
     store = Store(file)
     store.put_result("hung", 1, 10, Result(case="a", outcome="hang", seconds=10))
     store.put_result("slow", 1, 10, Result(case="a", outcome="pass", seconds=8))
-    assert store.result("hung", 1, 10) and not store.result("hung", 1, 20)
-    assert store.result("slow", 1, 20) and not store.result("slow", 1, 5)
+    assert store.has("hung", 1, 10) and not store.has("hung", 1, 20)
+    assert store.has("slow", 1, 20) and not store.has("slow", 1, 5)
 
 
 def test_a_rerun_sees_only_its_own_results(file):
     Store(file).put_result("old", 1, 10, Result(case="a", outcome="pass"))
     store = Store(file, rerun=True)
     store.put_result("new", 1, 10, Result(case="a", outcome="pass"))
-    assert store.result("new", 1, 10) and not store.result("old", 1, 10)
+    assert store.has("new", 1, 10) and not store.has("old", 1, 10)
 
 
 def test_a_newer_format_is_refused_and_left_alone(file):

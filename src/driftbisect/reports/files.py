@@ -4,9 +4,11 @@ import re
 from pathlib import Path
 
 from ..errors import UsageError
-from ..model import Report
+from ..model import Report, Result
+from ..text import last_lines
 from . import junit, markdown, upstream
 
+SHOWN_LINES, SHOWN_CHARACTERS = 40, 6_000
 PATTERNS = (
     "report.json",
     "report.md",
@@ -26,13 +28,18 @@ def prepare(out: Path) -> None:
         raise UsageError(f"Cannot write to --out {out}: {error.strerror}.") from None
 
 
+def add(report: Report, result: Result, out: Path) -> None:
+    """To the newest probe. Its log goes to disk, and only the end stays in memory."""
+    probe = report.probes[-1]
+    probe.results.append(result)
+    if result.log:
+        label = re.sub(r"[^\w.]+", "-", f"{probe.name} {result.case}").strip("-")[:150]
+        result.log_file = f"logs/probe{len(report.probes)}-{len(probe.results)}-{label}.log"
+        (out / result.log_file).write_text(result.log, "utf-8")
+        result.log = last_lines(result.log, SHOWN_LINES)[-SHOWN_CHARACTERS:]
+
+
 def write(report: Report, out: Path) -> None:
-    for number, probe in enumerate(report.probes, start=1):
-        for position, result in enumerate(probe.results, start=1):
-            if result.log:
-                label = re.sub(r"[^\w.]+", "-", f"{probe.name} {result.case}").strip("-")[:150]
-                result.log_file = f"logs/probe{number}-{position}-{label}.log"
-                (out / result.log_file).write_text(result.log, "utf-8")
     for number, finding in enumerate(report.findings, start=1):
         finding.issue_file = f"upstream-issue-{number}.md"
         (out / finding.issue_file).write_text(upstream.issue(finding), "utf-8")

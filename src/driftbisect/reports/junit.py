@@ -5,10 +5,7 @@ from pathlib import Path
 from junitparser import Attr, Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from ..model import Probe, Report, Result
-from ..text import last_lines
 from . import words
-
-MOST_LOG = 8_000
 
 
 class LocatedTest(TestCase):
@@ -53,6 +50,6 @@ def _test(suite: str, result: Result) -> TestCase:
     elif result.unexpected:
         kind = Error if result.outcome in ("crash", "hang") else Failure
         entry = kind(message, result.signature)
-        entry.text = last_lines(result.log, 40)[-MOST_LOG:]
+        entry.text = result.log
         test.result = [entry]
     return test
