@@ -60,10 +60,19 @@ runs:
       # With exec, a cancellation reaches the tool. With -I, no file in the workspace is imported.
       run: exec "$RUNNER_TEMP/driftbisect/bin/python" -I -m driftbisect.ci
 
-    - if: always() && inputs.artifact != ''
+    - id: keep
+      if: always() && inputs.artifact != ''
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
         name: ${{ inputs.artifact }}
         path: driftbisect-out
         if-no-files-found: error
         overwrite: true
+
+    - name: Link to the reports
+      if: always() && steps.keep.outputs.artifact-url
+      shell: bash
+      env:
+        DRIFTBISECT_COMMAND: ci link
+        DRIFTBISECT_ARGUMENTS: ${{ steps.keep.outputs.artifact-url }}
+      run: exec "$RUNNER_TEMP/driftbisect/bin/python" -I -m driftbisect.ci

@@ -12,7 +12,6 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "checks"))
@@ -63,7 +62,7 @@ def decide(case, folder):
     while not all((folder / name).exists() for name in names):
         time.sleep(0.01)
     replies = {name: pickle.loads((folder / name).read_bytes()) for name in [launch.PLAIN, *names]}
-    return launch.decide(case, SimpleNamespace(replies=replies, running=[]), names, 0)
+    return launch.decide(case, launch.Run(names, replies))
 
 
 def main():

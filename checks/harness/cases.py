@@ -36,6 +36,11 @@ class Case:
         """Whether the subject compiles CUDA kernels, and so needs a GPU and nvcc."""
         return False
 
+    @property
+    def baselines(self) -> tuple[Case, ...]:
+        """For a whole training run: others, whose loss curves take the place of the plain runs."""
+        return ()
+
     def plain(self, precision: str, device: str) -> Trace:
         """What plain PyTorch computes in "fp64" or in the case's dtype."""
         raise NotImplementedError("a check needs plain(), or both reference() and control()")

@@ -18,6 +18,7 @@ FLOORS = {"fp32": 1e-5, "fp16": 2 * 2.0**-10, "bf16": 2 * 2.0**-7}
 WIDEST_LIMIT = 0.1
 # Some tensors barely move. Each is measured against at least this share of the whole movement.
 TENSOR_SHARE = 0.05
+MOST_TENSORS = 8
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,10 @@ def _judge(
             clues += _culprits(found, tensor_limit)
             if error <= limit:
                 error, limit = max(step.worst for step in errors), tensor_limit
-            return Verdict("mismatch", f"{quantity} off", "; ".join(clues), error, limit)
+            verdict = Verdict("mismatch", f"{quantity} off", "; ".join(clues), error, limit)
+            worst = sorted(found.tensors.items(), key=lambda item: -item[1])[:MOST_TENSORS]
+            verdict.tensors = dict(worst) if len(worst) > 1 else {}
+            return verdict
     return Verdict("pass", error=error, limit=limit)
 
 

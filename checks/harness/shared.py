@@ -1,10 +1,10 @@
-"""Lets the cases of one probe share a plain run."""
+"""Lets the cases of one probe share a plain run, or a baseline."""
 
 from __future__ import annotations
 
+import fcntl
 import functools
 import hashlib
-import os
 import pickle
 import tempfile
 from collections.abc import Callable
@@ -21,10 +21,11 @@ def once(compute: Callable[..., T]) -> Callable[..., T]:
     def recall(*arguments: Any) -> T:
         key = hashlib.sha256(repr((compute, arguments)).encode()).hexdigest()
         file = Path(tempfile.gettempdir(), key)  # the folder is the probe's own
-        if not file.exists():
-            partial = file.with_suffix(f".{os.getpid()}")
-            partial.write_bytes(pickle.dumps(compute(*arguments)))
-            partial.replace(file)
+        with file.with_suffix(".lock").open("w") as lock:
+            fcntl.lockf(lock, fcntl.LOCK_EX)
+            if not file.exists():
+                file.with_suffix(".partial").write_bytes(pickle.dumps(compute(*arguments)))
+                file.with_suffix(".partial").replace(file)
         result: T = pickle.loads(file.read_bytes())
         return result
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal, Optional
+from typing import Any, Literal, Optional
 
 # Set where a verdict may say more about the stack or the machine than about the case.
 Cause = Optional[Literal["import", "memory", "machine"]]
@@ -19,4 +19,8 @@ class Verdict:
     cause: Cause = None
     seconds: float = 0.0
     adapters: list[str] = field(default_factory=list)
+    # The error of those that are furthest off.
+    tensors: dict[str, float] = field(default_factory=dict)
+    # For a whole training run: its figures, and then those of its baselines.
+    training: list[dict[str, Any]] = field(default_factory=list)
     log: str = ""

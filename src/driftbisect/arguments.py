@@ -13,6 +13,7 @@ from .errors import UsageError
 
 OLDEST_PYTHON = 9  # the checks need 3.9
 MOST_RANKS, MOST_JOBS, MOST_REPEATS = 16, 64, 1000
+FEWEST_STEPS, MOST_STEPS = 8, 100_000
 LONGEST_TIMEOUT = 30 * 24 * 3600
 
 

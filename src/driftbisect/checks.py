@@ -21,6 +21,8 @@ from .text import last_lines
 TIMEOUT = 300.0
 # On top of a case's own limit, for importing the stack from a cold disk and compiling its ops.
 START_SECONDS = 3600.0
+# The time limit holds for each of a case's baselines, its subject and its plain runs.
+MOST_RUNS = 5
 _CRASHES = {128 + number: number.name for number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL)}
 
 
@@ -87,7 +89,7 @@ class Checks:
             "jobs": self._setup.jobs,
             "timeout": self.timeout,
         }
-        python, patience = [str(environment.python), "-u"], 2 * self.timeout + START_SECONDS
+        python, patience = [str(environment.python), "-u"], MOST_RUNS * self.timeout + START_SECONDS
         answered = False
         try:
             for answer in _ask(python, environment.variables(), request, patience):

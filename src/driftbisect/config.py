@@ -12,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     ValidationError,
     model_validator,
 )
@@ -93,6 +94,13 @@ class Watch(Job):
     packages: list[Package] = ["deepspeed", "transformers", "accelerate"]
 
 
+class Convergence(Table):
+    dataset: str | None = None
+    steps: int | None = Field(default=None, ge=arguments.FEWEST_STEPS, le=arguments.MOST_STEPS)
+    # Trainer's arguments, under the label that they get in case ids.
+    axes: dict[Annotated[str, Field(pattern=r"^[A-Za-z]\w*$")], dict[str, JsonValue]] = {}
+
+
 class Runners(Table):
     cpu: list[str] = Field(default=["ubuntu-latest"], min_length=1)
     cuda: list[str] = []
@@ -112,6 +120,7 @@ class Config(Table):
     runners: Runners = Runners()
     cells: dict[Annotated[str, AfterValidator(arguments.cell_name)], Cell] = {}
     watch: Watch = Watch()
+    convergence: Convergence = Convergence()
     known_failures: list[KnownFailure] = []
     _folder: Path = Path()
 

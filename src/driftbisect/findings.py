@@ -1,14 +1,12 @@
 """Writes confirmed changes into the report as findings."""
 
-import shlex
 from collections.abc import Iterator
 
-from . import isolation
+from . import isolation, reproduce
 from .index import Release
 from .lab import Lab
 from .model import Change, Finding, Kind
 from .search import Boundary
-from .stacks import name_of
 from .work import Work
 
 
@@ -45,6 +43,9 @@ def between(
 ) -> Iterator[Finding]:
     """One finding for each kind of change."""
     before, after = (twin.without(package) for twin in twins)
+    versions = [stack.versions.get(package, "://") for stack in stacks]
+    # One stack has nothing to compare its metrics with.
+    ends = versions if lab.baseline and not any("://" in v for v in versions) else []
     for kind in dict.fromkeys(map(_kind, changes)):
         own = [change for change in changes if _kind(change) == kind]
         yield Finding(
@@ -56,38 +57,19 @@ def between(
             changes=own,
             held=[pin for pin in after.main_pins.values() if pin in before.main_pins.values()],
             moved_with=isolation.changes(before, after),
-            reproduce=_reproduce(lab, work, stacks, kind, own[0].after.case, package),
+            reproduce=reproduce.command(
+                lab.options,
+                lab.supply,
+                work,
+                stacks[kind != "fix"],
+                own[0].after.case,
+                package,
+                ends,
+            ),
             stack_before={"python": twins[0].python, **twins[0].versions},
             stack_after={"python": twins[1].python, **twins[1].versions},
             hardware=work.hardware.description,
         )
-
-
-def _reproduce(
-    lab: Lab, work: Work, stacks: isolation.Pair, kind: Kind, case: str, package: str
-) -> str:
-    """A date or --from stands for the lesser packages. A stack with neither is spelt out."""
-    stack, versions = stacks[kind != "fix"], [s.versions.get(package, "://") for s in stacks]
-    own = bool(lab.options.origin and not lab.options.compared)
-    names = stack.main_pins if stack.date or own else {n: stack.pin(n) for n in stack.versions}
-    pins = [
-        names[name]
-        for name in sorted(names, key=lambda name: name != package)
-        if not lab.supply.lends(name, stack.versions[name])
-    ]
-    overruled = [] if own else [stack.pin(name_of(pin)) for pin in stack.recipe.overrides]
-    if lab.baseline and not any("://" in version for version in versions):
-        # One stack has nothing to compare its metrics with.
-        others = [w for pin in pins if name_of(pin) != package for w in ("--with", pin)]
-        question = ["bisect", package, *versions, *others]
-        overruled = [pin for pin in overruled if name_of(pin) != package]
-    else:
-        date = ["--as-of", f"{stack.date:%Y-%m-%dT%H:%M:%SZ}"] if stack.date else []
-        question = ["check", *pins, *date]
-    question += [word for pin in overruled for word in ("--override", pin)]
-    machine = ["--python", stack.python, "--device", work.hardware.device]
-    options = [*machine, *lab.options.arguments(), *work.arguments(case)]
-    return shlex.join(["driftbisect", *question, *options])
 
 
 def _kind(change: Change) -> Kind:

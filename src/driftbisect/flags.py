@@ -49,6 +49,18 @@ _SHARED = [
         help="Shrink that model to N layers, with random weights.",
     ),
     click.option(
+        "--dataset",
+        type=click.Path(path_type=Path),
+        metavar="PATH",
+        help="Your data for the convergence check: a file, or a saved data set.",
+    ),
+    click.option(
+        "--steps",
+        type=click.IntRange(arguments.FEWEST_STEPS, arguments.MOST_STEPS),
+        metavar="N",
+        help="The length of its runs. The default is 40.",
+    ),
+    click.option(
         "--ds-config",
         "ds_configs",
         type=click.Path(path_type=Path),

@@ -12,6 +12,7 @@ from .errors import MachineError, UsageError
 
 # A float64 reference with its gradients and optimizer state, beside the ranks' own copies.
 MEMORY_PER_BYTE = 16
+_SMALL_FILES = ["config.json", "token*", "special_tokens_map.json", "vocab.*", "merges.txt"]
 _WEIGHTS = (["model*.safetensors*"], ["pytorch_model*.bin*"])
 
 
@@ -26,7 +27,7 @@ def locate(model: str, shrunk: bool) -> Path:
         sizes = _sizes(model, patterns) if not local.exists() else _local_sizes(folder, patterns)
         if sizes:
             _require_room(model, sum(sizes))
-            return folder if local.exists() else _download(model, ["config.json", *patterns])
+            return folder if local.exists() else _download(model, [*_SMALL_FILES, *patterns])
     raise UsageError(f"--model {model} has no weights. To use its config alone, add --layers 2.")
 
 

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Collection, Iterator, Sequence
 
-from . import disk, lockfiles, paths, pythons
+from . import disk, lockfiles, paths, pythons, reproduce
 from .builds import Builds, Sites
 from .environments import Environment, Environments
 from .errors import MachineError, Unbuildable
@@ -93,6 +93,9 @@ class Lab:
         probe.results.sort(key=lambda result: order[result.case])
         for result in probe.results:
             result.file = work.file(result.case)
+            if result.failed and not any("file://" in pin for pin in stack.pins):
+                arguments = self.options, self.supply, work, stack, result.case
+                result.reproduce = reproduce.command(*arguments)
             self._known[keys[result.case], attempt] = self._judged(result)
             for warning in result.warnings:
                 self.report.note(warning)

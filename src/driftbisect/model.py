@@ -26,6 +26,16 @@ class Expectation(Model):
     link: Text
 
 
+class Training(Model):
+    """A whole training run."""
+
+    name: Text
+    loss: list[float | None]
+    final_loss: float | None
+    samples_per_second: float
+    peak_memory: float
+
+
 class Result(Model):
     case: Text
     outcome: Outcome
@@ -36,7 +46,11 @@ class Result(Model):
     cached: bool = False
     seconds: float = 0.0
     adapters: list[str] = []
+    tensors: dict[Text, float | None] = {}
     series: Series = {}
+    # The subject's, and then its baselines.
+    training: list[Training] = []
+    reproduce: Text = ""
     warnings: list[Text] = []
     # Set where a failure may say more about the stack or the machine than about the case.
     cause: Literal["import", "memory", "machine"] | None = None

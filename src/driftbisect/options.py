@@ -33,6 +33,8 @@ class Options:
     adapt: bool = False
     model: str | None = None
     layers: int | None = None
+    dataset: Path | None = None
+    steps: int | None = None
     seed: int = 0
     ds_configs: tuple[Path, ...] = ()
     accelerate_configs: tuple[Path, ...] = ()
@@ -102,6 +104,7 @@ class Options:
             "-k or --suite": self.expression is not None or self.suite,
             "--ranks, --seed or --adapt": self.ranks or self.seed or self.adapt,
             "--model or --layers": self.model or self.layers,
+            "--dataset or --steps": self.dataset or self.steps,
             "--ds-config or --accelerate-config": self.ds_configs or self.accelerate_configs,
         }
         for option in filter(for_checks.get, for_checks):
@@ -116,6 +119,7 @@ class Options:
         for files in (self.ds_configs, self.accelerate_configs):
             if len(by_label(files)) < len(set(files)):
                 raise UsageError("Two config files have one name, and so would their cases.")
+        own = config.convergence
         return Setup(
             ranks=self.ranks or self.machine.ranks,
             jobs=self.jobs or (1 if self.model else self.machine.jobs),
@@ -123,6 +127,9 @@ class Options:
             adapt=self.adapt,
             model=self.model,
             layers=self.layers,
+            dataset=self.dataset or (config.folder / own.dataset if own.dataset else None),
+            steps=self.steps or own.steps,
+            axes=own.axes,
             folders=config.checks,
             dropped=config.folder / "ds_configs",
             ds_configs=self.ds_configs,

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from tensorboard.backend.event_processing.event_multiplexer import EventMultiplexer
 
 from driftbisect.paths import CHECKS
 
@@ -76,6 +77,21 @@ def test_the_users_own_model_and_files_are_checked(real):
         "trainer[my_zero.json,fp32,accum2,ranks2]": "pass",
         "zero[my_zero.json,fp32,accum4,ranks2]": "pass",
     }
+
+
+def test_a_whole_run_on_the_users_data_reaches_tensorboard(real):
+    real.write("my data.jsonl", json.dumps({"text": Path(__file__).read_text()}))
+    own = 'dataset = "my data.jsonl"\nsteps = 16\naxes.decay = { weight_decay = 0.0 }'
+    real.write("version_matrix.toml", f"[convergence]\n{own}")
+    case = "convergence[stage2,fp32,ranks2,decay]"
+    run = real("check", "deepspeed==0.14.1", "-k", case, *CPU)
+    assert run.code == 0
+
+    logs = EventMultiplexer().AddRunsFromDirectory(str(run.out / "tensorboard")).Reload()
+    curves = {name: [point.value for point in logs.Scalars(name, "loss")] for name in logs.Runs()}
+    loss = run.by_case[case]["training"][0]["loss"]
+    assert curves["deepspeed-0-14-1/convergence-stage2-fp32-ranks2-decay"] == pytest.approx(loss)
+    assert [len(curve) for curve in curves.values()] == [16] * 4
 
 
 def test_a_bisect_of_datasets_needs_no_torch(real):

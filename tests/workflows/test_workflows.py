@@ -74,6 +74,7 @@ def act(tool, github, tmp_path):
         )
         lines = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
         print(*(line["msg"].rstrip() for line in lines), done.stderr, sep="\n")
+        run.output = done.stdout
         # act skips a job that has no runner, and calls that success: so name each job that ran.
         return {
             line["job"].split("/")[-1].strip(): line["jobResult"]
@@ -94,6 +95,7 @@ def test_a_clean_pull_request_is_green(act, index):
     jobs = act("matrix", "pull_request", PULL_REQUEST, cells("1.0", "1.1"))
     assert len(jobs) == 5 and set(jobs.values()) == {"success"}
     assert sum("(CPU only)" in name for name in jobs) == 2
+    assert "(https://example.com/artifact)" in act.output
 
 
 def test_a_planted_regression_turns_the_gate_red(act, index):

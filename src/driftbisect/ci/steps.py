@@ -62,6 +62,17 @@ def gate_on_reports(path: Path) -> int:
     return int(bool(found))
 
 
+@ci.command("link")
+@click.argument("url")
+def link(url: str) -> None:
+    curves = (
+        ", and the TensorBoard logs" if any(Path().glob("driftbisect-out/tensorboard/*")) else ""
+    )
+    line = f"[Download report.html and the logs{curves}]({url})"
+    summary.add([line])
+    print(line)
+
+
 @ci.command("publish")
 @_PATH
 def publish(path: Path) -> None:

@@ -6,13 +6,15 @@ from pathlib import Path
 from ..errors import UsageError
 from ..model import Report, Result
 from ..text import last_lines
-from . import junit, markdown, upstream
+from . import junit, markdown, page, tensorboard, upstream
 
 SHOWN_LINES, SHOWN_CHARACTERS = 40, 6_000
 PATTERNS = (
     "report.json",
     "report.md",
+    "report.html",
     "junit.xml",
+    "tensorboard/*/*/events.out.tfevents.*",
     "upstream-issue-*.md",
     "logs/probe[0-9]*-*.log",
 )
@@ -46,3 +48,5 @@ def write(report: Report, out: Path) -> None:
     (out / "report.json").write_text(report.model_dump_json(indent=1), "utf-8")
     (out / "report.md").write_text(markdown.render(report), "utf-8")
     junit.write(report, out / "junit.xml")
+    page.write(report, out / "report.html")
+    tensorboard.write(report, out / "tensorboard")

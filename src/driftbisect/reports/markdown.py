@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..model import Finding, Probe, Report, Series
-from . import grid, series, words
+from . import grid, series, training, words
 
 MOST_ROWS = 50
 _CUT = "Cut short here. The run's report.md is whole.\n"
@@ -81,6 +81,8 @@ def _failures(probe: Probe) -> Iterator[str]:
     rows = [[r.case, words.label(r), words.measure(r), words.detail(r)] for r in notable]
     yield table(["case", "outcome", "size", "detail"], rows) if rows else ""
     yield "\n".join(f"- {text(line)}" for line in words.skips(probe.results))
+    if rows := training.rows(probe.results):
+        yield from [table(training.HEADER, rows), training.LEGEND]
 
 
 def text(raw: str) -> str:

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from ..model import Finding, Grid, Probe, Report, Series
 from ..text import last_lines
-from . import grid, series, words
+from . import grid, series, training, words
 
 MOST_CASES, MOST_CAUSES, MOST_VALUES = 12, 2, 6
 _COLOURS = {"regression": "bold red", "fix": "bold green", "change": "bold yellow"}
@@ -77,10 +77,15 @@ def _finding(finding: Finding) -> Iterator[Line]:
 
 def _series(stacks: dict[str, Series]) -> Iterator[Line]:
     for table in series.tables(stacks, MOST_VALUES):
-        widths = [max(10, *map(len, column)) for column in zip(*table, strict=True)]
-        for number, row in enumerate(table):
-            cells = [cell.rjust(width) for cell, width in zip(row, widths, strict=True)]
-            yield Text("  " + "  ".join(cells), "" if number else "bold")
+        yield from _table(table)
+
+
+def _table(rows: list[list[str]]) -> Iterator[Line]:
+    """The first row is the header."""
+    widths = [max(10, *map(len, column)) for column in zip(*rows, strict=True)]
+    for number, row in enumerate(rows):
+        cells = [cell.rjust(width) for cell, width in zip(row, widths, strict=True)]
+        yield Text("  " + "  ".join(cells), "" if number else "bold")
 
 
 def _probe(probe: Probe) -> Iterator[Line]:
@@ -93,9 +98,10 @@ def _probe(probe: Probe) -> Iterator[Line]:
         yield f"and {len(notable) - MOST_CASES} more in report.md"
     if len(probe.results) == 1 and probe.results[0].outcome != "pass" and probe.results[0].log:
         yield _quoted(last_lines(probe.results[0].log))
+    if rows := training.rows(probe.results):
+        yield from [*_table([training.HEADER, *rows]), Text(training.LEGEND, "dim")]
     yield from words.skips(probe.results)
-    red = any(result.unexpected for result in notable) or not probe.tested
-    yield Text(words.tally(probe.results), "bold red" if red else "bold green")
+    yield Text(words.tally(probe.results), "bold red" if words.is_red(probe) else "bold green")
 
 
 def _quoted(output: str) -> str:

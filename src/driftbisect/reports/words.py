@@ -38,6 +38,10 @@ def notable(results: Iterable[Result]) -> list[Result]:
     return sorted(listed, key=lambda result: result.known)
 
 
+def is_red(probe: Probe) -> bool:
+    return any(result.unexpected for result in probe.results) or not probe.tested
+
+
 def tally(results: Iterable[Result]) -> str:
     counts = Counter(map(label, results))
     return (

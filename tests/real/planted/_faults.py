@@ -37,6 +37,13 @@ def repeated_row():
     training.micro_batches = repeating
 
 
+def lost_micro_batch():
+    calls, backward = itertools.count(), deepspeed.DeepSpeedEngine.backward
+    deepspeed.DeepSpeedEngine.backward = lambda engine, loss, **options: backward(
+        engine, loss * (next(calls) % 2), **options
+    )
+
+
 def on_the_model(change):
     build = models.build
 

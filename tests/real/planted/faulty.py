@@ -9,6 +9,7 @@ from accumulation import Accumulation
 from attention import Attention, Autocast
 from buffers import Buffers
 from checkpointing import Checkpointing
+from convergence import Convergence
 from dataloader import Dataloader
 from ddp import Ddp
 from generate import Generate
@@ -31,6 +32,7 @@ CASES = {
     "attention_autocast": (Autocast("llama", "autocast", "bf16"), "positions_in_bf16"),
     "buffers": (Buffers("llama", 2, "fp32", 2), "scaled_table"),
     "checkpointing": (Checkpointing("llama", "default"), "other_recomputation"),
+    "convergence": (Convergence("stage2", "fp32", 2), "lost_micro_batch"),
     "dataloader": (Dataloader("ordered", 2), "same_shard"),
     "ddp": (Ddp("bf16", 4, 2), IN_TRAINING),
     "generate": (Generate("alone", "bf16", 1), IN_DECODING),
@@ -59,6 +61,7 @@ class Faulty(Case):
         return CASES[self.check][0]
 
     needs = property(lambda self: self.case.needs)
+    baselines = property(lambda self: self.case.baselines)
     dtype = property(lambda self: getattr(self.case, "dtype", "fp32"))
     ranks = property(lambda self: getattr(self.case, "ranks", 1))
 

@@ -3,6 +3,8 @@ description: Stands in for upload-artifact.
 inputs:
   name: { description: As in the real action }
   path: { description: As in the real action }
+outputs:
+  artifact-url: { description: As in the real action, value: "https://example.com/artifact" }
 runs:
   using: composite
   steps:

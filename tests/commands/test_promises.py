@@ -1,0 +1,40 @@
+"""What scripts and stored files of earlier releases rely on."""
+
+import shutil
+import sqlite3
+from pathlib import Path
+
+from driftbisect.model import Report
+from driftbisect.store import Store
+from driftbisect.watching import state
+from driftbisect.wheelhouse import Wheelhouse
+
+RELEASED = Path(__file__).with_name("released")
+
+
+def test_no_case_id_has_gone(tool):
+    listed = {line.split()[0] for line in tool("list").stdout.splitlines()}
+    assert set((RELEASED / "cases.txt").read_text().split()) - listed == set()
+
+
+def test_a_store_of_format_1_opens(tmp_path):
+    with sqlite3.connect(tmp_path / "results.sqlite") as old:
+        old.executescript((RELEASED / "results-1.sql").read_text())
+        keys = old.execute("SELECT key, attempt FROM results").fetchall()
+    store = Store(tmp_path / "results.sqlite")
+    assert {store.result(*key).outcome for key in keys} == {"pass", "mismatch"}
+
+
+def test_a_watch_state_of_format_1_opens():
+    (regression,) = state.load(RELEASED / "watch-1.json").regressions
+    assert list(regression.failing) == ["toy[a]"]
+
+
+def test_a_wheelhouse_of_format_1_opens(tmp_path):
+    shutil.copy(RELEASED / "wheelhouse-1.json", tmp_path / "wheelhouse.json")
+    assert [str(r.version) for r in Wheelhouse.open(tmp_path).releases("lib")] == ["1.0", "1.1"]
+
+
+def test_a_report_of_schema_1_opens():
+    report = Report.model_validate_json((RELEASED / "report-1.json").read_bytes())
+    assert [(finding.kind, finding.after) for finding in report.findings] == [("regression", "1.1")]
