@@ -15,7 +15,7 @@ from pathlib import Path
 
 from expert import BY_HAND, TORCHRUN, Expert
 
-from driftbisect import cache
+from driftbisect import cache, paths
 
 ENDS = ["0.12.4", "0.14.1"]
 RELEASES = "0.12.4 0.12.5 0.12.6 0.13.0 0.13.1 0.13.2 0.13.3 0.13.4 0.13.5 0.14.0 0.14.1".split()  # noqa: SIM905
@@ -95,16 +95,20 @@ def repeated(folder):
 
 
 def disk(folder):
-    """With an empty cache for uv, so that its build tools count too."""
-    pin, options = "deepspeed==0.14.2", ["--as-of", "2024-04-16", "-k", ADAMW, "--rerun"]
+    """Counts uv's cache too, which starts empty here. The first release brings the build tools."""
+    options = ["--as-of", "2024-04-16", "-k", ADAMW, "--rerun"]
     tool("check", *OLD, *options)
-    for entry in cache.entries():
-        if entry.pins == [pin]:
-            entry.remove()
-    before = cache.size(cache.files(cache.paths.cache()))
-    tool("check", pin, *options, env={**os.environ, "UV_CACHE_DIR": str(folder)})
-    after = cache.size([*cache.files(cache.paths.cache()), *cache.files(folder)])
-    print(f"one more release on disk: {(after - before) / 1e6:.0f} MB")
+
+    def used():
+        return cache.size([*cache.files(paths.cache()), *cache.files(folder)])
+
+    for pin in ("deepspeed==0.14.2", "deepspeed==0.14.3"):
+        for entry in cache.entries():
+            if entry.pins == [pin]:
+                entry.remove()
+        before = used()
+        tool("check", pin, *options, env={**os.environ, "UV_CACHE_DIR": str(folder)})
+    print(f"one more release on disk: {(used() - before) / 1e6:.0f} MB")
 
 
 def main():

@@ -53,6 +53,8 @@ class Accelerator(Training):
         plugin.deepspeed_config.update(
             train_micro_batch_size_per_gpu=training.ROWS, zero_force_ds_cpu_optimizer=False
         )
+        # accelerate leaves a 0 out, and DeepSpeed's own default has changed over time.
+        plugin.deepspeed_config.setdefault("gradient_clipping", 0.0)
         plugin.deepspeed_config["zero_optimization"]["reduce_bucket_size"] = models.HIDDEN**2
         if self.dtype == "fp16":
             plugin.deepspeed_config["fp16"] = {"enabled": True, "loss_scale": training.LOSS_SCALE}

@@ -65,7 +65,7 @@ class Convergence(Case):
         options = {
             "max_steps": settings.STEPS,
             "per_device_train_batch_size": BATCH,
-            "learning_rate": 5e-5 if pretrained else 0.02 * models.HIDDEN / models.LLAMA.width,
+            "learning_rate": 5e-5 if pretrained else 0.01 * models.HIDDEN / models.LLAMA.width,
             "adam_epsilon": 1e-8,
             "logging_nan_inf_filter": False,
             "seed": seed,

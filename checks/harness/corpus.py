@@ -13,8 +13,8 @@ from .stack import datasets, np, transformers
 
 LENGTH = 32
 WORDS = models.VOCABULARY - 3
-# The share of tokens that follow no rule, so that the loss has a floor.
-NOISE = 0.2
+# Each sentence starts with any word. So the loss has a floor, and every row is as hard as the next.
+SENTENCE = 8
 _READERS = {".txt": "text", ".csv": "csv", ".json": "json", ".jsonl": "json", ".parquet": "parquet"}
 
 
@@ -31,10 +31,12 @@ def rows(count: int, vocabulary: int) -> Any:
 def _language() -> Iterator[int]:
     """Each word has its one successor. The same for every seed."""
     dice = np.random.RandomState(0)
-    successor, word = dice.permutation(WORDS), 0
+    successor = dice.permutation(WORDS)
     while True:
-        word = dice.randint(WORDS) if dice.random_sample() < NOISE else successor[word]
-        yield 3 + word
+        word = dice.randint(WORDS)
+        for _ in range(SENTENCE):
+            yield 3 + word
+            word = successor[word]
 
 
 def _users_tokens(path: Path) -> Iterator[int]:

@@ -49,11 +49,13 @@ def preload(needs: Iterable[str], device: str) -> None:
     if device == "cpu":
         os.environ.update(CUDA_VISIBLE_DEVICES="", DS_ACCELERATOR="cpu")
     needed = _in_order(needs)
+    gc.disable()  # imports make many objects and little garbage
     _load(_before_cuda_starts(needed) if device == "cuda" else needed, device)
     if device == "cuda" and "torch" in sys.modules:
         # Each case sees only its own GPUs, and old torch would remember how many there are here.
         getattr(torch.cuda.device_count, "cache_clear", lambda: None)()
     gc.freeze()  # or each fork's collector touches, and so copies, every imported object
+    gc.enable()
 
 
 def require(needs: Iterable[str], device: str) -> Verdict | None:

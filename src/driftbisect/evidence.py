@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from .search import Boundary, States, grouped, search
+from .search import Boundary, States, search
 
 T = TypeVar("T")
 PASS = "pass"
@@ -73,10 +73,8 @@ class Evidence(Generic[T]):
 
         while True:
             found = find(candidates, *(self.states(end, cases) for end in ends), self.states)
-            reversals, confirmed = self._reversals, []
-            for group in grouped(found):
-                apart = self.tell_apart(group[0].before, group[0].after, [b.case for b in group])
-                confirmed += [boundary for boundary in group if boundary.case in apart]
+            reversals = self._reversals
+            confirmed = self._confirm(found)
             if reversals == self._reversals:
                 break
         vanished = [case for case in differing if case not in {b.case for b in found}]
@@ -93,12 +91,19 @@ class Evidence(Generic[T]):
         """The cases for which further runs bear out that the two differ."""
         for side in (one, other):
             self.states(side, cases)
+        return [b.case for b in self._confirm([Boundary(case, one, other, ()) for case in cases])]
+
+    def _confirm(self, boundaries: Sequence[Boundary[T]]) -> list[Boundary[T]]:
+        """A candidate with a boundary on each side runs once for both."""
         while True:
-            wanted = {case: self._next(one, other, case) for case in cases}
-            if not any(wanted.values()):
-                return [case for case in cases if self._proven(one, other, case)]
-            for side in (one, other):
-                self._once_more(side, [case for case in cases if side in wanted[case]])
+            wanted: dict[T, dict[str, None]] = defaultdict(dict)
+            for boundary in boundaries:
+                for side in self._next(boundary.before, boundary.after, boundary.case):
+                    wanted[side][boundary.case] = None
+            if not wanted:
+                return [b for b in boundaries if self._proven(b.before, b.after, b.case)]
+            for side, cases in wanted.items():
+                self._once_more(side, list(cases))
 
     def _next(self, one: T, other: T, case: str) -> list[T]:
         """The sides that need another run."""
