@@ -93,7 +93,8 @@ def _curves(report: Report, stacks: Stacks) -> Iterator[Chart]:
     for name, result in sorted(runs, key=lambda run: not run[1].failed):
         subject, *baselines = result.training
         lines = [Line(run.name, run.loss, "baseline") for run in baselines]
-        yield _by_step(f"{result.case} on {name}", [*lines, Line("loss", subject.loss, "subject")])
+        lines.append(Line("this case", subject.loss, "subject"))
+        yield _by_step(f"loss of {result.case}" + f" on {name}" * (len(stacks) > 1), lines)
 
 
 def _metrics(sides: dict[str, Series]) -> Iterator[Chart]:
