@@ -69,10 +69,8 @@ class Rlhf(Case):
         return trace
 
     def subject(self, rank: int, device: str) -> Trace:
-        rollouts, config = (
-            exact(self, device)[1],
-            ds_config.for_stage(self.stage, self.plan),
-        )
+        _, rollouts = exact(self, device)
+        config = ds_config.for_stage(self.stage, self.plan)
         config = ds_config.with_hybrid_engine(config) if self.hybrid else config
         model = models.build(self.dtype, device, self.plan.blueprint)
         engine, optimizer = engines.start(model, self.plan, config)

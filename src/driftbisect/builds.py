@@ -19,7 +19,7 @@ from .errors import Unbuildable
 from .hardware import Hardware
 from .progress import Progress
 from .projects import Project, unpack
-from .stacks import Stack
+from .stacks import Stack, is_url
 from .supply import Supply
 
 # The folders with the rest of the stack. Asking for them may install it.
@@ -39,7 +39,7 @@ class Builds:
     def is_for_torch(self, stack: Stack, name: str) -> bool:
         """Whether the release comes only as a source that says that it needs torch to build."""
         version = stack.versions[name]
-        if "torch" not in stack.versions or self._supply.wheelhouse or "://" in version:
+        if "torch" not in stack.versions or self._supply.wheelhouse or is_url(version):
             return False
         if any(self._folder(stack, stack.pin(name)).glob("*.whl")):
             return True

@@ -25,7 +25,7 @@ from .flags import DRY_RUN, search_options, shared_options
 from .lab import Lab
 from .options import Options
 from .runs import run
-from .text import clean
+from .scrub import clean
 from .watching.announcer import Announcer
 from .wheelhouse import Wheelhouse
 

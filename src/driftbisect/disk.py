@@ -1,8 +1,10 @@
-"""A full disk breaks a run in ways that look like any other failure."""
+"""Guards against a disk that fills up, which looks like any other failure."""
 
+import os
 import re
 import shutil
 import tempfile
+from pathlib import Path
 
 from . import paths
 from .errors import MachineError
@@ -18,3 +20,10 @@ def require_room(log: str) -> None:
     for folder in (paths.cache(), tempfile.gettempdir()):
         if shutil.disk_usage(folder).free < LEAST_FREE:
             raise MachineError(f"The disk of {folder} is full. Try `driftbisect cache --limit`.")
+
+
+def write_whole(file: Path, text: str) -> None:
+    """A kill or a full disk leaves the old file or the new one, never half of one."""
+    partial = file.with_name(f".{file.name}.{os.getpid()}.partial")
+    partial.write_text(text, "utf-8")
+    partial.replace(file)

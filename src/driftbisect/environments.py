@@ -15,7 +15,7 @@ from .builds import Builds
 from .cache import BYTECODE, READY, hold
 from .progress import Progress
 from .projects import Project
-from .stacks import Stack, name_of
+from .stacks import Stack, is_url, name_of
 from .supply import Supply
 from .text import count
 
@@ -128,7 +128,7 @@ class Environments:
                         raise
                     last.append(failure.package)
             for name in last:
-                if "://" in part.versions[name]:
+                if is_url(part.versions[name]):
                     uv.install(venv, [part.pin(name)], terms, sites)
                 else:
                     uv.install(venv, [str(self._builds.release(whole, name, lambda: sites))], terms)

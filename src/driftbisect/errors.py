@@ -25,7 +25,6 @@ class Unbuildable(Error):
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing if no choice is near."""
     names = list(choices)
-    near = difflib.get_close_matches(word, names, cutoff=0.8) or difflib.get_close_matches(
-        word, names
-    )
+    very_near = difflib.get_close_matches(word, names, cutoff=0.8)
+    near = very_near or difflib.get_close_matches(word, names)
     return f" Did you mean {' or '.join(near)}?" if near else ""

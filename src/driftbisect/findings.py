@@ -7,6 +7,7 @@ from .index import Release
 from .lab import Lab
 from .model import Change, Finding, Kind
 from .search import Boundary
+from .stacks import is_url
 from .work import Work
 
 
@@ -43,9 +44,9 @@ def between(
 ) -> Iterator[Finding]:
     """One finding for each kind of change."""
     before, after = (twin.without(package) for twin in twins)
-    versions = [stack.versions.get(package, "://") for stack in stacks]
+    versions = [stack.versions.get(package, "") for stack in stacks]
     # One stack has nothing to compare its metrics with.
-    ends = versions if lab.baseline and not any("://" in v for v in versions) else []
+    ends = versions if lab.baseline and all(v and not is_url(v) for v in versions) else []
     for kind in dict.fromkeys(map(_kind, changes)):
         own = [change for change in changes if _kind(change) == kind]
         yield Finding(

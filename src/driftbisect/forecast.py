@@ -7,7 +7,7 @@ from .index import Release
 from .job.baseline import FEWEST_RUNS, MOST_RUNS
 from .lab import Lab
 from .plans import plans
-from .stacks import Stack
+from .stacks import Stack, is_url
 from .text import count, some
 from .work import Work, requirements
 
@@ -97,7 +97,7 @@ def _downloads(lab: Lab, stacks: Iterable[Stack]) -> None:
 
 
 def _size(lab: Lab, name: str, stack: Stack) -> int | None:
-    if "://" in stack.versions[name]:
+    if is_url(stack.versions[name]):
         return None
     files = lab.supply.remote.installable(name, stack.versions[name], stack.python, None)
     return files[0].size if files else None

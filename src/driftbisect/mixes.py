@@ -10,7 +10,7 @@ from .index import WELL_KNOWN
 from .isolation import Pair
 from .lockfiles.listing import facts_of
 from .resolver import latest
-from .stacks import Recipe, Stack
+from .stacks import Recipe, Stack, is_url
 
 Moved = frozenset[str]
 
@@ -52,7 +52,7 @@ class Mixes:
         taken = {name: version for name, version in bad.versions.items() if name in moved}
         mix = Stack(good.recipe, good.without(*moved).versions | taken)
         loose = {
-            n: mix.pin(n) if "://" in version else n for n, version in sorted(mix.versions.items())
+            n: mix.pin(n) if is_url(version) else n for n, version in sorted(mix.versions.items())
         }
         recipe = Recipe(
             requirements=tuple(loose[name] for name in loose if name in WELL_KNOWN),
@@ -82,5 +82,5 @@ def _requirements(
 def _met(requirement: Requirement, stack: Stack) -> bool:
     version = stack.versions.get(canonicalize_name(requirement.name))
     return version is not None and (
-        "://" in version or requirement.specifier.contains(version, True)
+        is_url(version) or requirement.specifier.contains(version, True)
     )

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from .text import clean, count
+from .scrub import clean
+from .text import count
 
 Text = Annotated[str, BeforeValidator(clean)]
 # Shorter than what processes keep, since their cut may have gone through a secret.

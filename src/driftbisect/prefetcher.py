@@ -10,7 +10,7 @@ from packaging.version import Version
 from .errors import Unbuildable, UsageError
 from .lab import Lab
 from .remote import runs_on
-from .stacks import Stack
+from .stacks import Stack, is_url
 from .wheelhouse import FORMAT, MANIFEST, Listed, Manifest, Wheelhouse
 
 
@@ -30,7 +30,7 @@ def fetch(lab: Lab, wheelhouse: Wheelhouse, stack: Stack) -> None:
     for name, version in stack.versions.items():
         if lab.supply.lends(name, version):
             continue
-        if "://" in version:
+        if is_url(version):
             raise Unbuildable(f"{name} comes from git, and only releases can be prefetched.")
         list_releases(lab, wheelhouse, [name])
         if not any(runs_on(stack.python, w) for w in present.get((name, Version(version)), [])):

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from .text import clean, without_colours
+from .scrub import clean, without_colours
 
 LOG_BYTES = 64_000
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from .text import clean
+from .scrub import clean
 
 
 class Progress:

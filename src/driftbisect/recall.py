@@ -1,12 +1,12 @@
 """Keeps what the index has listed, so that a repeated command needs no network."""
 
-import tempfile
 import time
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
 from . import paths
+from .disk import write_whole
 from .errors import MachineError
 from .index import Release
 from .remote import Remote
@@ -37,9 +37,7 @@ class Recall:
             if not kept:
                 raise
             return kept
-        with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as partial:
-            partial.write(_LIST.dump_json(list(map(Listed.of, releases))))
-        Path(partial.name).replace(file)
+        write_whole(file, _LIST.dump_json(list(map(Listed.of, releases))).decode())
         return releases
 
 

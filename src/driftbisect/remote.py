@@ -21,7 +21,7 @@ from requests.adapters import HTTPAdapter, Retry
 from .errors import MachineError
 from .index import Release
 from .paths import digest
-from .text import clean
+from .scrub import clean
 from .uv import Sources
 
 TIMEOUT = 30

@@ -17,7 +17,7 @@ from .hardware import Hardware
 from .index import Release
 from .paths import digest
 from .progress import Progress
-from .stacks import Recipe, Stack, name_of, unpinned
+from .stacks import Recipe, Stack, is_url, name_of, unpinned
 from .store import Store
 from .supply import Supply
 
@@ -167,7 +167,7 @@ def _helpers(recipe: Recipe, failure: uv.BuildFailed) -> Iterator[Recipe]:
     """Some source releases cannot even list their requirements until those are installed. A
     neighbouring release says what they are likely to be. Extensions need torch."""
     name = failure.package
-    if "://" not in failure.version:
+    if not is_url(failure.version):
         others = [unpinned(r) if name_of(r) == name else r for r in recipe.wanted]
         yield replace(recipe, requirements=(*others, f"{name}!={failure.version}"), lesser=())
     if "torch" in str(failure):

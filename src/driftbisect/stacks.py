@@ -15,6 +15,11 @@ def name_of(requirement: str) -> str:
     return canonicalize_name(Requirement(requirement).name)
 
 
+def is_url(version: str) -> bool:
+    """In a stack, an address takes the place of a version for a commit or a file."""
+    return "://" in version
+
+
 def exact(requirement: Requirement) -> Version | None:
     pins = [clause.version for clause in requirement.specifier if clause.operator in ("==", "===")]
     return next((Version(pin) for pin in pins if not pin.endswith("*")), None)
@@ -68,11 +73,11 @@ class Stack:
 
     def pin(self, name: str) -> str:
         version = self.versions[name.partition("[")[0]]
-        return f"{name} @ {version}" if "://" in version else f"{name}=={version}"
+        return f"{name} @ {version}" if is_url(version) else f"{name}=={version}"
 
     def version(self, name: str) -> Version | None:
         found = self.versions.get(name)
-        return Version(_UNRELEASED if "://" in found else found) if found else None
+        return Version(_UNRELEASED if is_url(found) else found) if found else None
 
     def without(self, *names: str) -> "Stack":
         kept = {name: version for name, version in self.versions.items() if name not in names}

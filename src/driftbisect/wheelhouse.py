@@ -13,6 +13,7 @@ from packaging.version import Version
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from .config import ReleaseNumber, first_problem
+from .disk import write_whole
 from .errors import UsageError
 from .index import Release
 
@@ -65,9 +66,7 @@ class Wheelhouse:
             ) from None
 
     def save(self) -> None:
-        partial = self.folder / f".{MANIFEST}.partial"
-        partial.write_text(self.manifest.model_dump_json(exclude_defaults=True), "utf-8")
-        partial.replace(self.folder / MANIFEST)
+        write_whole(self.folder / MANIFEST, self.manifest.model_dump_json(exclude_defaults=True))
 
     def releases(self, package: str, current: bool = False) -> list[Release]:
         return [listed.release(package) for listed in self.manifest.releases.get(package, [])]

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 
 from driftbisect.model import Probe, Report, Result
 from driftbisect.reports import files, markdown
-from driftbisect.text import clean
+from driftbisect.scrub import clean
 
 HOSTILE = "<img src=x> ``` | **b** [a](http://b) @someone #1 \x1b[31m\x00 ]]> &amp;"
 

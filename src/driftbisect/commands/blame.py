@@ -12,7 +12,7 @@ from ..lab import Lab, Results
 from ..limits import note_limits, require_comparable
 from ..mixes import Mixes, Moved
 from ..search import Boundary
-from ..stacks import Stack
+from ..stacks import Stack, is_url
 from ..subsets import Subsets
 from ..text import count, some
 from ..work import Work, requirements
@@ -88,9 +88,8 @@ class _Blamer:
                 self._as_it_stands(needed[-1], (Moved(), moved), own)
 
         explained = {case for finding in self.lab.report.findings for case in finding.cases}
-        if (
-            left := [c for c in worse or differing if c not in explained]
-        ) and not self.investigation.doubts:
+        left = [case for case in worse or differing if case not in explained]
+        if left and not self.investigation.doubts:
             self.investigation.doubts.append(
                 f"No package could be blamed for {some(left)}. Try --repeat 12."
             )
@@ -100,7 +99,7 @@ class _Blamer:
     ) -> None:
         stacks, known = [self.bench.stack(moved) for moved in pair], len(self.lab.report.findings)
         versions = [stack.versions.get(name) for stack in stacks]
-        if all(v and "://" not in v and not self.lab.supply.lends(name, v) for v in versions):
+        if all(v and not is_url(v) and not self.lab.supply.lends(name, v) for v in versions):
             ends = {self.lab.index.release(name, s.versions[name]): s for s in stacks}
 
             def stack(release: Release) -> Stack:
@@ -116,14 +115,11 @@ class _Blamer:
 
     def _as_it_stands(self, name: str, pair: tuple[Moved, Moved], cases: list[str]) -> None:
         """For a change with no releases to search, such as a new package or a git commit."""
-        apart, stacks = (
-            self.bench.tell_apart(*pair, cases),
-            (self.bench.stack(pair[0]), self.bench.stack(pair[1])),
-        )
+        apart = self.bench.tell_apart(*pair, cases)
+        stacks = self.bench.stack(pair[0]), self.bench.stack(pair[1])
         boundaries = [Boundary(case, *pair, ()) for case in cases]
-        self.investigation.doubts += [
-            self.bench.doubt(b) for b in boundaries if b.case not in apart
-        ][:1]
+        unproven = [boundary for boundary in boundaries if boundary.case not in apart]
+        self.investigation.doubts += map(self.bench.doubt, unproven[:1])
         changes = [self.bench.change(boundary) for boundary in boundaries if boundary.case in apart]
         self.lab.report.findings += findings.between(
             self.lab, self.work, name, changes, stacks, stacks

@@ -7,8 +7,9 @@ from rich.filesize import decimal
 from .. import cache, paths
 from ..errors import Error
 from ..index import WELL_KNOWN
+from ..scrub import clean
 from ..stacks import name_of
-from ..text import clean, count, some
+from ..text import count, some
 
 
 def show_and_prune(limit: int | None) -> int:

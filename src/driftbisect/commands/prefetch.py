@@ -31,8 +31,7 @@ def for_bisect(
     plan = plans(lab, [releases[0], releases[-1]], needs)[0]
     chosen = spread(releases, most or len(releases))
     fetched = [
-        _fetch(lab, wheelhouse, f"{package} {release.version}", partial(plan.stack, release))
-        for release in chosen
+        _fetch(lab, wheelhouse, str(release), partial(plan.stack, release)) for release in chosen
     ]
     _summarise(lab, wheelhouse, f"{sum(fetched)} of {count(len(releases), 'release')}")
     if not (fetched[0] and fetched[-1]):

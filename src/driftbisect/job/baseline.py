@@ -52,11 +52,8 @@ class Baseline:
             since = f" from value {first}" if len(ours) > 1 else ""
             return error, limit, f"{name} is off{since}: it {means}"
         if len(lengths := set(map(len, runs))) == 1 and len(values) not in lengths:
-            return (
-                error,
-                limit,
-                f"{name} has {len(values)} values, and {len(runs[0])} on {self.name}",
-            )
+            fault = f"{name} has {len(values)} values, and {len(runs[0])} on {self.name}"
+            return error, limit, fault
         return error, limit, ""
 
     def _limit(self, name: str, distance: Callable[[Values, list[Values]], float]) -> float:

@@ -55,11 +55,8 @@ class Announcer:
             for channel in self._behind(regression, github=True):
                 print(f"\nWould send to {channel}:")
                 if channel == "github":
-                    print(
-                        "{title} ({0})\n{body}".format(
-                            regression.status, **messages.issue(regression)
-                        )
-                    )
+                    issue = messages.issue(regression)
+                    print(f"{issue['title']} ({regression.status})\n{issue['body']}")
                 else:
                     print(json.dumps(_CHATS[channel](regression, None), indent=1))
 

@@ -8,6 +8,7 @@ from pydantic import ValidationError, field_validator
 
 from .. import arguments
 from ..config import ReleaseNumber, first_problem
+from ..disk import write_whole
 from ..errors import UsageError
 from ..model import Finding, Model, Text
 
@@ -37,10 +38,8 @@ class Regression(Model):
     @field_validator("finding")
     @classmethod
     def _names_a_release(cls, finding: Finding) -> Finding:
-        finding.package, finding.after = (
-            arguments.package(finding.package),
-            str(Version(finding.after)),
-        )
+        finding.package = arguments.package(finding.package)
+        finding.after = str(Version(finding.after))
         return finding
 
     @property
@@ -86,7 +85,4 @@ def load(file: Path) -> State:
 
 
 def save(state: State, file: Path) -> None:
-    """A kill leaves the old file or the new one, never half of one."""
-    partial = file.with_name(f".{file.name}.partial")
-    partial.write_text(state.text(), "utf-8")
-    partial.replace(file)
+    write_whole(file, state.text())

@@ -87,7 +87,7 @@ class Watcher:
             and not regressions.explains(self.state, stack, device, result)
         ]
         if lost := [c for c, r in results.items() if not r.state and c in self.watched.passed]:
-            self.lab.report.note(f"Lost coverage at {self.package} {release.version}: {some(lost)}")
+            self.lab.report.note(f"Lost coverage at {release}: {some(lost)}")
 
         investigation, start = Investigation(self.lab, self.work), len(self.lab.report.findings)
         for base, cases in self._by_base(release, worse).items():
@@ -148,15 +148,14 @@ class Watcher:
         self, release: Release, cases: list[str] | None = None
     ) -> tuple[Stack, Results] | None:
         """On the stack of the release's own day."""
-        name = f"{self.package} {release.version}"
-        with self.lab.stepping_around(name):
+        with self.lab.stepping_around(str(release)):
             self._calibrate(release)
             stack = stack_for(self.lab, [release.pin], self.needs)
             results = self._run(release, stack, cases or self.cases)
             if any(result.state for result in results.values()):
                 return stack, results
         if not cases:
-            self.open[release] = f"{name} could not be tested. The next run tries it again."
+            self.open[release] = f"{release} could not be tested. The next run tries it again."
         return None
 
     def _calibrate(self, release: Release) -> None:
@@ -169,8 +168,8 @@ class Watcher:
                 calibrate(self.lab, self.work, str(base), stack, overlaid)
 
     def _run(self, release: Release, stack: Stack, cases: list[str], turn: int = 1) -> Results:
-        name = f"{self.package} {release.version}"
-        return trial(self.lab, name, stack, self.work, cases, [release.pin], self.known, turn)
+        name, pins = str(release), [release.pin]
+        return trial(self.lab, name, stack, self.work, cases, pins, self.known, turn)
 
     def _record_passes(self, release: Release, results: Results) -> None:
         for case, result in results.items():
