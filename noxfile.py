@@ -103,7 +103,8 @@ def cell(session: nox.Session, name: str) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. For those that need no download: nox -s tests -- -m 'not real'"""
     install(session, "--group", "test")
-    session.run("pytest", "--numprocesses", "2", "--dist", "loadfile", *session.posargs)
+    spread = ["--numprocesses", "2", "--dist", "loadfile", "--no-loadscope-reorder"]
+    session.run("pytest", *spread, *session.posargs)
 
 
 @nox.session

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import numpy
@@ -59,6 +60,9 @@ def tool(tmp_path, index, bytecode):
             **env,
             "CUDA_VISIBLE_DEVICES": "",
             "DRIFTBISECT_CACHE": str(tmp_path / "my cache"),
+            # With an empty cache, uv would start every Python of the machine in each test.
+            "PYENV_ROOT": str(tmp_path),
+            "UV_PYTHON_SEARCH_PATH": str(Path(sys.executable).resolve().parent),
             "UV_CACHE_DIR": str(tmp_path / "uv"),
             "UV_DEFAULT_INDEX": f"{index.url}/simple",
             "UV_HTTP_RETRIES": "0",

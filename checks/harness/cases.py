@@ -97,6 +97,7 @@ def pairs(check: type[C], where: Callable[[C], bool], **axes: Any) -> list[C]:
     }
     chosen, unmet = [], set().union(*meetings.values())
     while unmet:
-        chosen.append(max(meetings, key=lambda case: len(meetings[case] & unmet)))
-        unmet -= meetings[chosen[-1]]
+        case, met = max(meetings.items(), key=lambda item: len(item[1] & unmet))
+        chosen.append(case)
+        unmet -= met
     return chosen

@@ -8,12 +8,7 @@ from support.tool import PYTHON, alive
 CHECK = """
 import os, subprocess, time
 from dataclasses import dataclass
-from harness import Case, Skip, Trace, grid
-
-def trace(value):
-    made = Trace()
-    made.record("value", value)
-    return made
+from harness import Case, Skip, grid, trace
 
 @dataclass(frozen=True)
 class Toy(Case):
@@ -22,11 +17,11 @@ class Toy(Case):
     needs = ("lib",)
 
     def plain(self, precision, device):
-        return trace(1.0)
+        return trace.of(value=1.0)
 
     def subject(self, rank, device):
         import lib
-        return trace(getattr(self, self.how)(rank, lib))
+        return trace.of(value=getattr(self, self.how)(rank, lib))
 
     def right(self, rank, lib): return lib.VALUE
     def wrong(self, rank, lib): return 1.0 + rank
@@ -81,7 +76,7 @@ def test_a_run_of_skips_is_no_answer(check):
 def test_an_edited_check_is_run_again(check, tool):
     assert check("-k", "toy[right]").code == 0
     assert check("-k", "toy[right]").results[0]["cached"]
-    tool.write("mine/toy.py", CHECK.replace("trace(1.0)", "trace(2.0)"))
+    tool.write("mine/toy.py", CHECK.replace("value=1.0", "value=2.0"))
     assert check("-k", "toy[right]").code == 1
 
 

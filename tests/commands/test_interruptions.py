@@ -44,6 +44,7 @@ def stored(cache):
 
 def test_a_killed_bisect_goes_on_from_where_it_was(tool, bisect):
     cache, dice, kills = Path(tool.env["DRIFTBISECT_CACHE"]), random.Random(0), 0
+    tool("list")  # compiles what would make the first run slower than the others
     started = time.monotonic()
     assert tool(*bisect).findings == FOUND
     whole, needed = time.monotonic() - started, len(stored(cache))

@@ -1,4 +1,4 @@
-"""The checks on real releases. All share the stack of DeepSpeed 0.14.1, and so one torch."""
+"""The checks on real releases."""
 
 import json
 import re
@@ -8,13 +8,13 @@ import pytest
 from tensorboard.backend.event_processing.event_multiplexer import EventMultiplexer
 
 from driftbisect.paths import CHECKS
+from support.stack import SHARED
 
 pytestmark = pytest.mark.real
-CPU = ["--device", "cpu", "--rerun"]
 
 
 def test_quick_passes_but_for_three_upstream_bugs(real):
-    run = real("check", "deepspeed==0.14.1", *CPU)
+    run = real("check", "deepspeed==0.14.1", *SHARED)
     assert sum(result["outcome"] == "pass" for result in run.results) > 40
     ran = [r for r in run.results if r["outcome"] != "skip"]
     assert {r["case"]: r["signature"] for r in ran if r["outcome"] != "pass"} == {
@@ -30,7 +30,7 @@ def test_quick_passes_but_for_three_upstream_bugs(real):
 @pytest.fixture
 def planted(real):
     real.write("version_matrix.toml", f"checks = ['{Path(__file__).with_name('planted')}']")
-    return lambda cases: real("check", "deepspeed==0.14.1", "-k", cases, *CPU)
+    return lambda cases: real("check", "deepspeed==0.14.1", "-k", cases, *SHARED)
 
 
 def test_the_gpu_checks_decide_rightly_without_their_kernels(planted):
@@ -70,7 +70,7 @@ def test_the_users_own_model_and_files_are_checked(real):
     real.write("my zero.json", json.dumps(mine))
     real.write("launch.yaml", "distributed_type: DEEPSPEED\ndeepspeed_config: {zero_stage: 3}")
     files = ["--ds-config", "my zero.json", "--accelerate-config", "launch.yaml"]
-    run = real("check", "deepspeed==0.14.1", "--model", "my model", "--layers", 2, *files, *CPU)
+    run = real("check", "deepspeed==0.14.1", "--model", "my model", "--layers", 2, *files, *SHARED)
     assert {case: result["outcome"] for case, result in run.by_case.items()} == {
         "accelerator[launch.yaml,fp32,accum4,ranks2]": "pass",
         "accelerator[launch.yaml,fp32,accum4,ranks2,clip]": "pass",
@@ -84,7 +84,7 @@ def test_a_whole_run_on_the_users_data_reaches_tensorboard(real):
     own = 'dataset = "my data.jsonl"\nsteps = 16\naxes.decay = { weight_decay = 0.0 }'
     real.write("version_matrix.toml", f"[convergence]\n{own}")
     case = "convergence[stage2,fp32,ranks2,decay]"
-    run = real("check", "deepspeed==0.14.1", "-k", case, *CPU)
+    run = real("check", "deepspeed==0.14.1", "-k", case, *SHARED)
     assert run.code == 0
 
     logs = EventMultiplexer().AddRunsFromDirectory(str(run.out / "tensorboard")).Reload()
@@ -95,7 +95,7 @@ def test_a_whole_run_on_the_users_data_reaches_tensorboard(real):
 
 
 def test_a_bisect_of_datasets_needs_no_torch(real):
-    run = real("bisect", "datasets", "3.2.0", "3.3.0", *CPU)
+    run = real("bisect", "datasets", "3.2.0", "3.3.0", "--device", "cpu", "--rerun")
     assert run.findings == [("datasets", "regression", "3.2.0", "3.3.0")]
     assert not any("torch" in probe["versions"] for probe in run.report["probes"])
 
@@ -106,7 +106,7 @@ def test_a_bisect_finds_the_two_fixes_and_no_cpu_artefact(real):
         for labels in ("stage2,fp32,adamw", "stage0,bf16,sgd", "stage1,fp32,sgd")
     )
     cases = f"{adamw} or {bf16} or {stage1}"
-    run = real("bisect", "deepspeed", "0.12.4", "0.14.1", "-k", cases, *CPU)
+    run = real("bisect", "deepspeed", "0.12.6", "0.14.1", "-k", cases, *SHARED)
     assert run.code == 0
     assert [(f["kind"], f["after"], f["cases"], f["untested"]) for f in run.report["findings"]] == [
         ("fix", "0.13.2", [adamw], []),

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from support.stack import SHARED
+
 pytestmark = pytest.mark.real
 EXAMPLE = Path(__file__).parents[2] / "examples" / "trainer"
 WORKER = """
@@ -15,10 +17,10 @@ time.sleep(60)
 """
 LAUNCHERS = [
     "torchrun --nproc_per_node 2",
-    "deepspeed --hostfile hosts --num_accelerators 2",
+    "LOCAL_SIZE=2 deepspeed",
     "accelerate launch --multi_gpu --num_processes 2",
 ]
-STACK = ["deepspeed==0.14.1", "accelerate", "torch==2.2.2", "--device", "cpu"]
+STACK = ["deepspeed==0.14.1", *SHARED]
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
@@ -34,8 +36,10 @@ def test_a_workers_code_and_exception_come_through_its_launcher(real, launcher):
 
 def test_the_example_job_shows_the_accumulation_bug_in_its_log(real):
     shutil.copytree(EXAMPLE, real.folder, dirs_exist_ok=True)
-    job = ["--run", "sh train.sh --use_cpu --ddp_backend gloo", "--metric", "loss,grad_norm"]
-    stack = ["--from", "requirements.txt", "--with", "torch==2.2.2", "--with", "numpy<2"]
+    flags = "--max_steps 4 --logging_steps 1 --gradient_accumulation_steps 4"
+    job = ["--run", f"python train.py --output_dir out {flags}", "--metric", "loss,grad_norm"]
+    held = ["--with=torch==2.2.2", "--with=accelerate==0.29.2", "--with=numpy<2"]
+    stack = ["--from", "requirements.txt", *held]
     run = real("bisect", "transformers", "4.46.3", "4.47.0", *stack, *job, "--device", "cpu")
     assert run.findings == [("transformers", "regression", "4.46.3", "4.47.0")]
 
@@ -43,10 +47,9 @@ def test_the_example_job_shows_the_accumulation_bug_in_its_log(real):
 def test_an_extension_is_built_once_for_a_whole_bisect(real):
     shutil.copytree(Path(__file__).with_name("extension"), real.folder / "extension")
     real.write("requirements.txt", "torch==2.2.2\nnumpy<2\nwheel\n./extension")
-    real.write(
-        "job.py", "import doubler, six\nexit(doubler.twice(2) != 4 or six.__version__ > '1.13.0')"
-    )
+    wrong = "doubler.twice(2) != 4 or six.__version__ > '1.13.0'"
+    real.write("job.py", f"import torch, doubler, six\nexit({wrong})")
     options = ["--from", "requirements.txt", "--run", "python job.py", "--device", "cpu"]
-    run = real("bisect", "six", "1.12.0", "1.16.0", *options)
+    run = real("bisect", "six", "1.12.0", "1.14.0", *options)
     assert run.findings == [("six", "regression", "1.13.0", "1.14.0")]
     assert run.stderr.count("Building extension from source against torch 2.2.2") == 1

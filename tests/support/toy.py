@@ -2,12 +2,7 @@
 
 CHECK = """
 from dataclasses import dataclass
-from harness import Case, Trace, grid
-
-def trace(value):
-    made = Trace()
-    made.record("value", value)
-    return made
+from harness import Case, grid, trace
 
 @dataclass(frozen=True)
 class Toy(Case):
@@ -15,11 +10,11 @@ class Toy(Case):
     needs = ("lib",)
 
     def plain(self, precision, device):
-        return trace(1)
+        return trace.of(value=1)
 
     def subject(self, rank, device):
         from lib import VALUE
-        return trace(VALUE.get(self.name, 1) if isinstance(VALUE, dict) else VALUE)
+        return trace.of(value=VALUE.get(self.name, 1) if isinstance(VALUE, dict) else VALUE)
 
 FULL = grid(Toy, name="ab")
 """

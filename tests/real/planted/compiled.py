@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import Case, Trace
+from harness import Case, trace
 from harness.stack import torch
 
 SOURCE = """
@@ -24,8 +24,8 @@ class Compiled(Case):
     turn: int
     ranks: int
 
-    def reference(self, device):
-        return trace(self.value)
+    def plain(self, precision, device):
+        return trace.of(value=self.value)
 
     def subject(self, rank, device):
         folder = Path(f"rank{rank}").resolve()
@@ -33,13 +33,7 @@ class Compiled(Case):
         (folder / "tiny.cpp").write_text(SOURCE)
         (folder / "value.h").write_text(f"#define VALUE {self.value}")
         op = torch.utils.cpp_extension.load(name="tiny", sources=[str(folder / "tiny.cpp")])
-        return trace(op.value)
-
-
-def trace(value):
-    made = Trace()
-    made.record("value", value)
-    return made
+        return trace.of(value=op.value)
 
 
 FULL = [Compiled(1, turn=1, ranks=2), Compiled(2, turn=1, ranks=1), Compiled(1, turn=2, ranks=1)]
