@@ -38,8 +38,8 @@ def test_the_example_job_shows_the_accumulation_bug_in_its_log(real):
     shutil.copytree(EXAMPLE, real.folder, dirs_exist_ok=True)
     flags = "--max_steps 4 --logging_steps 1 --gradient_accumulation_steps 4"
     job = ["--run", f"python train.py --output_dir out {flags}", "--metric", "loss,grad_norm"]
-    held = ["--with=torch==2.2.2", "--with=accelerate==0.29.2", "--with=numpy<2"]
-    stack = ["--from", "requirements.txt", *held]
+    pins = ["torch==2.2.2", "accelerate==0.29.2", "deepspeed==0.14.1", "numpy<2"]
+    stack = ["--from", "requirements.txt", *(f"--with={pin}" for pin in pins)]
     run = real("bisect", "transformers", "4.46.3", "4.47.0", *stack, *job, "--device", "cpu")
     assert run.findings == [("transformers", "regression", "4.46.3", "4.47.0")]
 
