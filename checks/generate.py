@@ -71,9 +71,11 @@ class Generate(Case):
 def log_probabilities(from_generate: Tensor, from_forward: Tensor, text: decoding.Text) -> Trace:
     trace = Trace()
     both = [logits.double().log_softmax(-1) for logits in (from_generate, from_forward)]
+    uniform = -math.log(from_forward.shape[-1])  # a model that knows nothing
     for quantity, values in zip(["generate", "forward"], both):
-        trace.origin(quantity, -math.log(values.shape[-1]))  # a model that knows nothing
-        for step in values.unbind(1):
+        trace.origin(quantity, uniform)
+        # A real model gives tokens that never occur -800 or so, and those would drown the rest.
+        for step in values.clamp(min=3 * uniform).unbind(1):
             trace.record(quantity, step)
     gap = (both[0] - both[1]).gather(-1, text.answers[..., None]).abs().max()
     trace.remark = f"generate() and forward() differ by up to {gap:.2g}"

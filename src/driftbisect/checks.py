@@ -19,6 +19,8 @@ from .setups import Setup
 from .text import last_lines
 
 TIMEOUT = 300.0
+# Most processors take minutes for a real model in bf16, and that is no hang.
+TIMEOUT_OF_A_REAL_MODEL = 3600.0
 # On top of a case's own limit, for importing the stack from a cold disk and compiling its ops.
 START_SECONDS = 3600.0
 # The time limit holds for each of a case's baselines, its subject and its plain runs.
@@ -43,7 +45,7 @@ class Checks:
         timeout: float | None,
     ) -> None:
         self.hardware = hardware
-        self.timeout = timeout or TIMEOUT
+        self.timeout = timeout or (TIMEOUT_OF_A_REAL_MODEL if setup.model else TIMEOUT)
         self._setup = setup
         self._folders = list(dict.fromkeys([paths.CHECKS, *map(Path, setup.folders)]))
         self._request = {"settings": setup.settings, "folders": list(map(str, self._folders[1:]))}

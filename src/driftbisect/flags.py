@@ -133,7 +133,7 @@ _SHARED = [
         "--timeout",
         type=arguments.seconds,
         metavar="SECONDS",
-        help="The limit for one case. The default is 300, or 3600 with --run.",
+        help="The limit for one case. The default is 300, or 3600 with --run or --model.",
     ),
     click.option(
         "--config",
