@@ -14,8 +14,9 @@ from .stacks import Stack
 from .text import some
 from .work import Work
 
-# Or DeepSpeed adds the hash to its version, which users' scripts then fail to parse.
-_AS_A_RELEASE = (("DS_BUILD_STRING", ""),)
+# Or DeepSpeed adds the hash to its version, which users' scripts then fail to parse. It takes an
+# empty string for none, and a blank drops out of the version.
+_AS_A_RELEASE = (("DS_BUILD_STRING", " "),)
 
 
 def conclude(investigation: Investigation, package: str | None) -> int:
@@ -49,11 +50,9 @@ def _trace(
     for side, (commit, version) in enumerate([(old, finding.before), (new, finding.after)]):
         states = bench.states(commit, cases)
         if unlike := [case for case in cases if states[case] != sides[case][side]]:
-            how = (
-                f"differs from the release on {some(unlike)}"
-                if bench.results(commit, cases)
-                else "does not build"
-            )
+            how = "does not build"
+            if result := bench.results(commit, cases).get(unlike[0]):
+                how = f"differs from the release on {some(unlike)}: {result.message or 'it passes'}"
             raise Error(f"The tag of {version}, {commit[:9]}, {how}.")
 
     culprits = history.locate(repository, bench, old, new, cases)
