@@ -101,10 +101,9 @@ def cell(session: nox.Session, name: str) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run the tests. For those that need no download: nox -s tests -- -m 'not real'"""
+    """Run the tests. To download nothing: nox -s tests -- -m 'not real'"""
     install(session, "--group", "test")
-    spread = ["--numprocesses", "2", "--dist", "loadfile", "--no-loadscope-reorder"]
-    session.run("pytest", *spread, *session.posargs)
+    session.run("pytest", "--numprocesses", "2", "--dist", "worksteal", *session.posargs)
 
 
 @nox.session

@@ -34,16 +34,28 @@ def test_a_workers_code_and_exception_come_through_its_launcher(real, launcher):
     assert crashed["message"] == "exit 1, KeyError: 'labels'"
 
 
-def test_the_example_job_shows_the_accumulation_bug_in_its_log(real):
+@pytest.fixture
+def job(real):
     shutil.copytree(EXAMPLE, real.folder, dirs_exist_ok=True)
     flags = "--max_steps 4 --logging_steps 1 --gradient_accumulation_steps 4"
-    job = ["--run", f"python train.py --output_dir out {flags}", "--metric", "loss,grad_norm"]
+    return ["--run", f"python train.py --output_dir out {flags}", "--metric", "loss,grad_norm"]
+
+
+def test_the_metrics_of_the_example_job_are_read(real, job):
+    (result,) = real("check", *STACK, *job).results
+    assert result["outcome"] == "pass"
+    assert [len(result["series"][name]) for name in ("loss", "grad_norm")] == [4, 4]
+
+
+@pytest.mark.slow
+def test_the_example_job_shows_the_accumulation_bug_in_its_log(real, job):
     pins = ["torch==2.2.2", "accelerate==0.29.2", "deepspeed==0.14.1", "numpy<2"]
     stack = ["--from", "requirements.txt", *(f"--with={pin}" for pin in pins)]
     run = real("bisect", "transformers", "4.46.3", "4.47.0", *stack, *job, "--device", "cpu")
     assert run.findings == [("transformers", "regression", "4.46.3", "4.47.0")]
 
 
+@pytest.mark.slow
 def test_an_extension_is_built_once_for_a_whole_bisect(real):
     shutil.copytree(Path(__file__).with_name("extension"), real.folder / "extension")
     real.write("requirements.txt", "torch==2.2.2\nnumpy<2\nwheel\n./extension")
