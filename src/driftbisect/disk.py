@@ -1,9 +1,9 @@
 """Guards against a disk that fills up, which looks like any other failure."""
 
-import os
 import re
 import shutil
 import tempfile
+import uuid
 from pathlib import Path
 
 from . import paths
@@ -24,6 +24,6 @@ def require_room(log: str) -> None:
 
 def write_whole(file: Path, text: str) -> None:
     """A kill or a full disk leaves the old file or the new one, never half of one."""
-    partial = file.with_name(f".{file.name}.{os.getpid()}.partial")
+    partial = file.with_name(f".{file.name}.{uuid.uuid4().hex}.partial")
     partial.write_text(text, "utf-8")
     partial.replace(file)
