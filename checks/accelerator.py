@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Skip, Trace, Training, ds_config, engines, grid, models, ranks, training
+from harness import Reads, Skip, Trace, Training, ds_config, engines, grid, models, ranks, training
 from harness.failures import refusal_is_a_skip
 from harness.settings import ACCELERATE_CONFIGS, RANKS
 from harness.stack import accelerate
@@ -26,6 +26,12 @@ class Accelerator(Training):
     accum: int
     ranks: int
     clip: bool = False
+
+    @property
+    def reads(self) -> Reads:
+        if self.setup in ACCELERATE_CONFIGS:
+            return Reads(accelerate_configs=(self.setup,))
+        return Reads()
 
     @property
     def deepspeed(self) -> dict[str, Any]:

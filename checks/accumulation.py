@@ -7,8 +7,9 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
-from harness import Skip, Trace, Training, ds_config, ds_options, engines, grid, models, training
+from harness import Reads, Skip, Trace, Training, ds_config, engines, grid, models, training
 from harness.failures import refusal_is_a_skip
+from harness.libraries.deepspeed import options as ds_options
 from harness.settings import RANKS
 from harness.stack import Model, Tensor
 
@@ -81,6 +82,8 @@ class Accumulation(Training):
     dtype: str
     ranks: int
     offload: bool = False
+
+    reads = Reads()
 
     @property
     def plan(self) -> training.Plan:

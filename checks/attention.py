@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from harness import Case, Skip, Trace, decoding, grid, models, trace
+from harness import Case, Reads, Skip, Trace, decoding, grid, models, trace
 from harness.architectures import among
 from harness.failures import refusal_is_a_skip
 from harness.stack import Model, torch
@@ -22,6 +22,7 @@ class Attention(Case):
     way: str
 
     needs = ("torch", "transformers")
+    reads = Reads()
 
     def model(self, precision: str, device: str, eager: bool) -> Model:
         blueprint = models.Blueprint(self.architecture, HIDDEN, eager=eager)
@@ -58,6 +59,7 @@ class Autocast(Case):
     dtype: str
 
     needs = ("torch", "transformers")
+    reads = Reads()
 
     def model(self, precision: str, device: str) -> Model:
         blueprint = models.Blueprint(self.architecture, HIDDEN, FAR + NEW, eager=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from harness import Skip, Trace, Training, ds_config, engines, grid, models, trace, training
+from harness import Reads, Skip, Trace, Training, ds_config, engines, grid, models, trace, training
 from harness.architectures import among
 from harness.settings import RANKS
 from harness.stack import Model
@@ -20,6 +20,8 @@ class Buffers(Training):
     dtype: str
     ranks: int
     init: bool = False
+
+    reads = Reads()
 
     @property
     def needs(self) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from harness import (
     Case,
+    Reads,
     Skip,
     Trace,
     Training,
@@ -54,6 +55,7 @@ class Checkpointing(Case):
     way: str
 
     needs = ("torch", "transformers")
+    reads = Reads()
 
     def model(self, precision: str, device: str) -> Model:
         return models.build("fp32", device, models.Blueprint(self.architecture), precision).train()
@@ -81,6 +83,8 @@ class UnderZero(Training):
     way: str
     ranks: int
     frozen: bool = False
+
+    reads = Reads()
 
     @property
     def plan(self) -> training.Plan:

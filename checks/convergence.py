@@ -7,7 +7,9 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Case, Skip, Trace, corpus, grid, models, settings, trainers, training
+from harness import Case, Reads, Skip, Trace, grid, models, settings, training
+from harness.libraries.transformers import corpus
+from harness.libraries.transformers import trainer as trainers
 from harness.settings import AXES, RANKS
 from harness.stack import torch, transformers
 
@@ -22,6 +24,10 @@ class Convergence(Case):
     ranks: int
     axis: str = ""  # one of the user's own
     seed: int = 0
+
+    @property
+    def reads(self) -> Reads:
+        return trainers.reads(SETUPS[self.way], training_run=True)
 
     @property
     def needs(self) -> tuple[str, ...]:

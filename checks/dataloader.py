@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Case, Skip, Trace, grid, pairs, settings, trace
-from harness.adapters import api
+from harness import Case, Reads, Skip, Trace, grid, pairs, settings, trace
+from harness.libraries.accelerate.adapters import make_accelerator
 from harness.settings import RANKS
 from harness.stack import datasets, np, torch
 
@@ -25,6 +25,8 @@ class Dataloader(Case):
     batches: str = ""  # "split" or "dispatch"
     workers: int = 0
     resume: bool = False
+
+    reads = Reads()
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -59,7 +61,7 @@ class Dataloader(Case):
     def subject(self, rank: int, device: str) -> Trace:
         options = {f"{self.batches}_batches": True} if self.batches else {}
         options |= {"use_seedable_sampler": True} if self.source == "seedable" else {}
-        accelerator = api.accelerator(**options)
+        accelerator = make_accelerator(**options)
         if accelerator.num_processes != self.ranks:
             raise Skip(f"accelerate sees {accelerator.num_processes} of the ranks")
 

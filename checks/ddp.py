@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from harness import Trace, Training, grid, models, ranks, training
+from harness import Reads, Trace, Training, grid, models, ranks, training
 from harness.settings import RANKS
 from harness.stack import torch
 
@@ -17,6 +17,7 @@ class Ddp(Training):
     ranks: int
 
     needs = ("torch", "transformers")
+    reads = Reads()
 
     @property
     def plan(self) -> training.Plan:

@@ -5,7 +5,19 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from harness import Case, Skip, Trace, decoding, ds_config, engines, grid, models, pairs, training
+from harness import (
+    Case,
+    Reads,
+    Skip,
+    Trace,
+    decoding,
+    ds_config,
+    engines,
+    grid,
+    models,
+    pairs,
+    training,
+)
 from harness.architectures import among
 from harness.settings import RANKS
 from harness.stack import Model, Tensor, accelerate, torch
@@ -23,6 +35,8 @@ class Generate(Case):
     padding: str = "left"
     sampled: bool = False
     long: bool = False
+
+    reads = Reads()
 
     @property
     def needs(self) -> tuple[str, ...]:

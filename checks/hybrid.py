@@ -4,7 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from harness import Trace, Training, decoding, ds_config, edits, engines, grid, models, training
+from harness import (
+    Reads,
+    Trace,
+    Training,
+    decoding,
+    ds_config,
+    edits,
+    engines,
+    grid,
+    models,
+    training,
+)
 from harness.architectures import among
 from harness.settings import RANKS
 
@@ -27,6 +38,7 @@ class Hybrid(Training):
     accelerate: bool = False
 
     kernels = True
+    reads = Reads()
 
     @property
     def needs(self) -> tuple[str, ...]:

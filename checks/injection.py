@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Case, Skip, Trace, decoding, grid, models
+from harness import Case, Reads, Skip, Trace, decoding, grid, models
 from harness.architectures import among
 from harness.failures import refusal_is_a_skip
 from harness.settings import RANKS
@@ -24,6 +24,7 @@ class Injection(Case):
     pipeline: bool = False
 
     kernels = True
+    reads = Reads()
 
     @property
     def needs(self) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from harness import Trace, Training, decoding, ds_config, engines, grid, models, training
+from harness import Reads, Trace, Training, decoding, ds_config, engines, grid, models, training
 from harness.settings import RANKS
 from harness.stack import Model, deepspeed, dist, peft
 
@@ -21,6 +21,7 @@ class Lora(Training):
     merged: bool = False
 
     needs = ("torch", "transformers", "accelerate", "deepspeed", "peft")
+    reads = Reads()
 
     @property
     def plan(self) -> training.Plan:

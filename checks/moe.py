@@ -6,7 +6,7 @@ import copy
 import importlib
 from dataclasses import dataclass
 
-from harness import Skip, Trace, Training, ds_config, engines, grid, models, ranks, training
+from harness import Reads, Skip, Trace, Training, ds_config, engines, grid, models, ranks, training
 from harness.failures import refusal_is_a_skip
 from harness.settings import RANKS
 from harness.stack import Model, Tensor, deepspeed, torch
@@ -40,6 +40,8 @@ class Moe(Training):
     accum: int
     ranks: int
     clip: bool = False
+
+    reads = Reads()
 
     @property
     def plan(self) -> training.Plan:

@@ -6,7 +6,7 @@ import importlib
 from dataclasses import dataclass, replace
 from typing import Any
 
-from harness import Trace, Training, ds_config, edits, engines, grid, models, training
+from harness import Reads, Trace, Training, ds_config, edits, engines, grid, models, training
 from harness.settings import RANKS
 from harness.stack import Model, dist
 
@@ -23,6 +23,8 @@ class Resume(Training):
     ranks: int
     offload: bool = False
     frozen: bool = False
+
+    reads = Reads()
 
     @property
     def plan(self) -> training.Plan:

@@ -9,7 +9,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
-from harness import Case, Trace, decoding, ds_config, edits, engines, grid, models, ranks, training
+from harness import (
+    Case,
+    Reads,
+    Trace,
+    decoding,
+    ds_config,
+    edits,
+    engines,
+    grid,
+    models,
+    ranks,
+    training,
+)
 from harness.architectures import among
 from harness.decoding import Text
 from harness.settings import RANKS
@@ -31,6 +43,7 @@ class Rlhf(Case):
     hybrid: bool = False
 
     needs = ("torch", "transformers", "deepspeed")
+    reads = Reads()
 
     @property
     def kernels(self) -> bool:

@@ -6,9 +6,10 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Case, Trace, grid, streams, trace
+from harness import Case, Reads, Trace, grid, trace
 from harness.failures import refusal_is_a_skip
-from harness.streams import OPERATIONS
+from harness.libraries.datasets import streams
+from harness.libraries.datasets.streams import OPERATIONS
 
 # A stream that never ends is a mismatch, and not a hang.
 MOST = 1000
@@ -23,6 +24,7 @@ class Stream(Case):
     resume: int = 0  # how often it is stopped, and taken up by a new stream
 
     needs = ("datasets",)
+    reads = Reads()
 
     @property
     def operations(self) -> list[streams.Operation]:

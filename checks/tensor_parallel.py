@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from harness import Case, Skip, Trace, decoding, grid, models
+from harness import Case, Reads, Skip, Trace, decoding, grid, models
 from harness.architectures import among
 from harness.failures import refusal_is_a_skip
 from harness.settings import RANKS
@@ -27,6 +27,7 @@ class TensorParallel(Case):
     shape: str = ""
 
     needs = ("torch", "transformers", "deepspeed")
+    reads = Reads()
 
     def model(self, precision: str, device: str) -> Model:
         fields = SHAPES.get(self.shape, {})

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from harness import Case, Trace, Training, ds_config, grid, models, ranks, trace, trainers, training
+from harness import Case, Reads, Trace, Training, ds_config, grid, models, ranks, trace, training
+from harness.libraries.transformers import trainer as trainers
+from harness.libraries.transformers.tasks import TASKS, Row
 from harness.settings import DS_CONFIGS, RANKS
 from harness.stack import Model, Tensor, np, torch, transformers
-from harness.tasks import TASKS, Row
 from harness.training import ROWS, STEPS
 
 # Trainer logs the loss with four decimals.
@@ -29,6 +30,10 @@ class Steps(Training):
     smoothing: bool = False
     own_loss: bool = False  # a subclass overrides compute_loss
     recipe: bool = False  # AdamW with weight decay, clipping and a schedule
+
+    @property
+    def reads(self) -> Reads:
+        return trainers.reads(self.setup)
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -100,6 +105,10 @@ class Epochs(Case):
     rows: int
     ranks: int
     resume: int = 0  # from the checkpoint of this step
+
+    @property
+    def reads(self) -> Reads:
+        return trainers.reads(self.setup)
 
     @property
     def needs(self) -> tuple[str, ...]:

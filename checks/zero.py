@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from harness import (
+    Reads,
     Trace,
     Training,
     ds_config,
-    ds_options,
     edits,
     engines,
     grid,
@@ -16,7 +16,8 @@ from harness import (
     pairs,
     training,
 )
-from harness.ds_options import OPTIONS
+from harness.libraries.deepspeed import options as ds_options
+from harness.libraries.deepspeed.options import OPTIONS
 from harness.settings import DS_CONFIGS, RANKS
 from harness.stack import np
 
@@ -41,6 +42,8 @@ class Zero(Training):
     event: str = ""  # one of a plan's, or "idle" for clipping that never acts
     option: str = ""  # one of OPTIONS
     fused: bool = False  # DeepSpeed's own AdamW
+
+    reads = Reads()
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -79,6 +82,8 @@ class Zero(Training):
 class HugeSpike(Zero):
     """The squared norm overflows fp32. The step is lost even in PyTorch, but nothing turns NaN."""
 
+    reads = Reads()
+
     def plain(self, precision: str, device: str) -> Trace:
         return count_nans(super().plain(precision, device))
 
@@ -100,6 +105,10 @@ class FromFile(Training):
     dtype: str
     accum: int
     ranks: int
+
+    @property
+    def reads(self) -> Reads:
+        return Reads(ds_configs=(self.file,))
 
     @property
     def kernels(self) -> bool:

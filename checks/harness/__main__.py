@@ -1,7 +1,8 @@
 """`python -m harness REQUEST`: reads a JSON request from a file, and answers in JSON lines.
 
-A request holds the "settings", the check "files" and the "folders" that those may import from. The
-answer lists their cases or, if the request names "cases", gives a verdict on each.
+A request holds the user's "settings", the check "files", and the "folders" that those files may
+import from. The answer is one line that lists their cases. If the request also names "cases", they
+are run, and the answer is one line with the verdict on each.
 """
 
 from __future__ import annotations
@@ -14,27 +15,32 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from . import catalogue, settings
-from .cases import rank_count
+from . import libraries, settings
+from .cases import Reads, declared_reads, rank_count
+from .runner import catalogue
 
 
-def describe(entries: dict[str, catalogue.Entry]) -> dict[str, Any]:
+def describe(entry: catalogue.Entry) -> dict[str, Any]:
+    """Return what the outer tool must know of a case to select it and to store its result."""
+    reads = declared_reads(entry.case)
     return {
-        name: {
-            "file": str(entry.file),
-            "quick": entry.quick,
-            "needs": ["numpy", *entry.case.needs],
-            "ranks": rank_count(entry.case),
-        }
-        for name, entry in entries.items()
+        "file": str(entry.file),
+        "quick": entry.quick,
+        "needs": [*libraries.ALWAYS_NEEDED, *entry.case.needs],
+        "ranks": rank_count(entry.case),
+        # A case that has not declared what it reads may read any setting.
+        "declared": reads is not None,
+        "reads": dataclasses.asdict(reads or Reads()),
     }
 
 
 def run(entries: dict[str, catalogue.Entry], request: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    from . import libraries, schedule
+    """Run the requested cases, and yield each verdict as soon as it is known."""
+    from .runner import preload, schedule  # imported here, to keep a listing quick
 
     cases = {name: entries[name].case for name in request["cases"]}
-    libraries.preload({name for case in cases.values() for name in case.needs}, request["device"])
+    needs = {package for case in cases.values() for package in case.needs}
+    preload.preload(needs, request["device"])
     for name, verdict in schedule.run(cases, request["gpus"], request["jobs"], request["timeout"]):
         yield {"case": name, **dataclasses.asdict(verdict)}
 
@@ -50,8 +56,12 @@ def main() -> None:
         entries = catalogue.load(map(Path, request["files"]))
     except catalogue.BrokenCheck as error:
         sys.exit(str(error))
-    for answer in run(entries, request) if "cases" in request else [describe(entries)]:
-        print(json.dumps(answer), file=answers, flush=True)
+    if "cases" in request:
+        for answer in run(entries, request):
+            print(json.dumps(answer), file=answers, flush=True)
+    else:
+        listing = {name: describe(entry) for name, entry in entries.items()}
+        print(json.dumps(listing), file=answers, flush=True)
     os._exit(0)  # unloading torch takes a second and achieves nothing
 
 

@@ -1,4 +1,4 @@
-"""Config fields that make each architecture tiny, and its peculiar features matter."""
+"""Config fields that make each architecture tiny while keeping its special features active."""
 
 from __future__ import annotations
 
@@ -8,16 +8,17 @@ from typing import Any
 from . import settings
 
 LAYERS, HEADS, POSITIONS = 2, 4, 64
-# Shorter than any input, so that a window which is ignored shows.
+# The sliding attention window. It is shorter than any input, so ignoring it changes the result.
 WINDOW = 8
 
 
 def among(names: Iterable[str]) -> list[str]:
-    """The values of an architecture axis. The user's own model takes the place of them all."""
+    """Return the architectures to make cases for: these, or only "model" if --model was given."""
     return ["model"] if settings.MODEL else list(names)
 
 
 def fields(architecture: str, hidden: int, positions: int = POSITIONS) -> dict[str, Any]:
+    """Return the config fields of a tiny model with this hidden size and context length."""
     head = hidden // HEADS
     usual = {
         "hidden_size": hidden,

@@ -1,4 +1,4 @@
-"""A case is a check with its parameters."""
+"""Defines a case, which is a check with all its parameters chosen, and builds lists of cases."""
 
 from __future__ import annotations
 
@@ -12,18 +12,37 @@ from .trace import Trace
 
 
 class Skip(Exception):
-    """The case cannot say anything on this stack, for the reason given."""
+    """Raised when the case can give no verdict on this stack. The message says why."""
 
 
 class Unfit(Skip):
-    """The reason lies with this machine, so the skip is not stored."""
+    """Raised when this machine lacks something that the case needs. The result is not stored."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Reads:
+    """The user's settings that a case depends on, besides the seed and the model, which all do.
+
+    A stored result is reused only while these are unchanged.
+    """
+
+    # Keys of settings.DS_CONFIGS and of settings.ACCELERATE_CONFIGS.
+    ds_configs: tuple[str, ...] = ()
+    accelerate_configs: tuple[str, ...] = ()
+    # Whether it reads settings.DATASET, settings.STEPS or settings.AXES.
+    training_run: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """Subclass as a frozen dataclass: fields without a default are axes, the rest are options.
+    """The base of every check. Subclass it as a frozen dataclass whose fields are the parameters.
 
-    Fields called `dtype` and `ranks` also set the error floor and the number of processes.
+    A field without a default is always in the case's id. One with a default is there only where it
+    differs from it. A field called `dtype` also sets the error floor, and one called `ranks` the
+    number of processes.
+
+    A subclass may set `reads` to a `Reads`, or to a property that returns one. Without it, the case
+    is taken to read every setting.
     """
 
     @property
@@ -38,28 +57,48 @@ class Case:
 
     @property
     def baselines(self) -> tuple[Case, ...]:
-        """For a whole training run: others, whose loss curves take the place of the plain runs."""
+        """For a whole training run, the cases whose loss curves it is compared with.
+
+        A case that has baselines needs no reference and no control.
+        """
         return ()
 
     def plain(self, precision: str, device: str) -> Trace:
-        """What plain PyTorch computes in "fp64" or in the case's dtype."""
+        """Compute the result in plain PyTorch. The precision is "fp64" or the case's dtype."""
         raise NotImplementedError("a check needs plain(), or both reference() and control()")
 
     def reference(self, device: str) -> Trace:
-        """The right answer."""
+        """Compute the right answer."""
         return self.plain("fp64", device)
 
     def control(self, device: str) -> Trace:
-        """Plain PyTorch at the precision that the library promises. Its error sets the limit."""
+        """Run plain PyTorch at the precision that the library promises.
+
+        Its distance from the reference sets how far off the subject may be.
+        """
         return self.plain(getattr(self, "dtype", "fp32"), device)
 
     def subject(self, rank: int, device: str) -> Trace:
-        """The library under test. Runs once on each rank, with the process group ready."""
+        """Run the library under test. This is called on each rank, with the process group ready."""
         raise NotImplementedError
 
 
+def declared_reads(case: Case) -> Reads | None:
+    """Return the settings that the case says it reads, or None if it does not say.
+
+    A declaration is not inherited, because a subclass may read more than its parent does.
+    """
+    if "reads" not in vars(type(case)):
+        return None
+    reads = getattr(case, "reads", None)
+    return reads if isinstance(reads, Reads) else None
+
+
 def case_id(check: Path, case: Case) -> str:
-    """Options at their default are left out, so adding an option renames no case."""
+    """Return the id, such as `zero[stage2,fp32]`.
+
+    Fields at their default are left out, so adding a field with a default renames no case.
+    """
     labels = [
         _label(field.name, getattr(case, field.name))
         for field in dataclasses.fields(case)
@@ -82,22 +121,24 @@ C = TypeVar("C", bound=Case)
 
 
 def grid(check: type[C], **axes: Any) -> list[C]:
-    """One case for every combination of the axes' values."""
+    """Return one case for every combination of the given values of the fields."""
     return [check(**dict(zip(axes, values))) for values in itertools.product(*axes.values())]
 
 
 def pairs(check: type[C], where: Callable[[C], bool], **axes: Any) -> list[C]:
-    """Few cases, in which every two values that can meet do so at least once.
+    """Return a few cases of the grid that together hold every pair of values of two fields.
 
-    Changing the axes changes the choice of cases, so a new axis goes into a new call.
+    Only cases for which `where` is true are considered. Adding a field here would choose other
+    cases, and so drop existing ids: put a new field into a new call.
     """
-    meetings = {
-        case: set(itertools.combinations([(axis, getattr(case, axis)) for axis in axes], 2))
-        for case in filter(where, grid(check, **axes))
-    }
-    chosen, unmet = [], set().union(*meetings.values())
-    while unmet:
-        case, met = max(meetings.items(), key=lambda item: len(item[1] & unmet))
-        chosen.append(case)
-        unmet -= met
+    pairs_in = {}
+    for case in filter(where, grid(check, **axes)):
+        values = [(name, getattr(case, name)) for name in axes]
+        pairs_in[case] = set(itertools.combinations(values, 2))
+    chosen = []
+    uncovered = set().union(*pairs_in.values())
+    while uncovered:
+        best, covered = max(pairs_in.items(), key=lambda item: len(item[1] & uncovered))
+        chosen.append(best)
+        uncovered -= covered
     return chosen

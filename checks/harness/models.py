@@ -1,4 +1,4 @@
-"""Tiny models and their inputs, bit for bit the same in every release of every library."""
+"""Builds tiny models and their inputs, bit for bit the same in every release of every library."""
 
 from __future__ import annotations
 
@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from . import architectures, settings
-from .adapters import api
 from .cases import Skip
 from .stack import Model, Tensor, np, torch, transformers
 
 VOCABULARY = 97
 HIDDEN = 32
-# The least that DeepSpeed's inference kernels and its tensor slicing were written for.
+# The smallest hidden size that DeepSpeed's inference kernels and tensor slicing were written for.
 WIDE = 256
 PAD = 0
 _DTYPES = {"fp64": "float64", "fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
@@ -26,20 +25,23 @@ _TOKENS = {"vocab_size": VOCABULARY, "pad_token_id": PAD, "bos_token_id": 1, "eo
 
 @dataclass(frozen=True)
 class Blueprint:
-    """Where the user has given a model, it takes the place of the first three fields."""
+    """Describes the model to build. With --model, the user's replaces the first three fields."""
 
     architecture: str = "llama"
     hidden: int = HIDDEN
     positions: int = architectures.POSITIONS
-    # Config fields, over those of the architecture.
+    # Config fields that override those of the architecture.
     fields: dict[str, Any] = field(default_factory=dict)
     # Each changes the model's structure before it gets its weights, and may return a new model.
     edits: tuple[Callable[[Model], Model], ...] = ()
+    # The end of the name of the AutoModelFor... class.
     head: str = "CausalLM"
+    # Whether to ask for eager attention, in place of the release's default.
     eager: bool = False
 
     @property
     def width(self) -> int:
+        """The hidden size of the model that will be built."""
         own = _users_fields() if settings.MODEL else {}
         return int(own.get("hidden_size") or own.get("n_embd") or self.hidden)
 
@@ -52,17 +54,25 @@ def torch_dtype(dtype: str) -> Any:
 
 
 def build(dtype: str, device: str, blueprint: Blueprint = LLAMA, precision: str = "") -> Model:
-    """The weights are rounded to the dtype, so a run in a higher precision starts from the same."""
-    auto, made = getattr(transformers, f"AutoModelFor{blueprint.head}"), config(blueprint)
+    """Build the model with seeded weights, or with the user's pretrained ones.
+
+    The weights are rounded to `dtype` and then held in `precision`, which defaults to `dtype`. So a
+    run in a higher precision starts from exactly the same values.
+    """
+    auto = getattr(transformers, f"AutoModelFor{blueprint.head}")
+    model_config = config(blueprint)
     # Fused experts have no float64.
-    options = api.eager(made, attn=blueprint.eager, experts=precision == "fp64")
+    options = _eager_options(model_config, attn=blueprint.eager, experts=precision == "fp64")
     pretrained = settings.MODEL and not settings.LAYERS
     if pretrained:
-        model = auto.from_pretrained(settings.MODEL, config=made, **options).float().train()
+        model = auto.from_pretrained(settings.MODEL, config=model_config, **options).float().train()
     else:
-        model = auto.from_config(made, **options).float()
-    # By identity, with the tensors held so that none is freed and its id reused.
-    kept = {id(tensor): tensor for tensor in model.parameters() if pretrained}
+        model = auto.from_config(model_config, **options).float()
+    # Pretrained tensors keep their values. Holding them here stops an edit from freeing one, after
+    # which a new tensor could get its id.
+    kept = {}
+    if pretrained:
+        kept = {id(tensor): tensor for tensor in model.parameters()}
     for edit in blueprint.edits:
         model = edit(model) or model
     with torch.no_grad():
@@ -77,12 +87,22 @@ def build(dtype: str, device: str, blueprint: Blueprint = LLAMA, precision: str 
     return model.to(device, torch_dtype(precision or dtype))
 
 
+def _eager_options(model_config: Any, **parts: bool) -> dict[str, str]:
+    """Return the options that ask for the eager implementation of the parts that are true.
+
+    A release that has no such option has only the eager implementation.
+    """
+    names = [f"{part}_implementation" for part, wanted in parts.items() if wanted]
+    return {name: "eager" for name in names if hasattr(model_config, f"_{name}")}
+
+
 def config(blueprint: Blueprint) -> Any:
+    """Return the model's transformers config, with every dropout switched off."""
     if not settings.MODEL:
         tiny = architectures.fields(blueprint.architecture, blueprint.hidden, blueprint.positions)
         fields = {**_TOKENS, **tiny, **blueprint.fields}
     elif blueprint.fields or blueprint.head != "CausalLM":
-        raise Skip("the case needs a model of its own")
+        raise Skip("the case needs a special model, so it cannot use --model")
     else:
         fields = _users_fields()
     if fields["model_type"] not in transformers.CONFIG_MAPPING:
@@ -95,6 +115,7 @@ def config(blueprint: Blueprint) -> Any:
 
 
 def _users_fields() -> dict[str, Any]:
+    """Read the config of the user's model, and shrink it if --layers was given."""
     fields: dict[str, Any] = json.loads(Path(str(settings.MODEL), "config.json").read_bytes())
     for name in ("torch_dtype", "dtype"):
         fields.pop(name, None)
@@ -103,26 +124,32 @@ def _users_fields() -> dict[str, Any]:
     names = [name for name in ("num_hidden_layers", "n_layer", "n_layers") if name in fields]
     if not names:
         raise Skip("the model's config has no number of layers that can be cut")
-    depth, layers = fields[names[0]], min(settings.LAYERS, fields[names[0]])
+    depth = fields[names[0]]
+    layers = min(settings.LAYERS, depth)
     per_layer = {
-        k: v[:layers] for k, v in fields.items() if isinstance(v, list) and len(v) == depth
+        name: value[:layers]
+        for name, value in fields.items()
+        if isinstance(value, list) and len(value) == depth
     }
     return {**fields, **per_layer, **_TOKENS, **dict.fromkeys(names, layers)}
 
 
 def weights(name: str, shape: tuple[int, ...], blueprint: Blueprint) -> Tensor:
+    """Return the seeded initial values of the parameter with this name."""
     deviation = min(0.1, 0.08 * math.sqrt(WIDE / blueprint.width))
-    is_a_scale = len(shape) == 1 and not name.endswith("bias")
+    is_norm_scale = len(shape) == 1 and not name.endswith("bias")
+    mean = 1.0 if is_norm_scale else 0.0
     # peft puts these into the names of the weights that it wraps.
     label = name.replace("base_model.model.", "").replace(".base_layer", "")
-    return torch.tensor(deviation * generator(label).standard_normal(shape) + is_a_scale).float()
+    return torch.tensor(mean + deviation * generator(label).standard_normal(shape)).float()
 
 
 def tokens(label: str, shape: tuple[int, ...], device: str) -> Tensor:
-    """The same label always gives the same tokens. None is a special token."""
+    """Return random tokens, never special ones. The same label always gives the same tokens."""
     return torch.tensor(generator(label).randint(3, VOCABULARY, shape), device=device)
 
 
 def generator(label: str) -> Any:
-    # Unlike torch's generators and numpy's newer one, RandomState is frozen for good.
+    """Return a random generator that depends only on the label and the user's seed."""
+    # Unlike torch's generators and numpy's newer one, RandomState never changes between releases.
     return np.random.RandomState(zlib.crc32(label.encode(), settings.SEED))

@@ -1,26 +1,29 @@
-"""What the user chose for the whole run. They are set before any check is read."""
+"""Holds the user's settings for the whole run. They are set before any check is imported."""
 
 from __future__ import annotations
 
 from typing import Any
 
-# How many ranks are many.
+# The number of processes for multi-rank cases.
 RANKS = 2
 SEED = 0
+# Whether --adapt was given, which lets an old release run on a stack that it never supported.
 ADAPT = False
-# Where compiled ops are kept.
+# The folder where compiled ops are kept.
 OPS = ""
 # The folder of the user's own model, and the number of layers to shrink it to.
 MODEL: str | None = None
 LAYERS: int | None = None
-# For whole training runs: the user's data set, their length, and named Trainer arguments to try.
+# For whole training runs: the user's data set, the number of steps, and named sets of
+# TrainingArguments to try.
 DATASET: str | None = None
 STEPS = 40
 AXES: dict[str, dict[str, Any]] = {}
-# The contents of DeepSpeed's and accelerate's files, by file name.
+# The contents of DeepSpeed's and accelerate's config files, by their label in case ids.
 DS_CONFIGS: dict[str, Any] = {}
 ACCELERATE_CONFIGS: dict[str, Any] = {}
 
 
 def take(given: dict[str, Any]) -> None:
+    """Set the values above from a request, whose keys are their names in lower case."""
     globals().update({name.upper(): value for name, value in given.items()})

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from . import models, shared
+from . import _memo, models
+from .cases import Case
 from .stack import Model, Tensor, torch
 from .trace import Trace
 
@@ -52,6 +53,22 @@ class Plan:
 
     def skips(self, step: int) -> bool:
         return self.event == "overflow" and self.boost(step, self.ranks - 1) > 1
+
+
+@dataclass(frozen=True)
+class Training(Case):
+    """Give it a plan and a subject."""
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ("torch", "transformers", "deepspeed")
+
+    @property
+    def plan(self) -> Plan:
+        raise NotImplementedError
+
+    def plain(self, precision: str, device: str) -> Trace:
+        return train(self.plan, precision, device)
 
 
 def make_optimizer(plan: Plan, parameters: Iterable[Tensor]) -> Any:
@@ -130,7 +147,7 @@ def plain_model(plan: Plan, precision: str, device: str) -> tuple[Model, Any]:
     return model, torch.autocast(device, models.torch_dtype(precision))
 
 
-@shared.once
+@_memo.once
 def train(plan: Plan, precision: str, device: str) -> Trace:
     return fit(plan, precision, device)[1]
 

@@ -3,7 +3,8 @@
 import itertools
 from functools import partialmethod
 
-from harness import decoding, ds_config, models, tasks, training
+from harness import decoding, ds_config, models, training
+from harness.libraries.transformers import tasks
 from harness.stack import accelerate, datasets, deepspeed, dist, peft, torch
 
 

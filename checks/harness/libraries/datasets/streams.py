@@ -1,0 +1,95 @@
+"""Sources and operations of a datasets stream, each beside what it does to a list of numbers."""
+
+from __future__ import annotations
+
+import importlib
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ... import settings
+from ...stack import datasets
+
+SIZE = 48
+Stream = Any
+
+
+@dataclass(frozen=True)
+class Operation:
+    on_list: Callable[[list[int]], list[int]]
+    # Gives one stream, or one for each node.
+    on_stream: Callable[[Stream], Any]
+    reorders: bool = False
+    # Whether it goes by position, so that after reordering only the number of rows is known.
+    cuts: bool = False
+
+
+def source(kind: str, shards: int) -> Stream:
+    parts = [list(range(n * SIZE // shards, (n + 1) * SIZE // shards)) for n in range(shards)]
+    if kind == "table":
+        return datasets.Dataset.from_dict({"n": list(range(SIZE))}).to_iterable_dataset(shards)
+    if kind == "generator":
+        return datasets.IterableDataset.from_generator(_generate, gen_kwargs={"parts": parts})
+    files = [str(Path(f"part{number}.{kind}").resolve()) for number in range(shards)]
+    for file, part in zip(files, parts):
+        if kind == "parquet":
+            datasets.Dataset.from_dict({"n": part}).to_parquet(file)
+        elif kind == "csv":
+            Path(file).write_text("\n".join(map(str, ["n", *part])))
+        else:
+            Path(file).write_text("\n".join(json.dumps({"n": number}) for number in part))
+    return datasets.load_dataset(kind, data_files=files, split="train", streaming=True)
+
+
+def _generate(parts: list[list[int]]) -> Iterator[dict[str, int]]:
+    yield from ({"n": number} for part in parts for number in part)
+
+
+def _shifted(stream: Stream, by: int) -> Stream:
+    return stream.map(lambda row: {"n": int(row["n"]) + by}, features=stream.features)
+
+
+def _doubled(batch: dict[str, Any]) -> dict[str, list[int]]:
+    return {"n": [int(n) + more for n in batch["n"] for more in (0, 10_000)]}
+
+
+def _unbatched(batches: dict[str, Any]) -> dict[str, list[int]]:
+    return {"n": [int(n) for batch in batches["n"] for n in batch]}
+
+
+def _by_node(stream: Stream) -> list[Stream]:
+    split = importlib.import_module("datasets.distributed").split_dataset_by_node
+    return [split(stream, rank, 2) for rank in range(2)]
+
+
+OPERATIONS = {
+    "map": Operation(lambda ns: [n + 100 for n in ns], lambda s: _shifted(s, 100)),
+    "batched_map": Operation(
+        lambda ns: _doubled({"n": ns})["n"], lambda s: s.map(_doubled, batched=True, batch_size=5)
+    ),
+    "filter": Operation(
+        lambda ns: [n for n in ns if n % 5], lambda s: s.filter(lambda row: bool(row["n"] % 5))
+    ),
+    "skip": Operation(lambda ns: ns[7:], lambda s: s.skip(7), cuts=True),
+    "take": Operation(lambda ns: ns[:18], lambda s: s.take(18), cuts=True),
+    "shuffle": Operation(
+        list, lambda s: s.shuffle(seed=settings.SEED, buffer_size=8), reorders=True
+    ),
+    "numpy": Operation(list, lambda s: s.with_format("numpy")),
+    "rename": Operation(list, lambda s: s.rename_column("n", "m").rename_column("m", "n")),
+    "batch": Operation(list, lambda s: s.batch(5).map(_unbatched, batched=True, batch_size=2)),
+    "repeat": Operation(lambda ns: ns * 2, lambda s: s.repeat(2)),
+    "concatenate": Operation(
+        lambda ns: ns + [n + 1000 for n in ns],
+        lambda s: datasets.concatenate_datasets([s, _shifted(s, 1000)]),
+    ),
+    "interleave": Operation(
+        lambda ns: [n + more for n in ns for more in (0, 3000)],
+        lambda s: datasets.interleave_datasets(
+            [s, _shifted(s, 3000)], stopping_strategy="all_exhausted"
+        ),
+    ),
+    "split": Operation(list, _by_node, reorders=True),
+}

@@ -1,0 +1,123 @@
+"""Starts a DeepSpeed engine, steps it, and looks inside it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ... import models, ranks, training
+from ...cases import Skip
+from ...failures import refusal_is_a_skip
+from ...stack import Model, Tensor, accelerate, deepspeed, dist, torch
+from ...trace import Trace
+from ...training import Plan
+from ..transformers.adapters import loading_for_zero
+from .config import Config
+
+
+def load_partitioned(model: Model, config: Config) -> Model:
+    """The same model, loaded as one too large for a GPU is: under zero.Init."""
+    if dist.get_rank() == 0:
+        model.save_pretrained("saved")
+    dist.barrier()
+    with loading_for_zero(config):
+        loaded = type(model).from_pretrained("saved", torch_dtype=model.dtype).train()
+    if not hasattr(next(loaded.parameters()), "ds_id"):
+        raise Skip("transformers did not use zero.Init")
+    return loaded
+
+
+def start(
+    model: Model, plan: Plan, config: Config, via_accelerate: bool = False
+) -> tuple[Model, Any]:
+    """The engine, and the torch optimizer inside it."""
+    parameters = list(training.trainable(model).values())
+    optimizer = None if "optimizer" in config else training.make_optimizer(plan, parameters)
+    with refusal_is_a_skip():
+        if via_accelerate:
+            plugin = accelerate.DeepSpeedPlugin(hf_ds_config=config, zero3_init_flag=False)
+            engine, _ = accelerate.Accelerator(deepspeed_plugin=plugin).prepare(model, optimizer)
+        else:
+            engine, *_ = deepspeed.initialize(
+                model=model,
+                model_parameters=parameters,
+                optimizer=optimizer,
+                lr_scheduler=training.make_scheduler(plan, optimizer),
+                config=config,
+            )
+    return engine, optimizer
+
+
+def step(engine: Model, plan: Plan, number: int, rank: int, device: str) -> float:
+    """One optimizer step. Returns this rank's mean loss."""
+    total = 0.0
+    for tokens in training.micro_batches(plan, number, rank, device):
+        loss = training.loss_of(engine, tokens)
+        total += loss.item() / plan.accum
+        engine.backward(loss * plan.boost(number, rank))
+        engine.step()
+    return total
+
+
+def train(
+    engine: Model,
+    optimizer: Any,
+    plan: Plan,
+    device: str,
+    take_step: Callable[[Model, Plan, int, int, str], float] = step,
+    numbers: Iterable[int] = range(training.STEPS),
+    trace: Trace | None = None,
+) -> Trace:
+    trace = trace or Trace()
+    for number in numbers:
+        loss = ranks.mean(take_step(engine, plan, number, dist.get_rank(), device), device)
+        norm = None if plan.skips(number) else engine.get_global_grad_norm()
+        training.record_step(trace, master_weights(engine, optimizer, plan), loss, norm)
+    return trace
+
+
+def prove_hybrid(engine: Model) -> None:
+    if len(getattr(engine, "_inference_containers", [])) != engine.module.config.num_hidden_layers:
+        architecture = engine.module.config.model_type
+        raise Skip(f"the hybrid engine did not replace the layers of {architecture}")
+
+
+def prove(engine: Model, plan: Plan, stage: int, offload: bool = False) -> None:
+    """Libraries fall back to plain PyTorch without a word, and that must not count as a pass."""
+    if not isinstance(engine, deepspeed.DeepSpeedEngine):
+        raise Skip(f"DeepSpeed was not used: the model is a {type(engine).__name__}")
+    optimizer, parameter = engine.optimizer, next(engine.module.parameters())
+    kind = type(optimizer).__name__
+    offloads = any(getattr(optimizer, name, None) for name in ("cpu_offload", "offload_optimizer"))
+    for feature, actual, wanted in [
+        ("the ZeRO stage", int(engine.zero_optimization_stage()), stage),
+        ("a ZeRO optimizer", "Zero" in kind or (stage, kind) == (1, "BF16_Optimizer"), stage > 0),
+        ("partitioned parameters", hasattr(parameter, "ds_id"), stage == 3),
+        ("the rank count", engine.dp_world_size, plan.ranks),
+        ("the dtype", parameter.dtype, models.torch_dtype(plan.dtype)),
+        ("offload", offloads, offload),
+    ]:
+        if actual != wanted:
+            raise Skip(f"DeepSpeed did not run as asked: {feature} is {actual}, not {wanted}")
+
+
+def master_weights(engine: Model, optimizer: Any, plan: Plan) -> dict[str, Tensor]:
+    """The weights that the optimizer updates, whole. Every rank must call this together."""
+    parameters = training.trainable(engine.module)
+    if plan.dtype == "fp32" and engine.zero_optimization_stage() < 3:
+        return parameters
+    if not engine.zero_optimization_stage():
+        if plan.groups:
+            parameters = dict(sorted(parameters.items(), key=lambda p: training.is_vector(p[1])))
+        held = [tensor for group in optimizer.param_groups for tensor in group["params"]]
+        # Without ZeRO the optimizer holds them itself, either one by one or as one flat tensor.
+        flat = torch.cat([tensor.detach().flatten() for tensor in held])
+        sizes = [parameter.numel() for parameter in parameters.values()]
+        if len(flat) == sum(sizes):
+            parts = zip(parameters.items(), flat.split(sizes))
+            return {name: part.view_as(parameter) for (name, parameter), part in parts}
+    gather = deepspeed.utils.safe_get_full_fp32_param
+    weights = {name: gather(parameter) for name, parameter in parameters.items()}
+    if any(weight is None for weight in weights.values()):
+        raise Skip("this release does not give out its master weights")
+    return weights

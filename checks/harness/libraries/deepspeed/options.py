@@ -1,0 +1,61 @@
+"""DeepSpeed's documented options that can change its arithmetic, and where each applies."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...cases import Skip
+from ...stack import deepspeed
+from .config import Config
+
+
+@dataclass(frozen=True)
+class Option:
+    config: Config
+    stages: tuple[int, ...]
+    dtype: str = "fp32"
+
+
+def _zero(*stages: int, **options: Any) -> Option:
+    return Option({"zero_optimization": options}, stages)
+
+
+OPTIONS = {
+    "small_buckets": _zero(1, 2, 3, reduce_bucket_size=500, allgather_bucket_size=500),
+    "one_bucket": _zero(1, 2, 3, reduce_bucket_size=1_000_000),
+    "overlap_comm": _zero(1, 2, overlap_comm=True),
+    "no_overlap_comm": _zero(3, overlap_comm=False),
+    "no_reduce_scatter": _zero(1, 2, 3, reduce_scatter=False),
+    "scattered_gradients": _zero(1, 2, 3, contiguous_gradients=False),
+    "round_robin": _zero(1, 2, round_robin_gradients=True),
+    "single_rank_buckets": _zero(2, use_multi_rank_bucket_allreduce=False),
+    "sub_groups": _zero(3, sub_group_size=2000),
+    "few_live": _zero(3, stage3_max_live_parameters=1000, stage3_max_reuse_distance=0),
+    "all_persistent": _zero(3, stage3_param_persistence_threshold=1_000_000),
+    "offload_param": _zero(3, offload_param={"device": "cpu"}),
+    "prescale": Option({"prescale_gradients": True}, (0,)),
+    "predivide": Option({"gradient_predivide_factor": 4.0}, (0, 1, 2, 3)),
+    "wide_accumulation": Option({"data_types": {"grad_accum_dtype": "fp32"}}, (0, 1, 2, 3), "bf16"),
+    "wide_communication": Option({"communication_data_type": "fp32"}, (0, 2, 3), "bf16"),
+    "immediate_update": Option({"bf16": {"immediate_grad_update": True}}, (0,), "bf16"),
+    "immediate_wide_update": Option(
+        {"bf16": {"immediate_grad_update": True}, "data_types": {"grad_accum_dtype": "fp32"}},
+        (1,),
+        "bf16",
+    ),
+}
+
+
+def require(config: Config) -> Config:
+    """DeepSpeed ignores most keys that it does not know, and a pass would then prove nothing."""
+    runtime = Path(deepspeed.__file__).with_name("runtime")
+    files = [*runtime.glob("*con[fs]*.py"), *runtime.glob("zero/*con[fs]*.py")]
+    source = "".join(file.read_text("utf-8") for file in files)
+    for key, value in config.items():
+        if key not in source:
+            raise Skip(f"this release has no option {key}")
+        if isinstance(value, dict):
+            require(value)
+    return config

@@ -1,0 +1,38 @@
+"""Describes one library to the runner: how to import it, adapt it and start it on a rank."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..cases import Case
+
+# An adapter lets a release run where it otherwise would not. It changes plumbing, never arithmetic,
+# and looks at what the library does, never at its version number. It returns whether it had to act.
+# Reports list the adapters that acted by their function names, so those names must not change.
+Adapter = Callable[[], bool]
+
+
+@dataclass(frozen=True)
+class Library:
+    # The package's name, as a case gives it in `needs`.
+    name: str
+    # If the first module cannot be imported, neither can the library. The others are optional: the
+    # library would import them late, once in every rank, so importing them early saves time.
+    modules: tuple[str, ...]
+    # Whether it is safe to import the library once, and then fork each case's processes.
+    preload: bool = True
+    # Given the device, returns environment variables. They are set whether or not a case needs this
+    # library, since another library may import it.
+    variables: Callable[[str], dict[str, str]] | None = None
+    # These run before the import, and only with --adapt. Without that flag, a stack that cannot be
+    # imported fails, as it would for a user.
+    legacy_adapters: tuple[Adapter, ...] = ()
+    # These run before the import, on the CPU.
+    cpu_import_adapters: tuple[Adapter, ...] = ()
+    # These run on each CPU rank, before the case starts.
+    cpu_adapters: tuple[Adapter, ...] = ()
+    # With --adapt, each of these rewrites the flags with which an op is compiled.
+    compiler_adapters: tuple[Callable[[list[str]], list[str]], ...] = ()
+    # Runs on each rank, after the process group is ready and before the case starts.
+    start_rank: Callable[[Case], None] | None = None

@@ -1,0 +1,5 @@
+"""Hugging Face peft, which needs no adapter."""
+
+from ..library import Library
+
+LIBRARY = Library("peft", modules=("peft",))

@@ -1,0 +1,59 @@
+"""Smooths over the differences between releases of transformers."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import importlib.metadata
+import importlib.util
+import inspect
+import sys
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+from ...stack import transformers
+
+
+def overridden_pins() -> bool:
+    """Switch off the check by which transformers refuses a package outside its declared range."""
+    if not importlib.util.find_spec("transformers") or _requirements_are_met():
+        return False
+    stand_in = ModuleType("transformers.dependency_versions_check")
+    vars(stand_in)["dep_version_check"] = lambda *_, **__: None
+    sys.modules[stand_in.__name__] = stand_in
+    return True
+
+
+def _requirements_are_met() -> bool:
+    parse = importlib.import_module("packaging.requirements").Requirement
+    requirements = map(parse, importlib.metadata.requires("transformers") or [])
+    return all(
+        required.specifier.contains(importlib.metadata.version(required.name), prereleases=True)
+        for required in requirements
+        if not required.marker
+    )
+
+
+@contextlib.contextmanager
+def loading_for_zero(config: dict[str, Any]) -> Iterator[None]:
+    """Within this context, transformers loads models under zero.Init."""
+    if hasattr(transformers.integrations, "__path__"):
+        module = importlib.import_module("transformers.integrations.deepspeed")
+    else:
+        module = importlib.import_module("transformers.deepspeed")
+    held = module.HfDeepSpeedConfig(config)  # transformers keeps only a weak reference
+    yield
+    del held
+
+
+def training_arguments(device: str, **options: Any) -> Any:
+    """Return TrainingArguments for the device, however the release is told of it."""
+    known = inspect.signature(transformers.TrainingArguments).parameters
+    if device == "cpu" and "deepspeed" in options:
+        # With use_cpu, some releases drop DeepSpeed. Without it, they ask a GPU about bf16.
+        module = importlib.import_module("transformers.training_args")
+        vars(module)["is_torch_bf16_gpu_available"] = lambda: True
+    elif device == "cpu":
+        options["use_cpu" if "use_cpu" in known else "no_cuda"] = True
+    return transformers.TrainingArguments(**options)

@@ -1,0 +1,54 @@
+"""Imports check files and collects their cases."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+from ..cases import Case, case_id
+
+
+class BrokenCheck(Exception):
+    """Raised when a check file cannot be used on any stack."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    case: Case
+    file: Path
+    quick: bool
+
+
+def load(files: Iterable[Path]) -> dict[str, Entry]:
+    """Return the cases of these check files by id. Each file lists its own in FULL and QUICK."""
+    entries: dict[str, Entry] = {}
+    for file in files:
+        try:
+            module = _import(file)
+            quick = list(getattr(module, "QUICK", []))
+            cases = [(case_id(file, case), case) for case in [*module.FULL, *quick]]
+        except Exception as error:
+            raise BrokenCheck(f"cannot load {file}: {type(error).__name__}: {error}") from error
+        for name, case in cases:
+            first = entries.setdefault(name, Entry(case, file, case in quick))
+            if first.file != file:
+                raise BrokenCheck(f"{first.file} and {file} both define {name}")
+            if first.case != case:
+                raise BrokenCheck(
+                    f"{file} has two different cases with the id {name}: {first.case} and {case}. "
+                    "Give one of them a field that tells them apart."
+                )
+    return entries
+
+
+def _import(file: Path) -> ModuleType:
+    # The prefix keeps a check called, say, torch.py from hiding the library.
+    spec = importlib.util.spec_from_file_location(f"check_{file.stem}", file)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
