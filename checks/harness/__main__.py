@@ -3,6 +3,10 @@
 A request holds the user's "settings", the check "files", and the "folders" that those files may
 import from. The answer is one line that lists their cases. If the request also names "cases", they
 are run, and the answer is one line with the verdict on each.
+
+With "discover", a listing also holds the cases that are found on this stack. A run writes trace
+files into the folder "traces". It loads saved files from the folder "saved", and saves missing ones
+there if "may_save" is true.
 """
 
 from __future__ import annotations
@@ -16,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from . import libraries, settings
-from .cases import Reads, declared_reads, rank_count
+from .cases import Reads, SavedCase, declared_reads, rank_count
 from .runner import catalogue
 
 
@@ -28,20 +32,46 @@ def describe(entry: catalogue.Entry) -> dict[str, Any]:
         "quick": entry.quick,
         "needs": [*libraries.ALWAYS_NEEDED, *entry.case.needs],
         "ranks": rank_count(entry.case),
+        "discovers": entry.discover is not None,
+        "saves": isinstance(entry.case, SavedCase),
         # A case that has not declared what it reads may read any setting.
         "declared": reads is not None,
         "reads": dataclasses.asdict(reads or Reads()),
     }
 
 
+def listing(entries: dict[str, catalogue.Entry], request: dict[str, Any]) -> dict[str, Any]:
+    """Describe each case by its id."""
+    if request.get("discover"):
+        from .runner import discovery, preload  # imported here, to keep a listing quick
+
+        preload.preload([], "cpu")
+        entries, _ = discovery.find(entries, "cpu")
+    return {name: describe(entry) for name, entry in entries.items()}
+
+
 def run(entries: dict[str, catalogue.Entry], request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Run the requested cases, and yield each verdict as soon as it is known."""
-    from .runner import preload, schedule  # imported here, to keep a listing quick
+    from .runner import discovery, preload, schedule
+    from .runner.run_case import Storage
 
-    cases = {name: entries[name].case for name in request["cases"]}
-    needs = {package for case in cases.values() for package in case.needs}
-    preload.preload(needs, request["device"])
-    for name, verdict in schedule.run(cases, request["gpus"], request["jobs"], request["timeout"]):
+    names, device = request["cases"], request["device"]
+    needs = {package for name in names if name in entries for package in entries[name].case.needs}
+    if all(name in entries for name in names):
+        preload.preload(needs, device)
+    else:
+        preload.preload(needs | discovery.needs(entries), device)
+        entries, failures = discovery.find(entries, device)
+        for name in names:
+            if name not in entries:
+                verdict = discovery.verdict_on_absent(name, failures)
+                yield {"case": name, **dataclasses.asdict(verdict)}
+
+    cases = {name: entries[name].case for name in names if name in entries}
+    folders = {key: Path(request[key]).resolve() for key in ("traces", "saved") if request.get(key)}
+    storage = Storage(**folders, may_save=request.get("may_save", False))
+    verdicts = schedule.run(cases, request["gpus"], request["jobs"], request["timeout"], storage)
+    for name, verdict in verdicts:
         yield {"case": name, **dataclasses.asdict(verdict)}
 
 
@@ -54,14 +84,10 @@ def main() -> None:
     sys.path += request["folders"]  # last, so that a user's file never hides a library
     try:
         entries = catalogue.load(map(Path, request["files"]))
+        for answer in run(entries, request) if "cases" in request else [listing(entries, request)]:
+            print(json.dumps(answer), file=answers, flush=True)
     except catalogue.BrokenCheck as error:
         sys.exit(str(error))
-    if "cases" in request:
-        for answer in run(entries, request):
-            print(json.dumps(answer), file=answers, flush=True)
-    else:
-        listing = {name: describe(entry) for name, entry in entries.items()}
-        print(json.dumps(listing), file=answers, flush=True)
     os._exit(0)  # unloading torch takes a second and achieves nothing
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from .trace import Trace
 
@@ -81,6 +81,40 @@ class Case:
     def subject(self, rank: int, device: str) -> Trace:
         """Run the library under test. This is called on each rank, with the process group ready."""
         raise NotImplementedError
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedCase(Case):
+    """A case that computes from files which an older stack saved. It runs on one rank.
+
+    It has no reference, and passes whenever it runs. Its trace is the evidence: it is compared with
+    the trace of another stack that loaded the same files.
+    """
+
+    # Whether the results are whole numbers, in which rounding explains no difference at all.
+    exact: ClassVar[bool] = False
+
+    @property
+    def quantities(self) -> Mapping[str, Callable[[Any, str], Any]]:
+        """For each quantity, a function of what was loaded and the device that computes it.
+
+        The first must work. One of the others that fails on the saving stack is left out on all.
+        """
+        raise NotImplementedError
+
+    def save(self, folder: Path) -> None:
+        """Write the files into this empty folder."""
+        raise NotImplementedError
+
+    def load(self, folder: Path, device: str) -> Any:
+        """Read the files, which may come from another stack. The folder must stay as it is."""
+        raise NotImplementedError
+
+    def nudge(self, loaded: Any) -> None:
+        """Change what was loaded as little as rounding does.
+
+        The quantities are then computed again, and how far they move sets their limits.
+        """
 
 
 def declared_reads(case: Case) -> Reads | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import hashlib
 import json
 import math
 import zlib
@@ -10,17 +12,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from . import architectures, settings
+from . import architectures, settings, shrinking
 from .cases import Skip
 from .stack import Model, Tensor, np, torch, transformers
 
-VOCABULARY = 97
+VOCABULARY = shrinking.VOCABULARY
 HIDDEN = 32
 # The smallest hidden size that DeepSpeed's inference kernels and tensor slicing were written for.
 WIDE = 256
 PAD = 0
 _DTYPES = {"fp64": "float64", "fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _TOKENS = {"vocab_size": VOCABULARY, "pad_token_id": PAD, "bos_token_id": 1, "eos_token_id": 2}
+# A digest of the start of each tensor that build() has filled in this process.
+_initial_weights: set[bytes] = set()
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ class Blueprint:
     @property
     def width(self) -> int:
         """The hidden size of the model that will be built."""
-        own = _users_fields() if settings.MODEL else {}
+        own = _users_fields() if settings.MODEL and not settings.TINY else {}
         return int(own.get("hidden_size") or own.get("n_embd") or self.hidden)
 
 
@@ -80,11 +84,22 @@ def build(dtype: str, device: str, blueprint: Blueprint = LLAMA, precision: str 
             seeded = id(parameter) in kept or hasattr(parameter, "seeded")
             values = parameter if seeded else weights(name, parameter.shape, blueprint)
             parameter.copy_(values.to(torch_dtype(dtype)))
+            start = values.detach().flatten()[:64].float().cpu().numpy()
+            _initial_weights.add(hashlib.sha256(start.tobytes()).digest())
     if precision == "fp64":
         # Some releases build a mask in the default dtype, and fill it with the least float64.
         model.register_forward_pre_hook(lambda *_: torch.set_default_dtype(torch.float64))
         model.register_forward_hook(lambda *_: torch.set_default_dtype(torch.float32))
     return model.to(device, torch_dtype(precision or dtype))
+
+
+def digest_of_initial_weights() -> str:
+    """Return a digest of the weights of every model built in this process, without their names.
+
+    Weights are seeded by name. So where a release renames or fuses parameters, two stacks start
+    from different values, and this digest shows that their results cannot be compared.
+    """
+    return hashlib.sha256(b"".join(sorted(_initial_weights))).hexdigest()
 
 
 def _eager_options(model_config: Any, **parts: bool) -> dict[str, str]:
@@ -103,20 +118,40 @@ def config(blueprint: Blueprint) -> Any:
         fields = {**_TOKENS, **tiny, **blueprint.fields}
     elif blueprint.fields or blueprint.head != "CausalLM":
         raise Skip("the case needs a special model, so it cannot use --model")
+    elif settings.TINY:
+        fields = shrunk(users_config(), shrinking.Size(blueprint.hidden, blueprint.positions))
     else:
         fields = _users_fields()
-    if fields["model_type"] not in transformers.CONFIG_MAPPING:
-        raise Skip(f"this transformers has no {fields['model_type']}")
-    made = transformers.AutoConfig.for_model(**fields)
+    made = config_from(fields)
     for name, value in made.to_dict().items():
         if "drop" in name and isinstance(value, float):
             setattr(made, name, 0.0)
     return made
 
 
+def config_from(fields: dict[str, Any]) -> Any:
+    """Return the transformers config that these fields of a config.json describe."""
+    if fields["model_type"] not in transformers.CONFIG_MAPPING:
+        raise Skip(f"this transformers has no {fields['model_type']}")
+    # Config classes write into the dictionaries that they are given.
+    return transformers.AutoConfig.for_model(**copy.deepcopy(fields))
+
+
+def shrunk(fields: dict[str, Any], size: shrinking.Size) -> dict[str, Any]:
+    """Return the fields of a config.json for a tiny model of the same architecture."""
+    defaults = config_from(fields).to_dict()
+    return shrinking.shrink(shrinking.with_default_sizes(fields, defaults), size)
+
+
+def users_config() -> dict[str, Any]:
+    """Read the config.json of the user's model."""
+    fields: dict[str, Any] = json.loads(Path(str(settings.MODEL), "config.json").read_bytes())
+    return fields
+
+
 def _users_fields() -> dict[str, Any]:
     """Read the config of the user's model, and shrink it if --layers was given."""
-    fields: dict[str, Any] = json.loads(Path(str(settings.MODEL), "config.json").read_bytes())
+    fields = users_config()
     for name in ("torch_dtype", "dtype"):
         fields.pop(name, None)
     if not settings.LAYERS:

@@ -14,6 +14,8 @@ OPS = ""
 # The folder of the user's own model, and the number of layers to shrink it to.
 MODEL: str | None = None
 LAYERS: int | None = None
+# Whether that model is shrunk in width too, to as few layers as show each kind that it has.
+TINY = False
 # For whole training runs: the user's data set, the number of steps, and named sets of
 # TrainingArguments to try.
 DATASET: str | None = None
@@ -27,3 +29,6 @@ ACCELERATE_CONFIGS: dict[str, Any] = {}
 def take(given: dict[str, Any]) -> None:
     """Set the values above from a request, whose keys are their names in lower case."""
     globals().update({name.upper(): value for name, value in given.items()})
+    if TINY and not LAYERS:
+        # Checks tell a shrunk model from a pretrained one by this setting.
+        globals().update(LAYERS=2)

@@ -25,6 +25,8 @@ class Trace:
         self.origins: dict[str, Arrays] = {}
         # Added to the message, if the case does not pass.
         self.remark = ""
+        # A digest of the weights or files that the run started from. The runner sets it.
+        self.inputs = ""
 
     def record(self, quantity: str, value: Any) -> None:
         """Add a step. The value is a number, a tensor, or a mapping from names to tensors."""

@@ -68,23 +68,21 @@ def _judge(
     wanted, plain = reference.steps[quantity], control.steps[quantity]
     got = subject.steps.get(quantity, [])
     origin = reference.origins.get(quantity, {})
-    if not all(map(_finite, wanted + plain)):
+    if not all(map(finite, wanted + plain)):
         return Verdict("skip", message=f"plain PyTorch's {quantity} is not finite in {dtype}")
     if _shapes(got) != _shapes(wanted):
         message = f"{quantity}{where}: steps, names or shapes differ from the reference's"
         return Verdict("mismatch", f"{quantity} off", message)
     for step, arrays in enumerate(got, start=1):
-        if not _finite(arrays):
+        if not finite(arrays):
             message = f"{quantity}{where}: NaN or infinity at step {step}"
             return Verdict("mismatch", f"{quantity} not finite", message)
 
     errors = [_errors(*step, origin) for step in zip(got, wanted)]
-    control_errors = [_errors(*step, origin) for step in zip(plain, wanted)]
     error = max(step.overall for step in errors)
-    plain_error = max(step.overall for step in control_errors)
-    limit = max(FACTOR * plain_error, FLOORS[dtype])
-    tensor_limit = max(FACTOR * max(step.worst for step in control_errors), FLOORS[dtype])
+    limit, tensor_limit = limits(wanted, plain, origin, FLOORS[dtype])
     if limit > WIDEST_LIMIT:
+        plain_error = limit / FACTOR
         message = (
             f"the dtype is the cause: in {dtype}, {quantity} is off by {plain_error:.1e} in plain "
             f"PyTorch, and by {error:.1e} in the library"
@@ -103,6 +101,17 @@ def _judge(
             verdict.tensors = dict(worst) if len(worst) > 1 else {}
             return verdict
     return Verdict("pass", error=error, limit=limit)
+
+
+def limits(
+    wanted: list[Arrays], plain: list[Arrays], origin: Arrays, floor: float
+) -> tuple[float, float]:
+    """Return the error that rounding explains in a whole step, and in any one of its tensors."""
+    errors = [_errors(*step, origin) for step in zip(plain, wanted)]
+    return (
+        max(FACTOR * max(step.overall for step in errors), floor),
+        max(FACTOR * max(step.worst for step in errors), floor),
+    )
 
 
 def _errors(got: Arrays, wanted: Arrays, origin: Arrays) -> Errors:
@@ -144,7 +153,7 @@ def _norm(array: object) -> float:
     return math.sqrt(np.square(array).sum())
 
 
-def _finite(arrays: Arrays) -> bool:
+def finite(arrays: Arrays) -> bool:
     return all(np.isfinite(array).all() for array in arrays.values())
 
 

@@ -28,4 +28,6 @@ class Verdict:
     tensors: dict[str, float] = field(default_factory=dict)
     # For a whole training run: its figures, and then those of its baselines.
     training: list[dict[str, Any]] = field(default_factory=list)
+    # The name of the case's trace file, if the request asked for traces and the subject ran.
+    trace: str | None = None
     log: str = ""

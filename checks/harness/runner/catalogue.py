@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -21,6 +21,8 @@ class Entry:
     case: Case
     file: Path
     quick: bool
+    # The file's function that returns more cases when it is called inside a stack.
+    discover: Callable[[], Iterable[Case]] | None = None
 
 
 def load(files: Iterable[Path]) -> dict[str, Entry]:
@@ -33,8 +35,9 @@ def load(files: Iterable[Path]) -> dict[str, Entry]:
             cases = [(case_id(file, case), case) for case in [*module.FULL, *quick]]
         except Exception as error:
             raise BrokenCheck(f"cannot load {file}: {type(error).__name__}: {error}") from error
+        discover = getattr(module, "discover", None)
         for name, case in cases:
-            first = entries.setdefault(name, Entry(case, file, case in quick))
+            first = entries.setdefault(name, Entry(case, file, case in quick, discover))
             if first.file != file:
                 raise BrokenCheck(f"{first.file} and {file} both define {name}")
             if first.case != case:

@@ -11,19 +11,29 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .. import _memo, libraries
-from ..cases import Case, rank_count
-from ..judging import curves, errors
-from ..judging.tensors import compare
+from .. import _memo, libraries, models
+from ..cases import Case, SavedCase, rank_count
+from ..judging import curves, errors, evidence
+from ..judging.tensors import FLOORS, compare
 from ..judging.verdict import Verdict
 from ..trace import Trace
-from . import op_cache, preload, process_group
+from . import op_cache, preload, process_group, saved_files, trace_file
 from .workers import Exited, Workers
 
 # The name of the process that computes the reference and the control.
 PLAIN = "the plain run"
 # After one rank fails, the others get this long to fail too, so the same rank is blamed each time.
 GRACE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Storage:
+    """The folders that outlast the run. Each is None where the request names none."""
+
+    traces: Path | None = None
+    # Holds a folder for each SavedCase. Only with `may_save` does this stack fill a missing one.
+    saved: Path | None = None
+    may_save: bool = False
 
 
 @dataclass
@@ -48,25 +58,35 @@ class Run:
     log: str = ""
 
 
-def run_case(case: Case, device: str, timeout: float) -> Verdict:
+def run_case(name: str, case: Case, device: str, timeout: float, storage: Storage) -> Verdict:
     """Run the case, after its baselines if it has any, and judge it."""
     if case.kernels and device != "cuda":
         return Verdict("skip", message="needs a GPU")
     baselines = []
     for baseline in case.baselines:
-        run = _run_once(baseline, device, timeout, False)
+        run = _run_baseline(baseline, device, timeout)
         if failure := _failure(run):
             return replace(errors.of_baseline(failure), log=run.log)
         baselines.append(run.replies[run.ranks[0]].traces[0])
-    run = _run(case, device, timeout, plain=not baselines)
+    if isinstance(case, SavedCase):
+        run = _run(case, device, timeout, partial(saved_run, name, case, storage), plain=False)
+    else:
+        run = _run(case, device, timeout, partial(subject_run, case), plain=not baselines)
     verdict = decide(case, run, baselines)
+    if storage.traces and not _failure(run):
+        quantities = _evidence(case, run, baselines)
+        if quantities or verdict.outcome != "skip":
+            inputs = run.replies[run.ranks[0]].traces[0].inputs
+            verdict.trace = trace_file.write(storage.traces, name, inputs, quantities)
     replies = [reply for reply in run.replies.values() if isinstance(reply, Reply)]
     verdict.adapters = sorted({name for reply in replies for name in reply.adapters})
     verdict.log = run.log
     return verdict
 
 
-def _run(case: Case, device: str, timeout: float, plain: bool) -> Run:
+def _run(
+    case: Case, device: str, timeout: float, subject: Callable[[int, str], list[Trace]], plain: bool
+) -> Run:
     """Start a process for each rank, and one for the plain runs if asked, and wait for them."""
     names = [f"rank {rank}" for rank in range(rank_count(case))]
     with tempfile.TemporaryDirectory() as folder, Workers() as workers:
@@ -74,7 +94,7 @@ def _run(case: Case, device: str, timeout: float, plain: bool) -> Run:
         if plain:
             workers.start(PLAIN, partial(start, partial(plain_runs, case, device)))
         for rank, name in enumerate(names):
-            workers.start(name, partial(start, partial(subject_run, case, rank, device)))
+            workers.start(name, partial(start, partial(subject, rank, device)))
 
         def rank_failed() -> bool:
             return _first_failure(workers.replies, names) is not None
@@ -92,8 +112,10 @@ def _run(case: Case, device: str, timeout: float, plain: bool) -> Run:
     return Run(names, workers.replies, late, workers.log.decode(errors="replace"))
 
 
-# Several cases have the same baselines, and each baseline runs only once in a probe.
-_run_once = _memo.once(_run)
+@_memo.once
+def _run_baseline(case: Case, device: str, timeout: float) -> Run:
+    """Run a baseline. Several cases have the same ones, and each runs only once in a probe."""
+    return _run(case, device, timeout, partial(subject_run, case), plain=False)
 
 
 def plain_runs(case: Case, device: str) -> list[Trace]:
@@ -109,7 +131,16 @@ def subject_run(case: Case, rank: int, device: str) -> list[Trace]:
         op_cache.use_cache()
         process_group.join(rank, rank_count(case), device, Path.cwd())
     libraries.start_rank(case, device)
-    return [case.subject(rank, device)]
+    trace = case.subject(rank, device)
+    trace.inputs = models.digest_of_initial_weights()
+    return [trace]
+
+
+def saved_run(name: str, case: SavedCase, storage: Storage, rank: int, device: str) -> list[Trace]:
+    """Run a case on its saved files. With no folder for them, it saves into its scratch folder."""
+    libraries.start_rank(case, device)
+    folder = (storage.saved or Path.cwd()) / trace_file.file_name(name)
+    return saved_files.run(case, folder, storage.may_save or not storage.saved, device)
 
 
 def reply_to(case: Case, device: str, folder: Path, run: Callable[[], list[Trace]]) -> Reply:
@@ -129,10 +160,25 @@ def decide(case: Case, run: Run, baselines: Sequence[Trace] = ()) -> Verdict:
     if failure := _failure(run):
         return failure
     subjects = [run.replies[name].traces[0] for name in run.ranks]
+    if isinstance(case, SavedCase):
+        return Verdict("pass", message=subjects[0].remark)
     if baselines:
         return curves.judge(subjects[0], baselines)
     reference, control = run.replies[PLAIN].traces
     return compare(reference, control, subjects, getattr(case, "dtype", "fp32"))
+
+
+def _evidence(case: Case, run: Run, baselines: Sequence[Trace]) -> list[evidence.Quantity]:
+    """Return what to store of a run that came to its end."""
+    subjects = [run.replies[name].traces[0] for name in run.ranks]
+    floor = FLOORS[getattr(case, "dtype", "fp32")]
+    if isinstance(case, SavedCase):
+        subject, nudged = run.replies[run.ranks[0]].traces
+        return evidence.of_saved_case(subject, nudged, 0.0 if case.exact else floor)
+    if baselines:
+        return evidence.of_curve(subjects[0], baselines)
+    reference, control = run.replies[PLAIN].traces
+    return evidence.of_tensors(reference, control, subjects, floor)
 
 
 def _failure(run: Run) -> Verdict | None:

@@ -11,28 +11,29 @@ from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wai
 
 from ..cases import Case, rank_count
 from ..judging.verdict import Verdict
-from .run_case import run_case
+from .run_case import Storage, run_case
 
 # The scheduler treats the CPU as one more device. As CUDA_VISIBLE_DEVICES, this hides every GPU.
 CPU = ""
 
 
 def run(
-    cases: Mapping[str, Case], gpus: Sequence[str], jobs: int, timeout: float
+    cases: Mapping[str, Case], gpus: Sequence[str], jobs: int, timeout: float, storage: Storage
 ) -> Iterator[tuple[str, Verdict]]:
     """Yield each case's id and verdict as it ends. A device takes `jobs` cases at a time."""
     # How many more cases each device can take.
     room = Counter(dict.fromkeys(gpus or [CPU], jobs))
     waiting = dict(cases)
     running: dict[Future[Verdict], tuple[str, list[str]]] = {}
-    size = min(jobs * len(room), len(cases))
+    size = max(1, min(jobs * len(room), len(cases)))
     with ProcessPoolExecutor(size, multiprocessing.get_context("fork")) as pool:
         while waiting or running:
             for name, case in list(waiting.items()):
                 if not any(room.values()):
                     break
                 if devices := take(room, rank_count(case)):
-                    future = pool.submit(_run_on_devices, waiting.pop(name), devices, timeout)
+                    del waiting[name]
+                    future = pool.submit(_run_on_devices, name, case, devices, timeout, storage)
                     running[future] = name, devices
             for done in wait(running, return_when=FIRST_COMPLETED).done:
                 name, devices = running.pop(done)
@@ -53,9 +54,11 @@ def take(room: Counter[str], ranks: int) -> list[str]:
     return devices
 
 
-def _run_on_devices(case: Case, devices: list[str], timeout: float) -> Verdict:
+def _run_on_devices(
+    name: str, case: Case, devices: list[str], timeout: float, storage: Storage
+) -> Verdict:
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
     started = time.monotonic()
-    verdict = run_case(case, "cpu" if devices == [CPU] else "cuda", timeout)
+    verdict = run_case(name, case, "cpu" if devices == [CPU] else "cuda", timeout, storage)
     verdict.seconds = time.monotonic() - started
     return verdict
