@@ -56,6 +56,11 @@ class Case:
         return False
 
     @property
+    def coarsest_dtype(self) -> str:
+        """The least precise dtype that the subject is asked to use. It sets the error floor."""
+        return getattr(self, "dtype", "fp32")
+
+    @property
     def baselines(self) -> tuple[Case, ...]:
         """For a whole training run, the cases whose loss curves it is compared with.
 

@@ -165,13 +165,13 @@ def decide(case: Case, run: Run, baselines: Sequence[Trace] = ()) -> Verdict:
     if baselines:
         return curves.judge(subjects[0], baselines)
     reference, control = run.replies[PLAIN].traces
-    return compare(reference, control, subjects, getattr(case, "dtype", "fp32"))
+    return compare(reference, control, subjects, case.coarsest_dtype)
 
 
 def _evidence(case: Case, run: Run, baselines: Sequence[Trace]) -> list[evidence.Quantity]:
     """Return what to store of a run that came to its end."""
     subjects = [run.replies[name].traces[0] for name in run.ranks]
-    floor = FLOORS[getattr(case, "dtype", "fp32")]
+    floor = FLOORS[case.coarsest_dtype]
     if isinstance(case, SavedCase):
         subject, nudged = run.replies[run.ranks[0]].traces
         return evidence.of_saved_case(subject, nudged, 0.0 if case.exact else floor)
