@@ -11,7 +11,8 @@ import nox
 
 sys.path.insert(0, str(Path(__file__).with_name("src")))
 
-from driftbisect import cells, config, errors
+from driftbisect.config import cells, matrix_file
+from driftbisect.util import errors
 
 nox.options.default_venv_backend = "uv"
 nox.options.reuse_venv = "yes"
@@ -86,7 +87,7 @@ def cache(session: nox.Session) -> None:
 
 def cell_names() -> list[str]:
     try:
-        return list(cells.select(config.load(None).cells))
+        return list(cells.select(matrix_file.load(None).cells))
     except errors.Error:
         return []  # any session that needs the file says what is wrong with it
 
@@ -108,11 +109,12 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff on all code, and mypy on the source."""
+    """Run ruff on all code, then check the source's types and its layers."""
     install(session, "--group", "lint")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+    session.run("lint-imports", "--no-logo", env={"PYTHONPATH": "checks"})
 
 
 @nox.session(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from driftbisect.search import search
+from driftbisect.search.bisection import search
 
 BY_HAND = Path(__file__).with_name("by_hand.py").resolve()
 TORCHRUN = ["torchrun", "--standalone", "--monitor-interval", "0.1", "--nproc_per_node"]

@@ -15,7 +15,8 @@ from pathlib import Path
 
 from expert import BY_HAND, TORCHRUN, Expert
 
-from driftbisect import cache, paths
+from driftbisect.cache import folders
+from driftbisect.util import paths
 
 ENDS = ["0.12.4", "0.14.1"]
 RELEASES = "0.12.4 0.12.5 0.12.6 0.13.0 0.13.1 0.13.2 0.13.3 0.13.4 0.13.5 0.14.0 0.14.1".split()  # noqa: SIM905
@@ -100,10 +101,10 @@ def disk(folder):
     tool("check", *OLD, *options)
 
     def used():
-        return cache.size([*cache.files(paths.cache()), *cache.files(folder)])
+        return folders.size([*folders.files(paths.cache()), *folders.files(folder)])
 
     for pin in ("deepspeed==0.14.2", "deepspeed==0.14.3"):
-        for entry in cache.entries():
+        for entry in folders.entries():
             if entry.pins == [pin]:
                 entry.remove()
         before = used()

@@ -1,3 +1,3 @@
-from .cli import main
+from driftbisect.cli import main
 
 main()

@@ -6,8 +6,8 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from driftbisect.model import Probe, Report, Result
-from driftbisect.reports import files
+from driftbisect.model.report import Probe, Report, Result
+from driftbisect.reports import output_folder
 from support import toy
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
@@ -40,8 +40,8 @@ def look(browser):
 
 def written(out, results, **fields):
     report = Report(command="check", probes=[Probe(name=MARKUP, results=results)], **fields)
-    files.prepare(out)
-    files.write(report, out)
+    output_folder.prepare(out)
+    output_folder.write(report, out)
     return out
 
 

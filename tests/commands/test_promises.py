@@ -4,10 +4,10 @@ import shutil
 import sqlite3
 from pathlib import Path
 
-from driftbisect.model import Report
-from driftbisect.store import Store
-from driftbisect.watching import state
-from driftbisect.wheelhouse import Wheelhouse
+from driftbisect.cache.store import Store
+from driftbisect.model.report import Report
+from driftbisect.packages.wheelhouse import Wheelhouse
+from driftbisect.watch import state
 
 RELEASED = Path(__file__).with_name("released")
 

@@ -7,8 +7,10 @@ import sys
 import pytest
 from uv import find_uv_bin
 
-from driftbisect import cli, hardware, supply
-from driftbisect.gpus import Gpu
+from driftbisect import cli
+from driftbisect.machine import hardware
+from driftbisect.machine.gpus import Gpu
+from driftbisect.packages import sources
 from support import toy
 from support.tool import PYTHON
 
@@ -119,7 +121,7 @@ def test_torch_gives_way_to_the_driver_unless_it_is_held(
     index.pages["nvidia-cuda-runtime"] = index.pages["nvidia_cuda_runtime"]
     machine = hardware.Hardware("cuda", "", {}, [Gpu("A100", "", 8.0, "0", False)], driver_cuda=12)
     monkeypatch.setattr(hardware, "detect", lambda device: machine)
-    monkeypatch.setattr(supply, "_remote", supply._remote.__wrapped__)
+    monkeypatch.setattr(sources, "_remote", sources._remote.__wrapped__)
     monkeypatch.setattr("os.environ", tool.env)
     monkeypatch.chdir(tool.folder)
     with pytest.raises(SystemExit, check=lambda ending: ending.code == code):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from tensorboard.backend.event_processing.event_multiplexer import EventMultiplexer
 
-from driftbisect.paths import CHECKS
+from driftbisect.util.paths import CHECKS
 from support.stack import SHARED
 
 pytestmark = pytest.mark.real

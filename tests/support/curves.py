@@ -2,8 +2,8 @@
 
 import random
 
-from driftbisect.job.baseline import MOST_RUNS, Baseline
-from driftbisect.model import Result
+from driftbisect.model.report import Result
+from driftbisect.workloads.command.baseline import MOST_RUNS, Baseline
 
 
 def curve(dice, steps, scale=1.0):
@@ -14,8 +14,7 @@ def curve(dice, steps, scale=1.0):
 
 def flagged(baseline, series):
     result = Result(case="run", outcome="pass", series=series)
-    baseline.judge(result)
-    return result.failed
+    return baseline.judge(result).failed
 
 
 def share_flagged(trials, steps, scale):

@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from driftbisect.evidence import Evidence
+from driftbisect.search.evidence import Evidence
 
 
 @dataclass

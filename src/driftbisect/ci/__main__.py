@@ -3,8 +3,8 @@
 import os
 import shlex
 
-from ..cli import driftbisect, main
-from .steps import ci
+from driftbisect.ci.steps import ci
+from driftbisect.cli import driftbisect, main
 
 
 def words(command: str, arguments: str) -> list[str]:

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ..model import Probe, Report
-from ..text import some
+from driftbisect.model.report import Probe, Report
+from driftbisect.util.text import some
 
 MOST_BYTES = 50_000_000
 

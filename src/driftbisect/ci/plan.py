@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from .. import cells
-from ..config import Config, Job, Runners
-from ..errors import UsageError
+from driftbisect.config import cells
+from driftbisect.config.matrix_file import MatrixFile, Runners, RunSettings
+from driftbisect.util.errors import UsageError
 
 Json = dict[str, Any]
 HOSTED = Runners()
 
 
-def placement(job: Job, runners: Runners, trusted: bool = True) -> Json:
+def placement(job: RunSettings, runners: Runners, trusted: bool = True) -> Json:
     """A job that asks for a label which no runner has waits a day, so GPUs must be declared."""
     if not trusted:
         return {"runner": HOSTED.cpu, "device": "cpu"}
@@ -19,7 +19,7 @@ def placement(job: Job, runners: Runners, trusted: bool = True) -> Json:
     return {"runner": job.runner or runners.cpu, "device": "cpu"}
 
 
-def jobs(config: Config, event_name: str, event: Json) -> list[Json]:
+def jobs(config: MatrixFile, event_name: str, event: Json) -> list[Json]:
     weekly = event_name in ("schedule", "workflow_dispatch")
     planned = []
     for name, cell in cells.select(config.cells).items():

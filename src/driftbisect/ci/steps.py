@@ -6,14 +6,15 @@ from pathlib import Path
 
 import click
 
-from .. import config
-from ..config import Job
-from ..errors import Error
-from ..github import GitHub
-from ..reports import markdown, summary
-from ..watching import state
-from ..watching.announcer import Announcer
-from . import gate, plan
+from driftbisect.ci import gate, plan
+from driftbisect.config import matrix_file
+from driftbisect.config.matrix_file import RunSettings
+from driftbisect.model.parsing import Device
+from driftbisect.reports import markdown, step_summary
+from driftbisect.util.errors import Error
+from driftbisect.watch import state
+from driftbisect.watch.github import GitHub
+from driftbisect.watch.notify import Notifier
 
 BRANCH, STATE = "driftbisect-state", "watch.json"
 _CONFIG = click.option("--config", "file", type=click.Path(path_type=Path))
@@ -29,14 +30,14 @@ def ci() -> None:
 @_CONFIG
 def plan_cells(file: Path | None) -> None:
     event = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
-    _output(plan.jobs(config.load(file), os.environ["GITHUB_EVENT_NAME"], event))
+    _output(plan.jobs(matrix_file.load(file), os.environ["GITHUB_EVENT_NAME"], event))
 
 
 @ci.command("plan-bisect")
 @_CONFIG
 @click.option("--device", type=click.Choice(["cpu", "cuda"]))
-def plan_bisect(file: Path | None, device: config.Device | None) -> None:
-    _output(plan.placement(Job(device=device), config.load(file).runners))
+def plan_bisect(file: Path | None, device: Device | None) -> None:
+    _output(plan.placement(RunSettings(device=device), matrix_file.load(file).runners))
 
 
 @ci.command("plan-watch")
@@ -44,7 +45,7 @@ def plan_bisect(file: Path | None, device: config.Device | None) -> None:
 @_PATH
 def plan_watch(file: Path | None, path: Path) -> None:
     """Also fetches the state, so that the job which runs new releases needs no token."""
-    settings = config.load(file)
+    settings = matrix_file.load(file)
     stored = GitHub.required().read_file(BRANCH, STATE)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(state.State(format=state.FORMAT).text().encode() if stored is None else stored)
@@ -57,7 +58,7 @@ def gate_on_reports(path: Path) -> int:
     found = [markdown.text(p) for p in gate.problems(json.loads(os.environ["NEEDS"]), path)]
     verdict = "The gate is red." if found else "The gate is green: every cell ran as expected."
     blocks = [verdict, *(f"- {problem}" for problem in found)]
-    summary.add(blocks)
+    step_summary.add(blocks)
     print(*blocks, sep="\n")
     return int(bool(found))
 
@@ -69,7 +70,7 @@ def link(url: str) -> None:
         ", and the TensorBoard logs" if any(Path().glob("driftbisect-out/tensorboard/*")) else ""
     )
     line = f"[Download report.html and the logs{curves}]({url})"
-    summary.add([line])
+    step_summary.add([line])
     print(line)
 
 
@@ -85,7 +86,7 @@ def publish(path: Path) -> None:
             github.write_file(BRANCH, STATE, current.text(), "Update the watch's state")
 
     save()
-    Announcer(github, Announcer.from_environment().webhooks).announce(current, save)
+    Notifier(github, Notifier.from_environment().webhooks).announce(current, save)
 
 
 def _output(value: object) -> None:

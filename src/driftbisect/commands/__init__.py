@@ -1,1 +1,1 @@
-"""Each command, as its steps."""
+"""One module for each command, with its flags and its steps."""

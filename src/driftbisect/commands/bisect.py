@@ -1,48 +1,85 @@
-"""The `bisect` command: settles what to search, on which stacks, and says what the answer omits."""
+"""The `bisect` command: finds the releases of a package at which results change."""
 
-from collections.abc import Sequence
+import contextlib
 
-from .. import commits, forecast
-from ..ends import cases_using, releases_between, setting, suspect_for
-from ..index import Release
-from ..investigation import Investigation
-from ..lab import Lab, Results
-from ..limits import note_limits, require_comparable
-from ..work import Work, requirements
+import click
+
+from driftbisect.commands import dry_run as forecast
+from driftbisect.commands import flags, lifecycle
+from driftbisect.config import matrix_file
+from driftbisect.config.options import Options
+from driftbisect.investigation.axes.releases import (
+    ReleaseAxis,
+    cases_using,
+    choose_axis,
+    releases_between,
+)
+from driftbisect.investigation.commit_search import CommitSearch
+from driftbisect.investigation.coverage import note_limits, require_comparable
+from driftbisect.investigation.options import SearchOptions
+from driftbisect.investigation.release_search import ReleaseSearch
+from driftbisect.machine.hardware import Hardware
+from driftbisect.model.report import Report
+from driftbisect.util.errors import Unbuildable
 
 
-def bisect(lab: Lab, work: Work, package: str, one: str, other: str) -> int:
-    releases = releases_between(lab, package, one, other)
-    ends = [releases[0], releases[-1]]
-    lab.report.title = f"{ends[0]} -> {ends[1].version}"
-    cases = cases_using(lab, work, ends[1])
-    if lab.options.dry_run:
-        return forecast.of_range(lab, work, releases, cases, every=False)
+@click.command()
+@flags.PACKAGE
+@click.argument("a")
+@click.argument("b")
+@flags.DRY_RUN
+@flags.search_options
+@flags.shared_options
+def bisect(
+    package: str, a: str, b: str, dry_run: bool, search: SearchOptions, options: Options
+) -> int:
+    """Find the releases between A and B at which results change."""
+    workload = options.workload(matrix_file.load(options.checks.matrix_file))
+    with (
+        lifecycle.reporting("bisect", options.out, dry_run) as recorder,
+        lifecycle.answering(recorder.report) as answer,
+    ):
+        stacks, prober = lifecycle.services(options, workload, recorder)
+        releases = releases_between(stacks, package, a, b)
+        first, last = ends = releases[0], releases[-1]
+        recorder.report.title = f"{first} -> {last.version}"
+        cases = cases_using(stacks, workload, last)
+        if dry_run:
+            forecast.of_range(stacks, prober, releases, cases, every=False)
+            return 0
 
-    investigation = Investigation(lab, work)
-    suspect = suspect_for(investigation, releases, requirements(work, cases), cases)
+        axis, narrowing = choose_axis(stacks, prober, releases, cases)
+        require_comparable(narrowing, ends, cases)
+        try:
+            ReleaseSearch(stacks, answer).narrow(axis, narrowing, cases)
+        finally:
+            recorder.report.setting = describe_range(recorder.report, axis, workload.hardware)
 
-    def at_the_ends() -> dict[str, Results]:
-        return {str(end): investigation.probe(suspect, end, cases) for end in ends}
-
-    require_comparable(lab.report, at_the_ends())
-    try:
-        investigation.narrow(suspect, cases)
-    finally:
-        lab.report.setting = setting(lab, work, suspect)
-    if not investigation.doubts:
-        note_limits(lab.report, at_the_ends(), _advice(ends))
-    for finding in lab.report.findings if lab.supply.wheelhouse else []:
-        if finding.untested:
-            lab.report.note(
-                f"To narrow it further, prefetch and bisect {finding.package} {finding.before} "
-                f"{finding.after}."
+        if not answer.doubts:
+            advice = (
+                "That says nothing about the releases between them, where a bug may come and go, "
+                f"or about other packages. For those, try `scan {first} {last.version}` "
+                "and `blame`."
             )
-    return commits.conclude(investigation, suspect.package)
+            note_limits(narrowing, ends, cases, advice)
+        for finding in answer.findings:
+            if finding.untested and options.stack.wheelhouse:
+                recorder.note(
+                    f"To narrow it further, prefetch and bisect {finding.package} {finding.before} "
+                    f"{finding.after}."
+                )
+        CommitSearch(search, stacks.resolver, narrowing, answer).name_commits(package)
+    return 0
 
 
-def _advice(ends: Sequence[Release]) -> str:
-    return (
-        "That says nothing about the releases between them, where a bug may come and go, or about "
-        f"other packages. For those, try `scan {ends[0]} {ends[1].version}` and `blame`."
-    )
+def describe_range(report: Report, axis: ReleaseAxis, hardware: Hardware) -> str:
+    """Say in one line how many releases were probed, and which other packages were held."""
+    package = axis.releases[0].package
+    probed = {probe.versions[package] for probe in report.probes if package in probe.versions}
+    held = []
+    with contextlib.suppress(Unbuildable):
+        first, last = axis.stack(axis.releases[0]), axis.stack(axis.releases[-1])
+        held = [pin for pin in last.main_pins.values() if pin in first.main_pins.values()]
+        held.append(f"Python {' and '.join(dict.fromkeys([first.python, last.python]))}")
+    stack = ", ".join([*held, str(hardware)]).replace("==", " ")
+    return f"{len(axis.releases)} releases, {len(probed)} probed   {stack}"

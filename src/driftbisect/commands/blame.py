@@ -1,130 +1,89 @@
-"""The `blame` command: from two stacks to the packages that matter, and on to their releases."""
+"""The `blame` command: finds which package of two stacks causes a change, and then its release."""
 
-import re
+from pathlib import Path
 
-from .. import commits, findings, forecast, isolation, mixes, sides
-from ..bench import Bench
-from ..calibration import calibrate
-from ..errors import UsageError
-from ..index import Release
-from ..investigation import Investigation, Suspect
-from ..lab import Lab, Results
-from ..limits import note_limits, require_comparable
-from ..mixes import Mixes, Moved
-from ..search import Boundary
-from ..stacks import Stack, is_url
-from ..subsets import Subsets
-from ..text import count, some
-from ..work import Work, requirements
+import click
 
-# They look for each other's libraries next door, so they stay together in the base.
-_TORCH_AND_CUDA = re.compile(r"torch$|triton|nvidia-|cuda-")
+from driftbisect.commands import dry_run as forecast
+from driftbisect.commands import flags, lifecycle
+from driftbisect.config import matrix_file
+from driftbisect.config.options import Options
+from driftbisect.investigation.axes.packages import PackageAxis
+from driftbisect.investigation.commit_search import CommitSearch
+from driftbisect.investigation.coverage import note_limits, require_comparable
+from driftbisect.investigation.narrowing import Narrowing
+from driftbisect.investigation.options import SearchOptions
+from driftbisect.investigation.package_search import PackageSearch
+from driftbisect.model import parsing
+from driftbisect.probes.calibration import calibrate
+from driftbisect.stacks.partial_upgrades import Upgraded, changed_packages
+from driftbisect.util.errors import UsageError
+from driftbisect.util.text import count, some
+from driftbisect.workloads.base import requirements
+
 _ADVICE = (
     "The cause may lie in Python, the driver, the code or the data, or in a case that was not run."
 )
 
 
-def blame(lab: Lab, work: Work, names: tuple[str, str], ends: tuple[sides.Side, sides.Side]) -> int:
-    cases = list(work.needs)
-    lab.report.title = " -> ".join(names)
-    stacks = sides.stacks(lab, ends, requirements(work, cases))
-    changed = mixes.changed(stacks)
-    if not changed:
+@click.command()
+@click.argument("good")
+@click.argument("bad")
+@flags.DRY_RUN
+@flags.search_options
+@flags.shared_options
+def blame(good: str, bad: str, dry_run: bool, search: SearchOptions, options: Options) -> int:
+    """Find the package, then the release. GOOD and BAD are requirements or lock files, or dates."""
+    ends = parsing.file_or_date(good), parsing.file_or_date(bad)
+    files = [end for end in ends if isinstance(end, Path)]
+    if good == bad:
+        raise UsageError(f"GOOD and BAD are both {good}, so nothing can be blamed.")
+    if options.command.run and not (
+        options.stack.extra or options.stack.from_path or len(files) == 2
+    ):
         raise UsageError(
-            f"{names[0]} and {names[1]} give the same stack, so nothing can be blamed."
+            "A date names no packages. Add those that --run needs, with --with or --from."
         )
-    lab.report.setting = (
-        f"{count(len(changed), 'package')} changed   Python {stacks[0].python}, {work.hardware}"
-    )
-    if lab.options.dry_run:
-        return forecast.of_blame(lab, dict(zip(names, stacks, strict=True)), sorted(changed))
+    workload = options.workload(matrix_file.load(options.checks.matrix_file))
 
-    blamer = _Blamer(lab, work, names, stacks)
-    calibrate(lab, work, names[0], blamer.bench.stack(Moved()), blamer.overlaid)
-    require_comparable(lab.report, blamer.at_the_ends(cases))
-    blamer.explain(cases)
-    if not blamer.investigation.doubts:
-        note_limits(lab.report, blamer.at_the_ends(cases), _ADVICE)
-    blamed = {finding.package for finding in lab.report.findings}
-    return commits.conclude(blamer.investigation, blamed.pop() if len(blamed) == 1 else None)
+    with (
+        lifecycle.reporting("blame", options.out, dry_run) as recorder,
+        lifecycle.answering(recorder.report) as answer,
+    ):
+        report, cases = recorder.report, list(workload.needs)
+        stacks, prober = lifecycle.services(options, workload, recorder, files)
+        report.title = f"{good} -> {bad}"
+        pair = stacks.for_ends(ends, requirements(workload))
+        changed = changed_packages(pair)
+        if not changed:
+            raise UsageError(f"{good} and {bad} give the same stack, so nothing can be blamed.")
+        machine = f"Python {pair[0].python}, {workload.hardware}"
+        report.setting = f"{count(len(changed), 'package')} changed   {machine}"
+        if dry_run:
+            forecast.of_blame(stacks, prober, {good: pair[0], bad: pair[1]}, sorted(changed))
+            return 0
+
+        axis = PackageAxis.between(pair, (good, bad), prober.environments)
+        narrowing = Narrowing(axis, prober, calibrate(prober, good, axis.variant(Upgraded())))
+        require_comparable(narrowing, axis.ends, cases)
+        PackageSearch(stacks, axis, narrowing, answer).explain(_to_blame(axis, narrowing, cases))
+        if not answer.doubts:
+            note_limits(narrowing, axis.ends, cases, _ADVICE)
+
+        blamed = {finding.package for finding in answer.findings}
+        only_package = blamed.pop() if len(blamed) == 1 else None
+        CommitSearch(search, stacks.resolver, narrowing, answer).name_commits(only_package)
+    return 0
 
 
-class _Blamer:
-    def __init__(
-        self, lab: Lab, work: Work, names: tuple[str, str], stacks: isolation.Pair
-    ) -> None:
-        self.lab, self.work = lab, work
-        self.investigation = Investigation(lab, work)
-        self.overlaid = frozenset(n for n in mixes.changed(stacks) if not _TORCH_AND_CUDA.match(n))
-        installed = [lab.environments.get(stack, self.overlaid).packages() for stack in stacks]
-        self.mixes = Mixes(stacks, installed)
-        self.ends = dict(zip([Moved(), self.mixes.changed], names, strict=True))
-        self.bench = Bench(lab, work, self._name, self.mixes.stack, self.overlaid)
-
-    def at_the_ends(self, cases: list[str]) -> dict[str, Results]:
-        return {name: self.bench.results(end, cases) for end, name in self.ends.items()}
-
-    def explain(self, cases: list[str]) -> None:
-        self.bench.doubt_agreement(list(self.ends), cases)
-        start, goal = (self.bench.states(end, cases) for end in self.ends)
-        differing = [c for c in cases if start[c] and goal[c] and start[c] != goal[c]]
-        worse = [case for case in differing if goal[case] != "pass"]
-        if worse and (better := [case for case in differing if case not in worse]):
-            self.lab.report.note(f"Better on the bad stack, and not searched for: {some(better)}")
-
-        # A mix that fails in a third way has met an incompatibility that no package declares.
-        known = {case: (start[case], goal[case]) for case in differing}
-        mixed = Bench(self.lab, self.work, self._name, self.mixes.stack, self.overlaid, known)
-        subsets = Subsets(self.mixes.closure, mixed.states, start, goal)
-        for needed, own in subsets.causes(self.mixes.order(), worse or differing):
-            moved = self.mixes.closure(needed)
-            without = {n: self.mixes.closure(set(needed) - {n}) for n in needed}
-            apart = [
-                n for n in needed if mixed.states(without[n], own) == {c: start[c] for c in own}
-            ]
-            for name in apart:
-                self._one_package(name, (without[name], moved), own, needed)
-            if not apart:
-                self._as_it_stands(needed[-1], (Moved(), moved), own)
-
-        explained = {case for finding in self.lab.report.findings for case in finding.cases}
-        left = [case for case in worse or differing if case not in explained]
-        if left and not self.investigation.doubts:
-            self.investigation.doubts.append(
-                f"No package could be blamed for {some(left)}. Try --repeat 12."
-            )
-
-    def _one_package(
-        self, name: str, pair: tuple[Moved, Moved], cases: list[str], needed: list[str]
-    ) -> None:
-        stacks, known = [self.bench.stack(moved) for moved in pair], len(self.lab.report.findings)
-        versions = [stack.versions.get(name) for stack in stacks]
-        if all(v and not is_url(v) and not self.lab.supply.lends(name, v) for v in versions):
-            ends = {self.lab.index.release(name, s.versions[name]): s for s in stacks}
-
-            def stack(release: Release) -> Stack:
-                return ends.get(release) or self.lab.resolver.moved(stacks[1], release)
-
-            suspect = Suspect(self.lab.index.between(*ends), stack, self.overlaid)
-            self.investigation.narrow(suspect, cases)
-        else:
-            self._as_it_stands(name, pair, cases)
-        changes = isolation.changes(*self.mixes.stacks)
-        for finding in self.lab.report.findings[known:]:
-            finding.together_with = [c for c in changes if c.split()[0] in set(needed) - {name}]
-
-    def _as_it_stands(self, name: str, pair: tuple[Moved, Moved], cases: list[str]) -> None:
-        """For a change with no releases to search, such as a new package or a git commit."""
-        apart = self.bench.tell_apart(*pair, cases)
-        stacks = self.bench.stack(pair[0]), self.bench.stack(pair[1])
-        boundaries = [Boundary(case, *pair, ()) for case in cases]
-        unproven = [boundary for boundary in boundaries if boundary.case not in apart]
-        self.investigation.doubts += map(self.bench.doubt, unproven[:1])
-        changes = [self.bench.change(boundary) for boundary in boundaries if boundary.case in apart]
-        self.lab.report.findings += findings.between(
-            self.lab, self.work, name, changes, stacks, stacks
+def _to_blame(axis: PackageAxis, narrowing: Narrowing[Upgraded], cases: list[str]) -> list[str]:
+    """Return the cases that got worse. If none did, return those that got better."""
+    narrowing.evidence.doubt_agreement(axis.ends, cases)
+    good, bad = (narrowing.evidence.states(end, cases) for end in axis.ends)
+    differing = [case for case in cases if good[case] and bad[case] and good[case] != bad[case]]
+    worse = [case for case in differing if bad[case] != "pass"]
+    if worse and (better := [case for case in differing if case not in worse]):
+        narrowing.prober.recorder.note(
+            f"Better on the bad stack, and not searched for: {some(better)}"
         )
-
-    def _name(self, moved: Moved) -> str:
-        listed = [name for name in reversed(self.mixes.order()) if name in moved]
-        return self.ends.get(moved) or f"{self.ends[Moved()]} with the other {some(listed, 2)}"
+    return worse or differing

@@ -2,22 +2,33 @@
 
 from datetime import datetime
 
+import click
 from rich.filesize import decimal
 
-from .. import cache, paths
-from ..errors import Error
-from ..index import WELL_KNOWN
-from ..scrub import clean
-from ..stacks import name_of
-from ..text import count, some
+from driftbisect.cache import folders
+from driftbisect.model import parsing
+from driftbisect.model.release import WELL_KNOWN
+from driftbisect.model.stack import name_of
+from driftbisect.util import paths
+from driftbisect.util.errors import Error
+from driftbisect.util.redact import clean
+from driftbisect.util.text import count, some
 
 
-def show_and_prune(limit: int | None) -> int:
-    removed = [] if limit is None else cache.prune(limit)
-    for entry in reversed(cache.entries()):
-        used, size = datetime.fromtimestamp(entry.used), decimal(cache.size(entry.files))
+@click.command()
+@click.option(
+    "--limit",
+    type=parsing.size,
+    metavar="SIZE",
+    help="Remove what has gone unused longest until the cache fits, as in: --limit 20GB",
+)
+def cache(limit: int | None) -> int:
+    """Show the cache, and prune it. Results, and what a run is using, are never removed."""
+    removed = [] if limit is None else folders.prune(limit)
+    for entry in reversed(folders.entries()):
+        used, size = datetime.fromtimestamp(entry.used), decimal(folders.size(entry.files))
         print(f"{used:%Y-%m-%d %H:%M} {size:>9}  {entry.kind:12}  {clean(_contents(entry))}")
-    total = cache.size(cache.files(paths.cache()))
+    total = folders.size(folders.files(paths.cache()))
     print(f"{paths.cache()} holds {decimal(total)}, counting shared files once.")
     if removed:
         print(
@@ -29,6 +40,6 @@ def show_and_prune(limit: int | None) -> int:
     return 0
 
 
-def _contents(entry: cache.Entry) -> str:
+def _contents(entry: folders.Entry) -> str:
     main = [pin for pin in entry.pins if name_of(pin) in WELL_KNOWN]
     return some(main or entry.pins or [wheel.name for wheel in entry.folder.glob("*.whl")], 8)

@@ -1,29 +1,67 @@
-"""The `check` command: some cases on one stack."""
+"""The `check` command: runs the selected cases on one stack."""
 
 from collections.abc import Sequence
 from datetime import datetime
 
-from .. import forecast
-from ..config import KnownFailure
-from ..lab import Lab
-from ..trial import compare_with_origin, exit_code, stack_for, trial
-from ..work import Work, requirements
+import click
+
+from driftbisect import known_bugs
+from driftbisect.commands import dry_run as forecast
+from driftbisect.commands import flags, lifecycle
+from driftbisect.config import matrix_file
+from driftbisect.config.options import Options
+from driftbisect.known_bugs import KnownFailure
+from driftbisect.model.stack import Stack
+from driftbisect.probes.calibration import calibrate, uses_metrics
+from driftbisect.probes.prober import Prober
+from driftbisect.stacks.builder import StackBuilder
+from driftbisect.workloads.base import requirements
 
 
-def check(
-    lab: Lab,
-    work: Work,
+@click.command()
+@flags.PINS
+@flags.AS_OF
+@flags.DRY_RUN
+@flags.shared_options
+def check(pins: tuple[str, ...], as_of: datetime | None, dry_run: bool, options: Options) -> int:
+    """Run cases on one stack, as in: check deepspeed==0.14.1"""
+    matrix = matrix_file.load(options.checks.matrix_file)
+    workload = options.workload(matrix)
+    # The bundled list is for the bundled cells. This user has not said that they expect those bugs.
+    known = matrix.known_failures if matrix_file.find(options.checks.matrix_file) else []
+
+    with lifecycle.reporting("check", options.out, dry_run) as recorder:
+        report = recorder.report
+        stacks, prober = lifecycle.services(options, workload, recorder)
+        report.title = name = " ".join(pins) or str(options.stack.from_path or "the newest stack")
+        stack = stacks.for_pins(pins, requirements(workload), as_of)
+        report.title = ", ".join(stack.main_pins.values()).replace("==", " ") or "no packages"
+        report.setting = f"Python {stack.python}, {workload.hardware}"
+        if dry_run:
+            forecast.of_stack(stacks, prober, name, stack)
+        else:
+            check_stack(stacks, prober, name, stack, pins, as_of, known)
+            report.exit_code = lifecycle.exit_code(report)
+    return report.exit_code
+
+
+def check_stack(
+    stacks: StackBuilder,
+    prober: Prober,
+    name: str,
+    stack: Stack,
     pins: Sequence[str],
     as_of: datetime | None,
     known: Sequence[KnownFailure],
-) -> int:
-    cases = list(work.needs)
-    lab.report.title = name = " ".join(pins) or str(lab.options.origin or "the newest stack")
-    stack = stack_for(lab, pins, requirements(work, cases), as_of)
-    lab.report.title = ", ".join(stack.main_pins.values()).replace("==", " ") or "no packages"
-    lab.report.setting = f"Python {stack.python}, {work.hardware}"
-    if lab.options.dry_run:
-        return forecast.of_stack(lab, name, stack, cases)
-    compare_with_origin(lab, work, pins, as_of)
-    trial(lab, name, stack, work, cases, pins, known)
-    return exit_code(lab.report)
+) -> None:
+    """Run every case on the stack. Metrics are compared with the --from stack, without the pins."""
+    workload, from_path, baseline = prober.workload, stacks.options.from_path, None
+    if uses_metrics(workload) and from_path and pins:
+        unpinned = stacks.for_pins([], requirements(workload), as_of)
+        baseline = calibrate(prober, str(from_path), stacks.variant(unpinned, pins))
+    elif uses_metrics(workload):
+        prober.recorder.note(
+            "With no baseline, metrics pass if they are finite. For one, give --from and a pin."
+        )
+    results = prober.repeat(name, stacks.variant(stack, pins), list(workload.needs), baseline)
+    known_bugs.mark(list(results.values()), known, stack, workload.hardware.device)

@@ -1,31 +1,55 @@
-"""The `scan` command: every case on every release of a range."""
+"""The `scan` command: runs every case on every release of a range."""
 
-from .. import commits, forecast
-from ..ends import cases_using, releases_between, setting, suspect_for
-from ..errors import Error
-from ..investigation import Investigation
-from ..lab import Lab
-from ..model import Grid
-from ..search import survey
-from ..work import Work, requirements
+import click
+
+from driftbisect.commands import dry_run as forecast
+from driftbisect.commands import flags, lifecycle
+from driftbisect.commands.bisect import describe_range
+from driftbisect.config import matrix_file
+from driftbisect.config.options import Options
+from driftbisect.investigation.axes.releases import cases_using, choose_axis, releases_between
+from driftbisect.investigation.commit_search import CommitSearch
+from driftbisect.investigation.options import SearchOptions
+from driftbisect.investigation.release_search import ReleaseSearch
+from driftbisect.model.report import Grid
+from driftbisect.search.bisection import survey
+from driftbisect.util.errors import Error
 
 
-def scan(lab: Lab, work: Work, package: str, one: str, other: str) -> int:
-    releases = releases_between(lab, package, one, other)
-    lab.report.title = f"{releases[0]} -> {releases[-1].version}"
-    cases = cases_using(lab, work, releases[-1])
-    if lab.options.dry_run:
-        return forecast.of_range(lab, work, releases, cases, every=True)
+@click.command()
+@flags.PACKAGE
+@click.argument("a")
+@click.argument("b")
+@flags.DRY_RUN
+@flags.search_options
+@flags.shared_options
+def scan(
+    package: str, a: str, b: str, dry_run: bool, search: SearchOptions, options: Options
+) -> int:
+    """Run every release from A to B, and show where each case is good and bad."""
+    workload = options.workload(matrix_file.load(options.checks.matrix_file))
+    with (
+        lifecycle.reporting("scan", options.out, dry_run) as recorder,
+        lifecycle.answering(recorder.report) as answer,
+    ):
+        report = recorder.report
+        stacks, prober = lifecycle.services(options, workload, recorder)
+        releases = releases_between(stacks, package, a, b)
+        report.title = f"{releases[0]} -> {releases[-1].version}"
+        cases = cases_using(stacks, workload, releases[-1])
+        if dry_run:
+            forecast.of_range(stacks, prober, releases, cases, every=True)
+            return 0
 
-    investigation = Investigation(lab, work)
-    suspect = suspect_for(investigation, releases, requirements(work, cases), cases)
-    investigation.narrow(suspect, cases, survey)
-    rows = [investigation.probe(suspect, release, cases) for release in releases]
-    lab.report.setting = setting(lab, work, suspect)
-    lab.report.grid = Grid(
-        releases=[str(release.version) for release in releases],
-        outcomes={case: [row[case].outcome if row else None for row in rows] for case in cases},
-    )
-    if not any(probe.tested for probe in lab.report.probes):
-        raise Error("No release could be tested.")
-    return commits.conclude(investigation, suspect.package)
+        axis, narrowing = choose_axis(stacks, prober, releases, cases)
+        ReleaseSearch(stacks, answer).narrow(axis, narrowing, cases, survey)
+        rows = [narrowing.results(release, cases) for release in releases]
+        report.setting = describe_range(report, axis, workload.hardware)
+        report.grid = Grid(
+            releases=[str(release.version) for release in releases],
+            outcomes={case: [row[case].outcome if row else None for row in rows] for case in cases},
+        )
+        if not any(probe.tested for probe in report.probes):
+            raise Error("No release could be tested.")
+        CommitSearch(search, stacks.resolver, narrowing, answer).name_commits(package)
+    return 0

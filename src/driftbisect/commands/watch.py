@@ -1,63 +1,88 @@
-"""The `watch` command: checks releases not yet seen, and bisects what got worse."""
+"""The `watch` command: checks the releases that are new, and bisects what got worse."""
 
-from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
+import click
 from filelock import FileLock
 
-from .. import paths
-from ..config import Config
-from ..errors import Error, UsageError
-from ..lab import Lab
-from ..watching import regressions, state
-from ..watching.announcer import Announcer
-from ..watching.watcher import Watcher, published
+from driftbisect.commands import flags, lifecycle
+from driftbisect.config import matrix_file
+from driftbisect.config.options import Options
+from driftbisect.model import parsing
+from driftbisect.util import paths
+from driftbisect.util.errors import Error
+from driftbisect.watch import regressions, state
+from driftbisect.watch.notify import Notifier
+from driftbisect.watch.watcher import Watcher, published
 
 
+@click.command()
+@click.argument("packages", nargs=-1, type=parsing.package)
+@click.option(
+    "--state",
+    "file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="driftbisect-watch.json",
+    show_default=True,
+    metavar="FILE",
+    help="The file that keeps which releases have been seen, and which regressions are open.",
+)
+@click.option("--as-of", type=parsing.moment, metavar="DATE", help="Ignore later releases.")
+@click.option("--dry-run", is_flag=True, help="Print what would be sent, and keep the state as is.")
+@flags.shared_options
 def watch(
-    lab: Lab,
-    config: Config,
-    announcer: Announcer,
-    packages: Sequence[str],
-    file: Path,
-    as_of: datetime | None,
-    dry_run: bool,
+    packages: tuple[str, ...], file: Path, as_of: datetime | None, dry_run: bool, options: Options
 ) -> int:
-    work = lab.options.work(config, unwatched=[file])
-    lab.report.title, lab.report.setting = f"watch {', '.join(packages)}", str(work.hardware)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(paths.cache() / f"watch-{paths.digest(file.resolve())}.lock"):
+    """Check releases not yet seen, and bisect what got worse.
+
+    Keeps issues if GITHUB_TOKEN and GITHUB_REPOSITORY are set, and posts to SLACK_WEBHOOK_URL and
+    TEAMS_WEBHOOK_URL.
+    """
+    matrix, notifier = matrix_file.load(options.checks.matrix_file), Notifier.from_environment()
+    options, names = options.over(matrix.watch), packages or matrix.watch.packages
+
+    with (
+        lifecycle.reporting("watch", options.out) as recorder,
+        lifecycle.answering(recorder.report) as answer,
+        FileLock(paths.cache() / f"watch-{paths.digest(file.resolve())}.lock"),
+    ):
+        workload = options.workload(matrix, outputs=(file,))
+        stacks, prober = lifecycle.services(options, workload, recorder)
+        recorder.report.title = f"watch {', '.join(names)}"
+        recorder.report.setting = str(workload.hardware)
+        file.parent.mkdir(parents=True, exist_ok=True)
         current = state.load(file)
 
         def save() -> None:
             if not dry_run:
                 state.save(current, file)
 
-        watchers = []
-        for package in packages:
-            releases = published(lab, package, as_of)
-            if not releases:
-                raise UsageError(f"{package} had no release by then.")
-            watchers.append(Watcher(lab, work, config.known_failures, current, releases))
+        def notify() -> None:
+            save()
+            if dry_run:
+                notifier.rehearse(current)
+            else:
+                notifier.announce(current, save)
+
+        watchers = [
+            Watcher(
+                stacks,
+                prober,
+                matrix.known_failures,
+                current,
+                published(stacks.index, name, as_of),
+                answer,
+            )
+            for name in names
+        ]
         try:
             for watcher in watchers:
                 watcher.catch_up(save)
-            regressions.note_yanks(current, lab.index)
+            regressions.note_yanks(current, stacks.index)
         except Error:
-            # What was found before the failure is news all the same.
-            _tell(announcer, current, file, dry_run)
+            notify()  # what was found before the failure is news all the same
             raise
-        _tell(announcer, current, file, dry_run)
-
-    if reasons := [reason for watcher in watchers for reason in watcher.open.values()]:
-        raise Error("\n".join(reasons))
+        notify()
+        answer.doubts += [reason for watcher in watchers for reason in watcher.unanswered.values()]
     return 0
-
-
-def _tell(announcer: Announcer, current: state.State, file: Path, dry_run: bool) -> None:
-    if dry_run:
-        announcer.rehearse(current)
-    else:
-        state.save(current, file)
-        announcer.announce(current, lambda: state.save(current, file))

@@ -1,1 +1,1 @@
-"""Views of the one result model: files in the output folder, and the terminal."""
+"""Views of report.json: the terminal, Markdown, JUnit, a web page and TensorBoard logs."""

@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import groupby
 
-from ..model import Grid, Outcome
-from ..text import some
+from driftbisect.model.report import Grid, Outcome
+from driftbisect.util.text import some
 
 MARKS = {"pass": ".", "mismatch": "X", "crash": "C", "hang": "H", "skip": "-", None: "?"}
 LEGEND = ". pass   X mismatch   C crash   H hang   - skip   ? cannot be installed"

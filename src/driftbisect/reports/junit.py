@@ -4,8 +4,8 @@ from pathlib import Path
 
 from junitparser import Attr, Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
-from ..model import Probe, Report, Result
-from . import words
+from driftbisect.model.report import Probe, Report, Result
+from driftbisect.reports import phrases
 
 
 class LocatedTest(TestCase):
@@ -28,7 +28,7 @@ def write(report: Report, file: Path) -> None:
 
 
 def _suite(probe: Probe, required: bool) -> TestSuite:
-    name = words.name(probe)
+    name = probe.label
     suite = TestSuite(name)
     for package, version in probe.versions.items():
         suite.add_property(package, version)
@@ -44,7 +44,7 @@ def _test(suite: str, result: Result) -> TestCase:
     test = LocatedTest(result.case, suite, round(result.seconds, 3))
     if result.file:
         test.file = result.file
-    message = "; ".join(filter(None, [words.detail(result), words.measure(result)]))
+    message = "; ".join(filter(None, [phrases.detail(result), phrases.measure(result)]))
     if result.outcome == "skip" or result.known:
         test.result = [Skipped(message)]
     elif result.unexpected:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..model import Finding, Probe, Report, Series
-from . import grid, series, training, words
+from driftbisect.model.report import Finding, Probe, Report, Series, tally
+from driftbisect.reports import grid, phrases, series, training
 
 MOST_ROWS = 50
 _CUT = "Cut short here. The run's report.md is whole.\n"
@@ -51,22 +51,22 @@ def blocks(report: Report) -> Iterator[str]:
 
     yield "## Probes"
     rows = [
-        [p.name, p.python or "", str(p.attempt), p.problem or words.tally(p.results)]
+        [p.name, p.python or "", str(p.attempt), p.problem or tally(p.results)]
         for p in report.probes
     ]
     yield table(["stack", "Python", "run", "results"], rows)
-    if used := words.adapters(result for probe in report.probes for result in probe.results):
+    if used := phrases.adapters(result for probe in report.probes for result in probe.results):
         yield f"Active adapters: {text(used)}."
 
 
 def finding_blocks(finding: Finding) -> Iterator[str]:
-    yield f"## {text(words.headline(finding))}"
-    yield text(words.scope(finding) + ".")
-    rows = [[c.after.case, words.movement(c), words.cause(c)] for c in finding.changes]
+    yield f"## {text(phrases.headline(finding))}"
+    yield text(phrases.scope(finding) + ".")
+    rows = [[c.after.case, phrases.movement(c), phrases.cause(c)] for c in finding.changes]
     yield table(["case", f"{finding.before} to {finding.after}", "failure"], rows)
     yield from _series(series.of_finding(finding))
     held = [f"held still: {', '.join(finding.held)}"] if finding.held else []
-    yield "\n".join(f"- {text(line)}" for line in words.caveats(finding) + held)
+    yield "\n".join(f"- {text(line)}" for line in phrases.caveats(finding) + held)
     yield fenced(finding.reproduce)
 
 
@@ -75,12 +75,12 @@ def _series(stacks: dict[str, Series]) -> Iterator[str]:
 
 
 def _failures(probe: Probe) -> Iterator[str]:
-    yield f"## {text(words.name(probe))}: {words.tally(probe.results)}"
+    yield f"## {text(probe.label)}: {tally(probe.results)}"
     yield fenced(probe.problem) if probe.problem else ""
-    notable = words.notable(probe.results)
-    rows = [[r.case, words.label(r), words.measure(r), words.detail(r)] for r in notable]
+    notable = phrases.notable(probe.results)
+    rows = [[r.case, r.label, phrases.measure(r), phrases.detail(r)] for r in notable]
     yield table(["case", "outcome", "size", "detail"], rows) if rows else ""
-    yield "\n".join(f"- {text(line)}" for line in words.skips(probe.results))
+    yield "\n".join(f"- {text(line)}" for line in phrases.skips(probe.results))
     if rows := training.rows(probe.results):
         yield from [table(training.HEADER, rows), training.LEGEND]
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from ..model import Finding, Report, Series
-from ..text import spread
+from driftbisect.model.report import Finding, Report, Series
+from driftbisect.util.text import spread
 
 MOST_STACKS = 6
 Table = list[list[str]]

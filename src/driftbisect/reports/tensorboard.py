@@ -4,8 +4,7 @@ import math
 import re
 from pathlib import Path
 
-from ..model import Report, Series
-from . import words
+from driftbisect.model.report import Report, Series
 
 
 def write(report: Report, folder: Path) -> None:
@@ -28,9 +27,9 @@ def _runs(report: Report) -> dict[tuple[str, str], Series]:
     for probe in report.probes:
         for result in probe.results:
             if result.series:
-                runs[words.name(probe), result.case] = result.series
+                runs[probe.label, result.case] = result.series
             for number, run in enumerate(result.training):
-                runs[words.name(probe), run.name if number else result.case] = {
+                runs[probe.label, run.name if number else result.case] = {
                     "loss": run.loss,
                     "samples_per_second": [run.samples_per_second],
                     "peak_memory": [run.peak_memory],

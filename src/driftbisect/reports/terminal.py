@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from ..model import Finding, Grid, Probe, Report, Series
-from ..text import last_lines
-from . import grid, series, training, words
+from driftbisect.model.report import Finding, Grid, Probe, Report, Series, tally
+from driftbisect.reports import grid, phrases, series, training
+from driftbisect.util.text import last_lines
 
 MOST_CASES, MOST_CAUSES, MOST_VALUES = 12, 2, 6
 _COLOURS = {"regression": "bold red", "fix": "bold green", "change": "bold yellow"}
@@ -31,7 +31,7 @@ def _lines(report: Report) -> Iterator[Line]:
     for probe in report.answers:
         yield ""
         if len(report.answers) > 1 or report.command == "matrix":
-            yield Text(words.name(probe), "bold")
+            yield Text(probe.label, "bold")
         yield from [_quoted(probe.problem)] if probe.problem else _probe(probe)
     yield from _series(series.of_report(report))
     for note in report.notes:
@@ -57,18 +57,18 @@ def _grid(outcomes: Grid) -> Iterator[Line]:
 
 def _finding(finding: Finding) -> Iterator[Line]:
     yield ""
-    headline = words.headline(finding), _COLOURS[finding.kind]
-    yield Text.assemble(headline, "   ", words.scope(finding))
+    headline = phrases.headline(finding), _COLOURS[finding.kind]
+    yield Text.assemble(headline, "   ", phrases.scope(finding))
     shown = finding.changes[:MOST_CASES]
     width = max(len(change.after.case) for change in shown)
     for change in shown:
-        yield f"  {change.after.case:{width}}   {words.movement(change)}"
+        yield f"  {change.after.case:{width}}   {phrases.movement(change)}"
     if len(finding.changes) > len(shown):
         yield f"  and {len(finding.changes) - len(shown)} more in report.md"
-    for cause in list(dict.fromkeys(map(words.cause, shown)))[:MOST_CAUSES]:
+    for cause in list(dict.fromkeys(map(phrases.cause, shown)))[:MOST_CAUSES]:
         yield f"  failure: {cause}"
     yield from _series(series.of_finding(finding))
-    for caveat in words.caveats(finding):
+    for caveat in phrases.caveats(finding):
         yield f"  {caveat}"
     yield f"  reproduce: {finding.reproduce}"
     if finding.kind != "fix":
@@ -89,19 +89,19 @@ def _table(rows: list[list[str]]) -> Iterator[Line]:
 
 
 def _probe(probe: Probe) -> Iterator[Line]:
-    notable = words.notable(probe.results)
+    notable = phrases.notable(probe.results)
     for result in notable[:MOST_CASES]:
-        label = f"{words.label(result).upper():8} ", "yellow" if result.known else "bold red"
-        yield Text.assemble(label, f"{result.case}   {words.measure(result)}".rstrip())
-        yield f"         {words.detail(result)}"
+        label = f"{result.label.upper():8} ", "yellow" if result.known else "bold red"
+        yield Text.assemble(label, f"{result.case}   {phrases.measure(result)}".rstrip())
+        yield f"         {phrases.detail(result)}"
     if len(notable) > MOST_CASES:
         yield f"and {len(notable) - MOST_CASES} more in report.md"
     if len(probe.results) == 1 and probe.results[0].outcome != "pass" and probe.results[0].log:
         yield _quoted(last_lines(probe.results[0].log))
     if rows := training.rows(probe.results):
         yield from [*_table([training.HEADER, *rows]), Text(training.LEGEND, "dim")]
-    yield from words.skips(probe.results)
-    yield Text(words.tally(probe.results), "bold red" if words.is_red(probe) else "bold green")
+    yield from phrases.skips(probe.results)
+    yield Text(tally(probe.results), "bold red" if phrases.is_red(probe) else "bold green")
 
 
 def _quoted(output: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from rich.filesize import decimal
 
-from ..model import Result
+from driftbisect.model.report import Result
 
 HEADER = ["case", "outcome", "final loss", "samples a second", "peak memory"]
 LEGEND = "In brackets: against DDP in the same dtype, with the same seed."

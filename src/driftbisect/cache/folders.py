@@ -1,0 +1,111 @@
+"""The cache's entries: which a run is using, how large they are, and which to remove first."""
+
+import fcntl
+import functools
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from driftbisect.util import paths
+
+# In an environment that is finished. It lists the pins.
+READY = "driftbisect-ready"
+# Python keeps the bytecode of /a/b under this folder's a/b.
+BYTECODE = "bytecode"
+_ENTRIES = ("environments/*", "builds/*", "repositories/*", "ops")
+# A file's inode and its size on disk. Environments share their files by hard links.
+File = tuple[int, int]
+
+
+@functools.cache
+def hold(folder: Path) -> IO[bytes]:
+    """Keep the entry from being removed until this process ends. Call it before looking inside."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lease = _lease(folder).open("ab")
+    fcntl.flock(lease, fcntl.LOCK_SH)
+    os.utime(lease.name)
+    return lease
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    used: float
+    files: frozenset[File]
+
+    @property
+    def kind(self) -> str:
+        return self.folder.relative_to(paths.cache()).parts[0]
+
+    @property
+    def pins(self) -> list[str]:
+        mark = self.folder / READY
+        return mark.read_text("utf-8").splitlines() if mark.exists() else []
+
+    def remove(self) -> bool:
+        """Unless a run holds it."""
+        with _lease(self.folder).open("ab") as lease:
+            try:
+                fcntl.flock(lease, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+            # In one step, so that an interruption leaves nothing that looks whole.
+            doomed = self.folder.with_suffix(f".removed-{os.getpid()}")
+            if self.folder.exists():
+                self.folder.rename(doomed)
+            for folder in (doomed, _bytecode(self.folder)):
+                shutil.rmtree(folder, ignore_errors=True)
+        return True
+
+
+def entries() -> list[Entry]:
+    """The longest unused first."""
+    folders = [f for pattern in _ENTRIES for f in paths.cache().glob(pattern) if f.is_dir()]
+    found = [
+        Entry(
+            folder,
+            _lease(folder).stat().st_mtime if _lease(folder).exists() else 0.0,
+            frozenset([*files(folder), *files(_bytecode(folder))]),
+        )
+        for folder in folders
+    ]
+    return sorted(found, key=lambda entry: entry.used)
+
+
+def prune(limit: int) -> list[Entry]:
+    """Returns those that it removed."""
+    listed, removed = entries(), []
+    links = Counter(file for entry in listed for file in entry.files)
+    total = size(files(paths.cache()))
+    for entry in listed:
+        if total > limit and entry.remove():
+            removed.append(entry)
+            links.subtract(entry.files)
+            total -= size(file for file in entry.files if not links[file])
+    return removed
+
+
+def files(folder: Path) -> Iterator[File]:
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            try:
+                status = os.lstat(f"{parent}/{name}")
+            except FileNotFoundError:
+                continue  # a run is at work there
+            yield status.st_ino, status.st_blocks * 512
+
+
+def size(some: Iterable[File]) -> int:
+    return sum(dict(some).values())
+
+
+def _lease(folder: Path) -> Path:
+    return folder.with_suffix(".lease")
+
+
+def _bytecode(folder: Path) -> Path:
+    return paths.cache() / BYTECODE / folder.relative_to(folder.anchor)

@@ -1,0 +1,114 @@
+"""What --dry-run says: the stacks, the probes and the downloads that a command would need."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from driftbisect.model.release import Release
+from driftbisect.model.stack import Stack, is_url
+from driftbisect.packages.sources import PackageSources
+from driftbisect.probes.calibration import uses_metrics
+from driftbisect.probes.prober import Prober
+from driftbisect.stacks.builder import StackBuilder
+from driftbisect.util.text import count, some
+from driftbisect.workloads.base import requirements
+from driftbisect.workloads.command.baseline import FEWEST_RUNS, MOST_RUNS
+
+CONFIRMING_RUNS = 2
+
+
+def of_stack(stacks: StackBuilder, prober: Prober, name: str, stack: Stack) -> None:
+    note = prober.recorder.note
+    note(_describe(name, stack))
+    note(_probes(prober, f"1 for {name}, with {count(len(prober.workload.needs), 'case')}"))
+    note(_downloads(stacks.sources, prober.environments.installed(), [stack]))
+
+
+def of_range(
+    stacks: StackBuilder,
+    prober: Prober,
+    releases: Sequence[Release],
+    cases: Sequence[str],
+    every: bool,
+) -> None:
+    """Describe a bisect or, with `every`, a scan.
+
+    Only the ends are resolved, since resolving a source release means building it.
+    """
+    note = prober.recorder.note
+    ends, between = [releases[0], releases[-1]], releases[1:-1]
+    strategy = stacks.for_range(ends, requirements(prober.workload, cases))[0]
+    versions = [f"{r.version}{' (yanked)' if r.yanked else ''}" for r in releases]
+    note(f"{count(len(releases), 'release')}: {', '.join(versions)}")
+    at_ends = [strategy.stack(end) for end in ends]
+    for end, stack in zip(ends, at_ends, strict=True):
+        note(_describe(str(end), stack))
+
+    inner = len(between) if every else _halvings(len(releases) - 1)
+    for_each_further = CONFIRMING_RUNS if every else inner + CONFIRMING_RUNS
+    how_many = (
+        f"{2 + inner + CONFIRMING_RUNS} if one release changed the result "
+        f"(2 ends, {inner} between, "
+        f"{CONFIRMING_RUNS} to confirm), and up to {for_each_further} for each further one. "
+        f"A probe runs up to {count(len(cases), 'case')}"
+    )
+    note(_probes(prober, how_many))
+    alone = [Stack(at_ends[0].recipe, {r.package: str(r.version)}) for r in between]
+    note(_downloads(stacks.sources, prober.environments.installed(), [*at_ends, *alone]))
+
+
+def of_blame(
+    stacks: StackBuilder, prober: Prober, ends: Mapping[str, Stack], changed: Sequence[str]
+) -> None:
+    note = prober.recorder.note
+    for name, stack in ends.items():
+        note(_describe(name, stack))
+    note(f"Changed: {', '.join(changed)}")
+    how_many = (
+        f"about {2 + _halvings(len(changed)) + CONFIRMING_RUNS} if one package is to blame, "
+        "and one more for each halving of its releases"
+    )
+    note(_probes(prober, how_many))
+    note(_downloads(stacks.sources, prober.environments.installed(), ends.values()))
+
+
+def _describe(name: str, stack: Stack) -> str:
+    main = [*stack.main_pins.values(), f"Python {stack.python}"]
+    return f"The stack of {name}: {', '.join(main)}; {count(len(stack.versions), 'package')} in all"
+
+
+def _probes(prober: Prober, how_many: str) -> str:
+    text = f"Probes: {how_many}."
+    if uses_metrics(prober.workload):
+        text += f" A baseline takes {FEWEST_RUNS} runs if the job is seeded, or else {MOST_RUNS}."
+    if prober.options.repeat > 1:
+        text += f" Each probe takes up to {prober.options.repeat} runs."
+    return text
+
+
+def _downloads(sources: PackageSources, installed: set[str], stacks: Iterable[Stack]) -> str:
+    """Add up the files of the pins that no environment has yet."""
+    new = {
+        (name, version): stack
+        for stack in stacks
+        for name, version in stack.versions.items()
+        if stack.pin(name) not in installed and not sources.lends(name, version)
+    }
+    if sources.wheelhouse or not new:
+        return "Downloads: none."
+    sizes = {key: _size(sources, key[0], stack) for key, stack in new.items()}
+    largest = [" ".join(key) for key in sorted(sizes, key=lambda key: -(sizes[key] or 0))]
+    total = f"{count(len(new), 'package')}, {sum(filter(None, sizes.values())) / 1e6:.0f} MB"
+    if unknown := sum(size is None for size in sizes.values()):
+        total += f", not counting {unknown} of unknown size"
+    return f"Downloads: at most {total}. The largest first: {some(largest)}."
+
+
+def _size(sources: PackageSources, name: str, stack: Stack) -> int | None:
+    if is_url(stack.versions[name]):
+        return None
+    files = sources.remote.installable(name, stack.versions[name], stack.python, None)
+    return files[0].size if files else None
+
+
+def _halvings(choices: int) -> int:
+    return math.ceil(math.log2(choices))

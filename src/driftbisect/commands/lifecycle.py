@@ -1,0 +1,124 @@
+"""What surrounds each command's steps: it gets its services, and always leaves a report."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from driftbisect.cache.store import Store
+from driftbisect.config.options import Options
+from driftbisect.environments.projects import Project
+from driftbisect.environments.venvs import Environments
+from driftbisect.environments.wheels import Wheels
+from driftbisect.investigation.findings import Answer
+from driftbisect.model.recorder import Recorder
+from driftbisect.model.report import Report
+from driftbisect.packages import lockfiles, pythons
+from driftbisect.packages.sources import PackageSources
+from driftbisect.probes.prober import Prober
+from driftbisect.probes.reproduce import Reproducer
+from driftbisect.reports import markdown, output_folder, step_summary, terminal
+from driftbisect.reports.recorder import ReportRecorder
+from driftbisect.stacks.builder import StackBuilder
+from driftbisect.stacks.resolver import Resolver
+from driftbisect.util import paths
+from driftbisect.util.errors import Error, MachineError
+from driftbisect.workloads.base import Workload
+
+
+def services(
+    options: Options, workload: Workload, recorder: Recorder, files: Sequence[Path] = ()
+) -> tuple[StackBuilder, Prober]:
+    """Build what chooses stacks, and what runs the workload on them.
+
+    `files` are lock files that the command compares. Like --from, they may name indexes.
+    """
+    paths.cache().mkdir(parents=True, exist_ok=True)
+    stack, rerun = options.stack, options.probe.rerun
+    declared = [
+        lockfiles.read(file, stack.python or pythons.RUNNING)
+        for file in filter(None, [stack.from_path, *files])
+    ]
+    sources = PackageSources(
+        stack.python, stack.host_torch, stack.wheelhouse, stack.overrides, declared, rerun
+    )
+    store = Store(paths.cache() / "results.sqlite", rerun)
+
+    local = [project.path for project in declared[0].local] if stack.from_path else []
+    projects = [Project.at(path, [options.out]) for path in local if path.exists()]
+    environments = Environments(sources, Wheels(sources, workload.hardware), projects)
+    resolver = Resolver(sources, workload.hardware, environments, store)
+    from_user_stack = bool(stack.from_path and not files)
+    reproducer = Reproducer(stack, options.probe, workload, sources, from_user_stack)
+    return (
+        StackBuilder(stack, sources, resolver, environments, recorder),
+        Prober(workload, environments, store, recorder, reproducer, options.probe),
+    )
+
+
+@contextlib.contextmanager
+def reporting(command: str, out: Path, dry_run: bool = False) -> Iterator[ReportRecorder]:
+    """Give the block a report to fill. Write and show it, also if the block raises an error."""
+    recorder = ReportRecorder(Report(command=command, exit_code=0), out)
+    report = recorder.report
+    if dry_run:  # leaves the last run's reports where they are
+        yield recorder
+        terminal.show(report)
+        return
+
+    output_folder.prepare(out)
+    try:
+        with _machine_errors():
+            yield recorder
+    except Error as error:
+        report.error, report.exit_code = str(error), error.exit_code
+        raise
+    except Exception as error:
+        report.error, report.exit_code = f"driftbisect failed: {error!r}", Error.exit_code
+        raise
+    finally:
+        output_folder.write(report, out)
+        step_summary.add(markdown.blocks(report))
+        if report.probes or report.notes:
+            terminal.show(report)
+    print(f"\nReports are in {out}")
+
+
+@contextlib.contextmanager
+def answering(report: Report) -> Iterator[Answer]:
+    """Give a search an answer to fill, whose findings reach the report however the search ends.
+
+    If the search ends with doubts, raise them as an error.
+    """
+    answer = Answer()
+    try:
+        yield answer
+    finally:
+        report.findings += answer.findings
+    if answer.doubts:
+        raise Error("\n".join(answer.doubts))
+
+
+def exit_code(report: Report) -> int:
+    """Return 1 if any result is unexpected. Otherwise, raise an error if a stack went unchecked."""
+    if any(result.unexpected for probe in report.probes for result in probe.results):
+        return 1
+    tested = {probe.name for probe in report.probes if probe.tested}
+    reasons = [
+        f"{probe.name}: {'cannot be run' if probe.problem else 'every case was skipped'}"
+        for probe in report.probes
+        if probe.name not in tested
+    ]
+    if reasons:
+        raise Error(f"Nothing was checked on {'; '.join(reasons)}.")
+    return 0
+
+
+@contextlib.contextmanager
+def _machine_errors() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise Error("Interrupted. Run the same command to go on from here.") from None
+    except (OSError, sqlite3.Error) as error:
+        raise MachineError(f"The machine failed: {error}") from error

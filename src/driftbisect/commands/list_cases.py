@@ -1,0 +1,23 @@
+"""The `list` command: shows the cases."""
+
+from dataclasses import replace
+
+import click
+
+from driftbisect.commands import flags
+from driftbisect.config import matrix_file
+from driftbisect.config.options import Options
+
+
+@click.command("list")
+@flags.shared_options
+def list_cases(options: Options) -> int:
+    """Show the cases and the packages that they need. Builds no environment."""
+    checks = options.checks
+    if not (checks.suite or checks.ds_configs or checks.accelerate_configs):
+        options = replace(options, checks=replace(checks, suite="full"))
+    needs = options.workload(matrix_file.load(checks.matrix_file)).needs
+    width = max(map(len, needs))
+    for case, packages in needs.items():
+        print(f"{case:{width}}  {' '.join(packages)}")
+    return 0

@@ -1,0 +1,129 @@
+"""The format of version_matrix.toml."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import tomli
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    ValidationError,
+    model_validator,
+)
+
+from driftbisect.known_bugs import KnownFailure
+from driftbisect.model import parsing
+from driftbisect.model.parsing import Device, Expression, Moment, Package, RequirementText, Versions
+from driftbisect.util import paths
+from driftbisect.util.errors import UsageError
+from driftbisect.util.validation import Table, first_problem
+
+
+class RunSettings(Table):
+    """What to run and where. The command line's options override these."""
+
+    suite: Literal["quick", "full"] | None = None
+    k: Expression | None = None
+    run: str | None = None
+    metric: Annotated[list[str], BeforeValidator(lambda m: [m] if isinstance(m, str) else m)] = []
+    tolerance: float | None = Field(default=None, gt=0, lt=1)
+    from_path: str | None = Field(default=None, alias="from")
+    added: list[RequirementText] = Field(default=[], alias="with")
+    python: Annotated[str, AfterValidator(parsing.python)] | None = None
+    override: list[RequirementText] = []
+    host_torch: str | None = None
+    adapt: bool = False
+    model: str | None = None
+    layers: int | None = Field(default=None, ge=1)
+    device: Device | None = None
+    ranks: int | None = Field(default=None, ge=2, le=parsing.MOST_RANKS)
+    jobs: int | None = Field(default=None, ge=1, le=parsing.MOST_JOBS)
+    runner: list[str] = []
+
+    @model_validator(mode="after")
+    def _one_kind_of_work(self) -> "RunSettings":
+        if self.run is not None and (self.k or self.suite or self.model):
+            raise ValueError("run replaces the checks, so it cannot go with k, suite or model.")
+        if self.metric and self.run is None:
+            raise ValueError("metric needs a command in run.")
+        return self
+
+
+class Cell(RunSettings):
+    pins: list[RequirementText] = []
+    as_of: Moment | None = None
+    versions: dict[Package, Versions] = {}
+    exclude: list[dict[Package, Annotated[str, AfterValidator(parsing.version)]]] = []
+    pull_requests: bool = True
+
+    @model_validator(mode="after")
+    def _exclusions_name_listed_versions(self) -> "Cell":
+        if {} in self.exclude:
+            raise ValueError("an empty entry in exclude would remove every combination.")
+        for package, version in (pair for entry in self.exclude for pair in entry.items()):
+            if version not in self.versions.get(package, []):
+                raise ValueError(f"exclude names {package} {version}, which is not in versions.")
+        return self
+
+
+class Watch(RunSettings):
+    packages: list[Package] = ["deepspeed", "transformers", "accelerate"]
+
+
+class Convergence(Table):
+    dataset: str | None = None
+    steps: int | None = Field(default=None, ge=parsing.FEWEST_STEPS, le=parsing.MOST_STEPS)
+    # Trainer's arguments, under the label that they get in case ids.
+    axes: dict[Annotated[str, Field(pattern=r"^[A-Za-z]\w*$")], dict[str, JsonValue]] = {}
+
+
+class Runners(Table):
+    cpu: list[str] = Field(default=["ubuntu-latest"], min_length=1)
+    cuda: list[str] = []
+
+
+class MatrixFile(Table):
+    checks: list[str] = []
+    timeout: float | None = Field(default=None, gt=0, le=parsing.LONGEST_TIMEOUT)
+    runners: Runners = Runners()
+    cells: dict[Annotated[str, AfterValidator(parsing.cell_name)], Cell] = {}
+    watch: Watch = Watch()
+    convergence: Convergence = Convergence()
+    known_failures: list[KnownFailure] = []
+    _folder: Path = Path()
+
+    @property
+    def folder(self) -> Path:
+        """That of the user's own file, or else the current one."""
+        return self._folder
+
+
+def find(chosen: Path | None) -> Path | None:
+    """The user's own file: the chosen one, or else the one in the current folder."""
+    local = Path(paths.MATRIX.name)
+    return chosen or (local if local.exists() else None)
+
+
+def load(chosen: Path | None) -> MatrixFile:
+    file = find(chosen) or paths.MATRIX
+    try:
+        config = MatrixFile.model_validate(tomli.loads(file.read_text("utf-8-sig")))
+    except OSError as error:
+        raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{file} is not UTF-8. Save it as UTF-8.") from None
+    except tomli.TOMLDecodeError as error:
+        raise UsageError(f"{file} is not valid TOML: {error}.") from None
+    except ValidationError as error:
+        raise UsageError(f"{file}: {first_problem(error)}") from None
+
+    config._folder = Path() if file == paths.MATRIX else file.parent
+    config.checks = [str((file.parent / folder).resolve()) for folder in config.checks]
+    for table in [*config.cells.values(), config.watch]:
+        table.from_path = table.from_path and str(file.parent / table.from_path)
+    for folder in config.checks:
+        if not Path(folder).is_dir():
+            raise UsageError(f"{file}: checks: {folder} is not a folder.")
+    return config

@@ -1,0 +1,107 @@
+"""Merges the command line's options with the matrix file's, and builds the workload."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from driftbisect.config.matrix_file import MatrixFile, RunSettings
+from driftbisect.machine import hardware
+from driftbisect.probes.options import ProbeOptions
+from driftbisect.stacks.options import StackOptions
+from driftbisect.util.errors import UsageError
+from driftbisect.workloads.base import Workload
+from driftbisect.workloads.checks.client import Checks
+from driftbisect.workloads.checks.options import CheckOptions
+from driftbisect.workloads.checks.settings import ProjectChecks
+from driftbisect.workloads.command.options import CommandOptions
+from driftbisect.workloads.command.workload import Command
+
+
+@dataclass(frozen=True)
+class Options:
+    """All the options of one run. Code below `commands/` is given only the group that it needs."""
+
+    stack: StackOptions
+    checks: CheckOptions
+    command: CommandOptions
+    probe: ProbeOptions
+    out: Path
+
+    def over(self, table: RunSettings) -> "Options":
+        """Fill in the choices of a matrix file's table wherever the command line made none."""
+        stack = replace(
+            self.stack,
+            from_path=self.stack.from_path or (Path(table.from_path) if table.from_path else None),
+            added=(*table.added, *self.stack.added),
+            overrides=(*table.override, *self.stack.overrides),
+            python=self.stack.python or table.python,
+            host_torch=self.stack.host_torch or table.host_torch,
+        )
+        probe = replace(self.probe, device=self.probe.device or table.device)
+        merged = replace(self, stack=stack, probe=probe)
+
+        selects_cases = self.checks.expression is not None or self.checks.suite
+        if self.command.run is None and (selects_cases or table.run is None):
+            return replace(merged, checks=_checks_over(self.checks, table))
+        if self.command.run in (None, table.run):
+            return replace(merged, command=_command_over(self.command, table))
+        return merged
+
+    def workload(self, matrix: MatrixFile, outputs: tuple[Path, ...] = ()) -> Workload:
+        """Return the checks, or the user's command if there is one.
+
+        `outputs` are files that the tool itself writes, which are no input of that command.
+        """
+        command, timeout = self.command, self.probe.timeout or matrix.timeout
+        if (command.metrics and command.run is None) or (command.tolerance and not command.metrics):
+            raise UsageError("--metric needs a command to --run, and --tolerance needs a --metric.")
+        machine = hardware.detect(self.probe.device)
+        if command.run is None:
+            return Checks(self.checks, _project_checks(matrix), machine, timeout)
+        _refuse_check_options(self.checks)
+        return Command(command, machine, timeout, [self.out, *outputs])
+
+
+def _checks_over(given: CheckOptions, table: RunSettings) -> CheckOptions:
+    """The table's suite goes with its own -k, and its layers with its own model."""
+    return replace(
+        given,
+        expression=given.expression or table.k,
+        suite=given.suite or (None if given.expression else table.suite),
+        model=given.model or table.model,
+        layers=given.layers or (None if given.model else table.layers),
+        adapt=given.adapt or table.adapt,
+        ranks=given.ranks or table.ranks,
+        jobs=given.jobs or table.jobs,
+    )
+
+
+def _command_over(given: CommandOptions, table: RunSettings) -> CommandOptions:
+    return CommandOptions(
+        run=table.run,
+        metrics=given.metrics or tuple(table.metric),
+        tolerance=given.tolerance or table.tolerance,
+    )
+
+
+def _project_checks(matrix: MatrixFile) -> ProjectChecks:
+    convergence = matrix.convergence
+    return ProjectChecks(
+        folders=matrix.checks,
+        ds_config_folder=matrix.folder / "ds_configs",
+        dataset=matrix.folder / convergence.dataset if convergence.dataset else None,
+        steps=convergence.steps,
+        axes=convergence.axes,
+    )
+
+
+def _refuse_check_options(checks: CheckOptions) -> None:
+    is_given = {
+        "-k or --suite": checks.expression is not None or checks.suite,
+        "--ranks, --seed or --adapt": checks.ranks or checks.seed or checks.adapt,
+        "--model or --layers": checks.model or checks.layers,
+        "--dataset or --steps": checks.dataset or checks.steps,
+        "--ds-config or --accelerate-config": checks.ds_configs or checks.accelerate_configs,
+    }
+    for flags, given in is_given.items():
+        if given:
+            raise UsageError(f"--run replaces the checks, so it cannot go with {flags}.")

@@ -1,0 +1,1 @@
+"""Installs stacks on disk, and builds the wheels that no index has."""

@@ -1,0 +1,52 @@
+"""The user's own projects. A build writes into its source, so it gets a copy."""
+
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from driftbisect.util import paths
+from driftbisect.util.errors import UsageError
+from driftbisect.util.files import LARGEST_READ, MOST_FILES, content, user_files
+
+
+@dataclass(frozen=True)
+class Project:
+    # A folder, a source archive or a wheel.
+    path: Path
+    files: list[Path]
+    digest: str
+
+    @classmethod
+    def at(cls, path: Path, outputs: Sequence[Path]) -> "Project":
+        # Stale modules in build/ would find their way into the wheel.
+        ignored = [*outputs, path / "build", path / "dist"]
+        files = user_files([path], ignored) if path.is_dir() else [path]
+        if files is None:
+            raise UsageError(
+                f"{path} has over {MOST_FILES} files, too many to install it from. Move the "
+                "data out of it, or give a requirements file that leaves the project out."
+            )
+        files = list(filter(Path.is_file, files))
+        return cls(path, files, paths.digest([(file, content(file)) for file in files]))
+
+    @contextlib.contextmanager
+    def copy(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="driftbisect-") as scratch:
+            folder = Path(scratch, self.path.name)
+            for file in self.files if self.path.is_dir() else []:
+                target = folder / file.relative_to(self.path)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                if file.stat().st_size > LARGEST_READ:
+                    target.symlink_to(file)
+                else:
+                    shutil.copy(file, target)
+            yield folder if self.path.is_dir() else unpack(self.path, folder)
+
+
+def unpack(archive: Path, folder: Path) -> Path:
+    """A source archive holds one folder."""
+    shutil.unpack_archive(archive, folder)
+    return next(filter(Path.is_dir, folder.iterdir()), folder)

@@ -1,0 +1,119 @@
+"""Wheels that are built here, and kept by their source and by the torch that they are built for.
+
+uv keeps what it builds by the source alone, so an extension would reach a stack with another torch.
+"""
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock
+
+from driftbisect.cache.folders import hold
+from driftbisect.environments.projects import Project, unpack
+from driftbisect.machine.hardware import Hardware
+from driftbisect.model.stack import Stack, is_url
+from driftbisect.packages import uv
+from driftbisect.packages.sources import PackageSources
+from driftbisect.util import paths, progress
+from driftbisect.util.errors import Unbuildable
+
+# The folders with the rest of the stack. Asking for them may install it.
+Sites = Callable[[], Sequence[Path]]
+Source = Callable[[], contextlib.AbstractContextManager[Path]]
+_NEEDS_TORCH = {
+    "setup.py": re.compile(rb"^(import|from) torch\b", re.M),
+    "pyproject.toml": re.compile(rb"""^requires *= *\[[^]]*["']torch(?![\w-])""", re.M),
+}
+_FLAGS = re.compile(r"CUDA_HOME|TORCH_CUDA_ARCH_LIST|CXX$|CC$|DS_BUILD_|FLASH_ATTENTION_")
+
+
+class Wheels:
+    def __init__(self, sources: PackageSources, hardware: Hardware) -> None:
+        self._sources, self._hardware = sources, hardware
+
+    def is_for_torch(self, stack: Stack, name: str) -> bool:
+        """Whether the release comes only as a source that says that it needs torch to build."""
+        version = stack.versions[name]
+        if "torch" not in stack.versions or self._sources.wheelhouse or is_url(version):
+            return False
+        if any(self._folder(stack, stack.pin(name)).glob("*.whl")):
+            return True
+        files = self._sources.remote.installable(name, version, stack.python, stack.recipe.as_of)
+        if self._sources.lends(name, version) or [f.package_type for f in files] != ["sdist"]:
+            return False
+        with self._unpacked(stack, name) as source:
+            return needs_torch(source)
+
+    def release(self, stack: Stack, name: str, sites: Sites) -> Path:
+        title = f"{name} {stack.versions[name]}"
+        return self.wheel(title, stack.pin(name), lambda: self._unpacked(stack, name), stack, sites)
+
+    def project(self, project: Project, stack: Stack, sites: Sites) -> Path:
+        if project.path.suffix == ".whl":
+            return project.path
+        # The copy has no git history to take a version from.
+        pretend = (("SETUPTOOLS_SCM_PRETEND_VERSION", "0"), ("PDM_BUILD_SCM_VERSION", "0"))
+        return self.wheel(project.path.name, project.digest, project.copy, stack, sites, pretend)
+
+    def wheel(
+        self,
+        title: str,
+        identity: str,
+        source: Source,
+        stack: Stack,
+        sites: Sites,
+        variables: uv.Variables = (),
+    ) -> Path:
+        folder = self._folder(stack, identity)
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not any(folder.glob("*.whl")):
+                with source() as tree, tempfile.TemporaryDirectory(dir=folder) as scratch:
+                    terms = self._sources.terms(stack.recipe)
+                    terms = replace(terms, variables=(*terms.variables, *variables))
+                    wheel = self._build(title, tree, Path(scratch), stack, terms, sites)
+                    wheel.replace(folder / wheel.name)
+        return next(folder.glob("*.whl"))
+
+    def _build(
+        self, title: str, source: Path, folder: Path, stack: Stack, terms: uv.Terms, sites: Sites
+    ) -> Path:
+        torch = stack.versions.get("torch")
+        if torch and not self._sources.host:
+            terms = replace(terms, constraints=(*terms.constraints, stack.pin("torch")))
+        bound = torch and needs_torch(source)
+        against = f" against torch {torch}. That can take long, and is done once" if bound else ""
+        progress.say(f"Building {title} from source{against}.")
+        with progress.doing(f"building {title}"):
+            if not bound:
+                # Some sources import other packages while they build, without declaring them.
+                with contextlib.suppress(Unbuildable):
+                    return uv.build(source, folder, terms)
+            return uv.build(source, folder, terms, sites())
+
+    def _folder(self, stack: Stack, identity: str) -> Path:
+        torch = [pin for pin in stack.pins if re.match(r"torch[= ]|nvidia-cuda-runtime", pin)]
+        machine = self._hardware.compilers, [gpu.capability for gpu in self._hardware.gpus[:1]]
+        flags = sorted(item for item in os.environ.items() if _FLAGS.match(item[0]))
+        key = paths.digest(self._sources.identity, identity, stack.python, torch, machine, flags)
+        hold(folder := paths.cache() / "builds" / key)
+        return folder
+
+    @contextlib.contextmanager
+    def _unpacked(self, stack: Stack, name: str) -> Iterator[Path]:
+        remote, version = self._sources.remote, stack.versions[name]
+        files = remote.installable(name, version, stack.python, stack.recipe.as_of)
+        if not files:
+            raise Unbuildable(f"{stack.pin(name)} has no file for Python {stack.python}.")
+        with tempfile.TemporaryDirectory(prefix="driftbisect-") as scratch:
+            yield unpack(remote.download(files[0], Path(scratch)), Path(scratch, "source"))
+
+
+def needs_torch(source: Path) -> bool:
+    files = {source / name: pattern for name, pattern in _NEEDS_TORCH.items()}
+    return any(file.is_file() and files[file].search(file.read_bytes()) for file in files)

@@ -1,0 +1,1 @@
+"""Goes from two ends that differ to confirmed findings, along any axis."""

@@ -1,0 +1,61 @@
+"""Says what the results at the two ends of a search can show, and what they cannot."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from driftbisect.investigation.narrowing import Narrowing
+from driftbisect.util.errors import Error
+from driftbisect.util.text import count, last_lines, some
+
+T = TypeVar("T")
+
+MOST_LISTED = 5
+
+
+def require_comparable(narrowing: Narrowing[T], ends: Sequence[T], cases: Sequence[str]) -> None:
+    """Raise an error unless some case could be tested at both ends."""
+    first, last = (narrowing.results(end, cases) for end in ends)
+    for end, results in zip(ends, (first, last), strict=True):
+        name = narrowing.axis.label(end)
+        if not results:
+            problem = narrowing.problems[end]
+            raise Error(f"{name} cannot be installed, so it cannot be an end.\n{problem}")
+        if not any(result.state for result in results.values()):
+            example = next(iter(results.values()))
+            reason = f"{example.message}\n{last_lines(example.log)}".strip()
+            raise Error(f"Nothing could be tested on {name}, so it cannot be an end: {reason}")
+    if not any(first[case].state and last[case].state for case in first):
+        raise Error("No case could be tested at both ends.")
+
+
+def note_limits(
+    narrowing: Narrowing[T], ends: Sequence[T], cases: Sequence[str], advice: str
+) -> None:
+    """Note the cases that no finding speaks for. The `advice` is given if nothing changed."""
+    note = narrowing.prober.recorder.note
+    old, new = map(narrowing.axis.label, ends)
+    first, last = (narrowing.results(end, cases) for end in ends)
+    pairs = [(first[case], last[case]) for case in first]
+
+    if lost := [after for before, after in pairs if before.state and not after.state]:
+        note(
+            f"Lost coverage: {count(len(lost), 'case')} ran at {old} but not at {new} "
+            f"({lost[0].message}): {some([result.case for result in lost])}"
+        )
+    if unmatched := [after.case for before, after in pairs if not before.state and after.failed]:
+        note(f"Failing at {new}, and skipped at {old}: {some(unmatched)}")
+
+    compared = [(before, after) for before, after in pairs if before.state and after.state]
+    failing = [after for before, after in compared if after.failed and before.state == after.state]
+    changed = any(before.state != after.state for before, after in compared)
+    if not changed:
+        verdict = "fail in the same way" if len(failing) == len(compared) else "agree"
+        note(f"Nothing changed: both ends {verdict if failing else 'pass'}. {advice}")
+    if failing:
+        lines = [f"\n  {result.case}   {result.message}" for result in failing[:MOST_LISTED]]
+        note(
+            f"{count(len(failing), 'case')} failed in the same way at both ends:{''.join(lines)}",
+            "" if changed else last_lines(failing[0].log),
+        )
+    if all(before.cause == after.cause == "import" for before, after in compared):
+        raise Error("Neither end can be imported on any stack tried. Hold a package with --with.")

@@ -1,0 +1,90 @@
+"""Describes confirmed changes as findings, and collects what a search has found."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from driftbisect.investigation.narrowing import Narrowing
+from driftbisect.model.release import Release
+from driftbisect.model.report import Change, Finding, Kind
+from driftbisect.model.stack import ABSENT, Pair, changes, is_url
+from driftbisect.search.bisection import Boundary
+
+
+@dataclass
+class Answer:
+    """What has been found so far. It stays valid if the search is interrupted."""
+
+    findings: list[Finding] = field(default_factory=list)
+    # For each finding, the two stacks that confirmed it.
+    pairs: list[Pair] = field(default_factory=list)
+    # Explanations of the differences that could not be confirmed. These are never findings.
+    doubts: list[str] = field(default_factory=list)
+
+    def add(self, finding: Finding, pair: Pair) -> None:
+        """Add a finding, unless another route has already led to it."""
+        if _identity(finding) not in map(_identity, self.findings):
+            self.findings.append(finding)
+            self.pairs.append(pair)
+
+
+def at_release(
+    narrowing: Narrowing[Release],
+    boundary: Boundary[Release],
+    seen: list[Change],
+    stacks: Pair,
+    confirmed_on: Pair,
+) -> Iterator[Finding]:
+    """Yield the findings between two neighbouring releases."""
+    package = boundary.after.package
+    releases = [boundary.before, *boundary.untested, boundary.after]
+    for finding in between(narrowing, package, seen, stacks, confirmed_on):
+        finding.before, finding.after = str(releases[0].version), str(releases[-1].version)
+        finding.untested = [str(release.version) for release in boundary.untested]
+        finding.yanked = [str(release.version) for release in releases if release.yanked]
+        if finding.kind == "regression":
+            finding.constraint = f"{package}<{releases[1].version}"
+        yield finding
+
+
+def between(
+    narrowing: Narrowing[Any], package: str, seen: list[Change], stacks: Pair, confirmed_on: Pair
+) -> Iterator[Finding]:
+    """Yield one finding for each kind of change that was `seen` between the two `stacks`."""
+    before, after = (stack.without(package) for stack in confirmed_on)
+    versions = [stack.versions.get(package, ABSENT) for stack in stacks]
+    are_releases = not any(version == ABSENT or is_url(version) for version in versions)
+    reproducer = narrowing.prober.reproducer
+
+    for kind in dict.fromkeys(map(_kind, seen)):
+        own = [change for change in seen if _kind(change) == kind]
+        case, failing_stack = own[0].after.case, stacks[0] if kind == "fix" else stacks[1]
+        if narrowing.baseline and are_releases:
+            # A single stack has nothing to compare its metrics with.
+            reproduce = reproducer.bisect(failing_stack, case, package, versions)
+        else:
+            reproduce = reproducer.check(failing_stack, case, package)
+        yield Finding(
+            package=package,
+            kind=kind,
+            before=versions[0],
+            after=versions[1],
+            cases=[change.after.case for change in own],
+            changes=own,
+            held=[pin for pin in after.main_pins.values() if pin in before.main_pins.values()],
+            moved_with=changes(before, after),
+            reproduce=reproduce,
+            stack_before={"python": confirmed_on[0].python, **confirmed_on[0].versions},
+            stack_after={"python": confirmed_on[1].python, **confirmed_on[1].versions},
+            hardware=narrowing.prober.workload.hardware.description,
+        )
+
+
+def _kind(change: Change) -> Kind:
+    if not change.before.failed:
+        return "regression"
+    return "change" if change.after.failed else "fix"
+
+
+def _identity(finding: Finding) -> dict[str, Any]:
+    return finding.model_dump(include={"package", "kind", "before", "after", "cases"})

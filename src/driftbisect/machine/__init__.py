@@ -1,0 +1,1 @@
+"""This machine's hardware, disk and child processes."""

@@ -1,0 +1,102 @@
+"""Child processes with a time limit and a capped log, which leave nothing behind."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from driftbisect.util.redact import clean, without_colours
+
+LOG_BYTES = 64_000
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
+
+
+class Process:
+    """Use as a context manager. With `answers`, standard output is kept apart from the log.
+    A `reader` is given every line of the log, of which only the end is kept."""
+
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        env: Mapping[str, str],
+        answers: bool = False,
+        cwd: str | None = None,
+        reader: Callable[[str], None] | None = None,
+    ) -> None:
+        self.timed_out = False
+        self._reader = reader
+        self._log = bytearray()
+        log_reader, log_writer = os.pipe()
+        self._supervisor = subprocess.Popen(
+            [sys.executable, _SUPERVISOR],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE if answers else log_writer,
+            stderr=log_writer,
+            start_new_session=True,
+            encoding="utf-8",
+        )
+        os.close(log_writer)
+        self._logger = threading.Thread(target=self._keep_tail, args=[log_reader], daemon=True)
+        self._logger.start()
+        request = json.dumps([list(map(str, command)), dict(env), cwd])
+        print(request, file=self._supervisor.stdin, flush=True)
+
+    def __enter__(self) -> "Process":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stop()
+        self._supervisor.__exit__(None, None, None)
+
+    @property
+    def log(self) -> str:
+        return clean(self._log.decode(errors="replace"))
+
+    def answers(self, patience: float | None = None) -> Iterator[str]:
+        """Lines of standard output, until it ends or is silent for that many seconds."""
+        assert self._supervisor.stdout
+        while True:
+            with self._limit(patience):
+                line = self._supervisor.stdout.readline()
+            if not line.endswith("\n"):
+                return
+            yield line
+
+    def wait(self, seconds: float | None = None) -> int:
+        """The exit code, which is 128 and the signal's number where a signal ended it."""
+        with self._limit(seconds):
+            code = self._supervisor.wait()
+        self._logger.join()
+        return code
+
+    @contextlib.contextmanager
+    def _limit(self, seconds: float | None) -> Iterator[None]:
+        timer = threading.Timer(seconds or 0, self._time_out)
+        timer.daemon = True
+        if seconds:
+            timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    def _time_out(self) -> None:
+        self.timed_out = True
+        self._stop()
+
+    def _stop(self) -> None:
+        assert self._supervisor.stdin
+        self._supervisor.stdin.close()
+
+    def _keep_tail(self, descriptor: int) -> None:
+        with os.fdopen(descriptor, "rb") as pipe:
+            read = pipe.readline if self._reader else pipe.read1
+            while chunk := read(LOG_BYTES):
+                self._log += chunk
+                del self._log[:-LOG_BYTES]
+                if self._reader:
+                    self._reader(without_colours(chunk.decode(errors="replace")))

@@ -1,0 +1,49 @@
+"""`-k` expressions, as in pytest: words joined by `and`, `or`, `not` and brackets."""
+
+import ast
+import re
+from collections.abc import Iterable
+
+from driftbisect.util.errors import UsageError
+
+_OPERATORS = ("and", "or", "not", "(", ")")
+_TOKEN = re.compile(r"[()]|[^\s()]+")
+
+
+def labels(case: str) -> list[str]:
+    """Split an id such as zero[stage2,fp32] into the check's name and its parameters' labels."""
+    return case.removesuffix("]").replace("[", ",").split(",")
+
+
+def words(expression: str) -> list[str]:
+    return [token for token in _TOKEN.findall(expression.lower()) if token not in _OPERATORS]
+
+
+def select(expression: str, ids: Iterable[str]) -> list[str]:
+    """A word matches the ids that contain it, in any letter case."""
+    tokens = _TOKEN.findall(expression.lower())
+    # As string literals, the words can hold anything and Python still parses the rest.
+    source = " ".join(token if token in _OPERATORS else repr(token) for token in tokens)
+    adjacent = re.search(r"""['"] ['"]""", source)
+    try:
+        tree = ast.parse(source or "''", mode="eval").body
+        if adjacent:
+            raise SyntaxError
+        return [name for name in ids if _matches(tree, name.lower())]
+    except (SyntaxError, RecursionError):
+        raise UsageError(
+            f"Cannot read -k '{expression}'. Join words with and, or and not, "
+            "as in -k 'zero and (fp16 or bf16) and not offload'."
+        ) from None
+
+
+def _matches(node: ast.expr, name: str) -> bool:
+    match node:
+        case ast.Constant(value=str(word)):
+            return word in name
+        case ast.UnaryOp(operand=operand):
+            return not _matches(operand, name)
+        case ast.BoolOp(op=op, values=values):
+            combine = all if isinstance(op, ast.And) else any
+            return combine([_matches(value, name) for value in values])
+    raise SyntaxError

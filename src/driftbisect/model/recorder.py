@@ -1,0 +1,19 @@
+"""How code below the commands adds to the report, without seeing it."""
+
+from typing import Protocol
+
+from driftbisect.model.report import Probe, Result
+
+
+class Recorder(Protocol):
+    def note(self, text: str, output: str = "") -> None:
+        """Add a remark for the reader, with any program output that belongs to it."""
+
+    def add_probe(self, probe: Probe) -> None:
+        """Add a probe that is about to run."""
+
+    def add_result(self, result: Result) -> None:
+        """Add a result to the newest probe."""
+
+    def add_unbuildable(self, name: str, problem: str) -> None:
+        """Say that a stack could not be resolved or installed."""

@@ -1,0 +1,212 @@
+"""What a run found. `report.json` is this model, and every other report is a view of it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from driftbisect.util.redact import clean
+from driftbisect.util.text import count
+
+Text = Annotated[str, BeforeValidator(clean)]
+# Shorter than what processes keep, since their cut may have gone through a secret.
+Log = Annotated[str, BeforeValidator(lambda log: clean(log)[-60_000:])]
+Outcome = Literal["pass", "mismatch", "crash", "hang", "skip"]
+Kind = Literal["regression", "fix", "change"]
+# The values of each metric. None stands for NaN and infinity, which JSON lacks.
+Series = dict[str, list[float | None]]
+
+# The signatures of the user's command, where its metrics are what fails.
+METRIC_OFF, METRIC_NOT_FINITE = "metric off", "metric not finite"
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(validate_assignment=True, serialize_by_alias=True)
+
+
+class Expectation(Model):
+    """A known failure from the matrix file."""
+
+    signature: Text
+    link: Text
+
+
+class Training(Model):
+    """A whole training run."""
+
+    name: Text
+    loss: list[float | None]
+    final_loss: float | None
+    samples_per_second: float
+    peak_memory: float
+
+
+class Result(Model):
+    case: Text
+    outcome: Outcome
+    signature: Text = ""
+    message: Text = ""
+    error: float | None = None
+    limit: float | None = None
+    cached: bool = False
+    seconds: float = 0.0
+    adapters: list[str] = []
+    tensors: dict[Text, float | None] = {}
+    series: Series = {}
+    # The subject's, and then its baselines.
+    training: list[Training] = []
+    reproduce: Text = ""
+    warnings: list[Text] = []
+    # Set where a failure may say more about the stack or the machine than about the case.
+    cause: Literal["import", "memory", "machine"] | None = None
+    expected: Expectation | None = None
+    # The check's file, where it lies in the current folder.
+    file: Text | None = None
+    log_file: str | None = None
+    log: Log = Field(default="", exclude=True)
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome not in ("pass", "skip")
+
+    @property
+    def known(self) -> bool:
+        return self.expected is not None and self.expected.signature == self.signature
+
+    @property
+    def unexpected(self) -> bool:
+        """A new failure, or a known one that has changed or gone."""
+        return not self.known and (self.failed or (self.outcome == "pass" and bool(self.expected)))
+
+    @property
+    def label(self) -> str:
+        """The outcome as reports show it, in the light of the known failures."""
+        if self.known:
+            return "known"
+        return "unexpected pass" if self.unexpected and not self.failed else self.outcome
+
+    @property
+    def state(self) -> str | None:
+        """Equal for two results if nothing changed between them. A skip says nothing."""
+        return None if self.outcome == "skip" else self.signature or self.outcome
+
+
+# By case id.
+Results = dict[str, Result]
+
+
+def tally(results: Iterable[Result]) -> str:
+    """Count the results by outcome, as in "3 pass, 1 skip"."""
+    counts = Counter(result.label for result in results).most_common()
+    return ", ".join(f"{number} {label}" for label, number in counts) or "no cases"
+
+
+class Probe(Model):
+    name: Text
+    python: str | None = None
+    device: str | None = None
+    versions: dict[str, Text] = {}
+    attempt: int = 1
+    # Whether it ran only for others to be compared with.
+    baseline: bool = False
+    results: list[Result] = []
+    # Why the stack could not be resolved or installed.
+    problem: Text | None = None
+
+    @property
+    def label(self) -> str:
+        return self.name + (f", run {self.attempt}" if self.attempt > 1 else "")
+
+    @property
+    def tested(self) -> bool:
+        return any(result.state for result in self.results)
+
+
+class Runs(Model):
+    failed: int
+    total: int
+
+    def __str__(self) -> str:
+        return f"{self.failed} of {count(self.total, 'run')}"
+
+
+class Change(Model):
+    before: Result
+    after: Result
+    runs_before: Runs | None = None
+    runs_after: Runs | None = None
+
+
+class Commit(Model):
+    hash: str
+    title: Text
+    link: Text | None = None
+    pull_request: Text | None = None
+    # Set where the earlier release has it, on a branch, and the later one does not.
+    dropped: bool = False
+
+
+class Finding(Model):
+    package: str
+    kind: Kind
+    before: Text
+    after: Text
+    untested: list[Text] = []
+    # Set where there is just one suspect.
+    commit: str | None = None
+    suspects: list[Commit] = []
+    cases: list[Text] = []
+    changes: list[Change] = []
+    yanked: list[Text] = []
+    # The main packages that were the same on both sides, and those that could not be.
+    held: list[Text] = []
+    moved_with: list[Text] = []
+    # The changes of other packages without which this one does not show.
+    together_with: list[Text] = []
+    reproduce: Text = ""
+    # For a regression, the requirement that avoids it.
+    constraint: Text | None = None
+    # Python and every package, on the two stacks that confirmed it.
+    stack_before: dict[str, Text] = {}
+    stack_after: dict[str, Text] = {}
+    hardware: Text = ""
+    issue_file: str | None = None
+
+
+class Grid(Model):
+    """Each case's outcome on each release, or None where that could not be installed."""
+
+    releases: list[str]
+    outcomes: dict[Text, list[Outcome | None]]
+
+
+class Note(Model):
+    text: Text
+    output: Text = ""
+
+
+class Report(Model):
+    format: int = Field(default=1, alias="schema")
+    command: str
+    title: Text = ""
+    setting: Text = ""
+    exit_code: int = 3
+    error: Text | None = None
+    findings: list[Finding] = []
+    grid: Grid | None = None
+    notes: list[Note] = []
+    probes: list[Probe] = []
+
+    @property
+    def lists_results(self) -> bool:
+        """Whether the results are themselves the answer. In a search, failures are its steps."""
+        return self.command in ("check", "matrix")
+
+    @property
+    def answers(self) -> list[Probe]:
+        return [probe for probe in self.probes if self.lists_results and not probe.baseline]
+
+    def note(self, text: str, output: str = "") -> None:
+        if (note := Note(text=text, output=output)) not in self.notes:
+            self.notes.append(note)

@@ -1,0 +1,1 @@
+"""Where releases and Pythons come from: indexes, lock files, git and uv."""

@@ -1,0 +1,137 @@
+"""The machine's own torch, such as that of a vendor's container, offered to uv as wheels.
+
+Each wheel holds only a name, a version and a path to links into the host's files. A stack thus
+can have torch, what torch requires, numpy and torch's extensions, and no other of the host's.
+"""
+
+import functools
+import json
+import shutil
+import subprocess
+import zipfile
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from filelock import FileLock
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from driftbisect.cache.folders import hold
+from driftbisect.util import paths
+from driftbisect.util.errors import UsageError
+
+_DESCRIBE = "import json, sys; print(json.dumps([sys.executable, sys.version_info[:3], sys.path]))"
+Installed = dict[str, metadata.Distribution]
+
+
+@dataclass(frozen=True)
+class Host:
+    interpreter: str
+    python: str
+    versions: dict[str, str]
+    # Named after the interpreter and the files of those packages.
+    folder: Path
+
+    def wheel(self, name: str) -> Path:
+        return self.folder / f"{name.replace('-', '_')}-{self.versions[name]}-py3-none-any.whl"
+
+    def links(self, name: str) -> Path:
+        return self.folder / name / "site-packages"
+
+    def requirement(self, name: str) -> str:
+        return f"{name} @ {self.wheel(name).as_uri()}"
+
+
+@functools.cache
+def inspect(python: str) -> Host:
+    interpreter, version, installed = _describe(python)
+    if "torch" not in installed or not Path(str(installed["torch"].locate_file("torch"))).is_dir():
+        raise UsageError(f"--host-torch: torch is not installed for {interpreter}.")
+    needs = _requirements(installed, version)
+    extensions = {name: _extends_torch(name, one) for name, one in installed.items()}
+    requires = {name: own for name, own in extensions.items() if own} | {"torch": [*needs.values()]}
+    lent = {name: installed[name] for name in ["numpy", *requires, *needs] if name in installed}
+    contents = [(name, one.version, one.read_text("RECORD")) for name, one in lent.items()]
+    host = Host(
+        interpreter,
+        python=version.rpartition(".")[0],
+        versions={name: str(Version(one.version)) for name, one in lent.items()},
+        folder=paths.cache() / "environments" / f"host-{paths.digest(interpreter, contents)}",
+    )
+    hold(host.folder)
+    with FileLock(host.folder.with_suffix(".lock")):
+        if not (host.folder / "ready").exists():
+            shutil.rmtree(host.folder, ignore_errors=True)
+            for name, one in lent.items():
+                _write_wheel(host, name, one, requires.get(name, []))
+            (host.folder / "ready").touch()
+    return host
+
+
+def _describe(python: str) -> tuple[str, str, Installed]:
+    try:
+        answer = subprocess.run([python, "-c", _DESCRIBE], capture_output=True, check=True)
+        interpreter, version, folders = json.loads(answer.stdout)
+    except (OSError, ValueError, subprocess.CalledProcessError):
+        raise UsageError(
+            f"--host-torch needs the Python that has torch, such as python3. Cannot run '{python}'."
+        ) from None
+    found = list(metadata.distributions(path=list(filter(None, folders))))
+    installed: Installed = {canonicalize_name(one.name): one for one in reversed(found) if one.name}
+    return interpreter, ".".join(map(str, version)), installed
+
+
+def _requirements(installed: Installed, python: str) -> dict[str, str]:
+    """All that torch requires, directly or not. Vendors' images break their own requirements, so
+    only those that the host meets are kept."""
+    facts = {"python_full_version": python, "python_version": python.rpartition(".")[0]}
+    needs: dict[str, str] = {}
+    visits = [("torch", "")]
+    for user, extra in visits:
+        for wanted in map(Requirement, installed[user].requires or []):
+            name = canonicalize_name(wanted.name)
+            applies = not wanted.marker or wanted.marker.evaluate({**facts, "extra": extra})
+            if applies and name in installed and name != "torch":
+                met = wanted.specifier.contains(installed[name].version, prereleases=True)
+                needs.setdefault(name, f"{name}{wanted.specifier if met else ''}")
+                visits += [(name, e) for e in ["", *wanted.extras] if (name, e) not in visits]
+    return needs
+
+
+def _extends_torch(name: str, package: metadata.Distribution) -> list[str]:
+    """What it requires, if it was compiled against torch. DeepSpeed is under test, and not lent."""
+    if name == "deepspeed" or "-any" in (package.read_text("WHEEL") or "-any"):
+        return []
+    required = [Requirement(requirement) for requirement in package.requires or []]
+    always = [canonicalize_name(r.name) for r in required if not r.marker]
+    return list(map(str, always)) if "torch" in always else []
+
+
+def _write_wheel(host: Host, name: str, own: metadata.Distribution, requires: list[str]) -> None:
+    links = host.links(name)
+    links.mkdir(parents=True)
+    for entry in _top_level(own):
+        (links / entry.name).symlink_to(entry)
+
+    info = "-".join(host.wheel(name).name.split("-")[:2]) + ".dist-info"
+    fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {host.versions[name]}"]
+    files = {
+        f"host-{name}.pth": f"import site; site.addsitedir({str(links)!a})\n",
+        f"{info}/METADATA": "\n".join(fields + [f"Requires-Dist: {r}" for r in requires]),
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/entry_points.txt": own.read_text("entry_points.txt") or "",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    with zipfile.ZipFile(host.wheel(name), "w") as wheel:
+        for path, text in files.items():
+            wheel.writestr(path, text)
+
+
+def _top_level(own: metadata.Distribution) -> list[Path]:
+    """Packages that conda or setup.py installed have no RECORD, but do name their modules."""
+    listed = (own.read_text("RECORD") or own.read_text("top_level.txt") or "").splitlines()
+    names = {line.split(",")[0].split("/")[0] for line in listed} - {"", "..", "__pycache__"}
+    entries = [Path(str(own.locate_file(name + end))) for name in names for end in ("", ".py")]
+    return [entry for entry in set(entries) if entry.exists() and entry.suffix != ".dist-info"]

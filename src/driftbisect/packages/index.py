@@ -1,0 +1,102 @@
+"""The releases of a package, and the questions that are asked about them."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from typing import Protocol
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from driftbisect.model.release import WELL_KNOWN, Release
+from driftbisect.model.stack import exact
+from driftbisect.util.errors import UsageError, did_you_mean
+
+AT_ONCE = 8
+
+
+class Source(Protocol):
+    name: str
+    # The same name and version from another source can be another package.
+    identity: str
+
+    def releases(self, package: str, current: bool = False) -> list[Release]:
+        """In version order, which is not always the order of upload. Unless they must be current,
+        the newest may be missing."""
+
+
+class Index:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._releases: dict[str, list[Release]] = {}
+
+    def releases(self, package: str, current: bool = False) -> list[Release]:
+        name = canonicalize_name(package)
+        if current or name not in self._releases:
+            self._releases[name] = self._source.releases(name, current)
+        if not self._releases[name]:
+            hint = did_you_mean(name, set(WELL_KNOWN) - {name})
+            raise UsageError(f"The {self._source.name} has no package called {package}.{hint}")
+        return self._releases[name]
+
+    def load(self, packages: Iterable[str]) -> None:
+        """Ask for many at once, as a lock file needs."""
+        names = sorted(set(packages) - self._releases.keys())
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            self._releases.update(zip(names, pool.map(self._source.releases, names), strict=True))
+
+    def release(self, package: str, version: str) -> Release:
+        releases = self.releases(package)
+        try:
+            wanted = Version(version)
+        except InvalidVersion:
+            hint = did_you_mean(version, [str(release.version) for release in releases])
+            raise UsageError(f"'{version}' is not a version number.{hint}") from None
+        same = [release for release in releases if release.version == wanted]
+        return (same or self.matching(f"{package}=={wanted}"))[-1]
+
+    def matching(self, requirement: str, current: bool = False) -> list[Release]:
+        """Those that uv would consider: a yanked release only where nothing else matches."""
+        parsed = Requirement(requirement)
+        releases = self.releases(parsed.name, current)
+        versions = set(parsed.specifier.filter(release.version for release in releases))
+        matches = [release for release in releases if release.version in versions]
+        if not matches and not current:
+            return self.matching(requirement, current=True)
+        if not matches:
+            wanted = str(parsed.specifier).removeprefix("==")
+            nearest = " and ".join(_nearest(releases, parsed.specifier))
+            raise UsageError(f"{parsed.name} has no release {wanted}. Nearest: {nearest}.")
+        return [release for release in matches if not release.yanked] or matches
+
+    def newest(self, requirement: str, before: datetime | None = None) -> Release:
+        """If there is none before that date, then of any date."""
+        releases = self.matching(requirement, current=not exact(Requirement(requirement)))
+        known = [r for r in releases if not (before and r.uploaded and r.uploaded >= before)]
+        return (known or releases)[-1]
+
+    def require(self, requirements: Iterable[str]) -> None:
+        """Refuse a name or a version that does not exist, before the resolver is asked."""
+        for requirement in requirements:
+            if not Requirement(requirement).url:
+                self.matching(requirement)
+
+    def between(self, one: Release, other: Release) -> list[Release]:
+        """Oldest first, with both ends. A pre-release counts only as an end."""
+        first, last = sorted([one, other], key=lambda release: release.version)
+        inner = [
+            release
+            for release in self.releases(first.package)
+            if first.version < release.version < last.version and not release.version.is_prerelease
+        ]
+        return [first, *inner, last]
+
+
+def _nearest(releases: list[Release], specifier: SpecifierSet) -> list[str]:
+    """The releases on either side of the version that was asked for."""
+    wanted = Version(min(clause.version for clause in specifier).removesuffix(".*"))
+    below = [release for release in releases if release.version <= wanted]
+    above = [release for release in releases if release.version > wanted]
+    return [str(release.version) for release in below[-1:] + above[:1]]

@@ -1,0 +1,78 @@
+"""A folder of wheels that stands in for the index on a machine with no network.
+
+Its manifest lists every release that the index had, so that a search knows which ones it lacks,
+and when each wheel was uploaded, so that a stack of a date is the same as with a network.
+"""
+
+from collections import defaultdict
+from datetime import datetime
+from pathlib import Path
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import Version
+from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+
+from driftbisect.model.release import Release, ReleaseRecord
+from driftbisect.util.errors import UsageError
+from driftbisect.util.files import write_atomically
+from driftbisect.util.validation import first_problem
+
+FORMAT = 1
+MANIFEST = "wheelhouse.json"
+
+
+class Manifest(BaseModel):
+    format: int = Field(le=FORMAT)
+    # The identity of the index that it was filled from.
+    index: str
+    releases: dict[str, list[ReleaseRecord]] = {}
+    uploaded: dict[str, AwareDatetime] = {}
+
+
+class Wheelhouse:
+    name = "wheelhouse"
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder = folder.resolve()
+        self.manifest = manifest
+        self.identity = manifest.index
+
+    @classmethod
+    def open(cls, folder: Path) -> "Wheelhouse":
+        file = folder / MANIFEST
+        if not file.is_file():
+            raise UsageError(f"{folder} has no {MANIFEST}. Fill it with `driftbisect prefetch`.")
+        try:
+            return cls(folder, Manifest.model_validate_json(file.read_text("utf-8-sig", "replace")))
+        except ValidationError as error:
+            raise UsageError(
+                f"{file} is damaged, or from a newer driftbisect: {first_problem(error)}"
+            ) from None
+
+    def save(self) -> None:
+        write_atomically(
+            self.folder / MANIFEST, self.manifest.model_dump_json(exclude_defaults=True)
+        )
+
+    def releases(self, package: str, current: bool = False) -> list[Release]:
+        return [listed.release(package) for listed in self.manifest.releases.get(package, [])]
+
+    def wheels(self) -> dict[tuple[str, Version], list[str]]:
+        """The files that are here now, by package and version."""
+        found = defaultdict(list)
+        for file in sorted(self.folder.glob("[!.]*.whl")):
+            try:
+                name, version, _, _ = parse_wheel_filename(file.name)
+            except InvalidWheelFilename:
+                raise UsageError(f"{file} is not named like a wheel. Remove it.") from None
+            found[str(name), version].append(file.name)
+        return dict(found)
+
+    def later_than(self, as_of: datetime) -> list[tuple[str, Version]]:
+        """uv applies no date to a folder, so it must be told which releases to leave out."""
+        times = self.manifest.uploaded
+        return [
+            release
+            for release, files in self.wheels().items()
+            if all(file in times and times[file] >= as_of for file in files)
+        ]

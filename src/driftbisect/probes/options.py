@@ -1,0 +1,13 @@
+"""The options that say how a probe runs."""
+
+from dataclasses import dataclass
+
+from driftbisect.model.flags import flag
+
+
+@dataclass(frozen=True)
+class ProbeOptions:
+    device: str | None = flag("--device")
+    timeout: float | None = flag("--timeout")
+    repeat: int = flag("--repeat", 1)
+    rerun: bool = flag("--rerun", False)

@@ -1,0 +1,32 @@
+"""Adds probes, results and notes to the report while a command runs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from driftbisect.model.report import Probe, Report, Result
+from driftbisect.reports import output_folder
+from driftbisect.util import progress
+
+
+@dataclass(frozen=True)
+class ReportRecorder:
+    """The `Recorder` that commands hand to the code below them."""
+
+    report: Report
+    # The output folder, which gets each result's log at once.
+    out: Path
+
+    def note(self, text: str, output: str = "") -> None:
+        self.report.note(text, output)
+
+    def add_probe(self, probe: Probe) -> None:
+        self.report.probes.append(probe)
+
+    def add_result(self, result: Result) -> None:
+        output_folder.add(self.report, result, self.out)
+
+    def add_unbuildable(self, name: str, problem: str) -> None:
+        probe = Probe(name=name, problem=problem)
+        if probe not in self.report.probes:
+            self.report.probes.append(probe)
+            progress.say(f"{name}: cannot be installed")

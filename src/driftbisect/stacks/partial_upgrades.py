@@ -1,0 +1,90 @@
+"""Builds the stacks between an old one and a new one, in which only some packages are upgraded."""
+
+from collections.abc import Iterable, Mapping
+from importlib.metadata import Distribution
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from driftbisect.model.release import WELL_KNOWN, latest
+from driftbisect.model.stack import Pair, Recipe, Stack, is_url
+from driftbisect.packages.lockfiles.declared import facts_of
+
+# The names of the packages that are as in the new stack.
+Upgraded = frozenset[str]
+
+
+def changed_packages(stacks: Pair) -> Upgraded:
+    old, new = (stack.versions for stack in stacks)
+    return frozenset(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+
+
+class PartialUpgrades:
+    def __init__(self, stacks: Pair, installed: Iterable[Mapping[str, Distribution]]) -> None:
+        """`installed` has the metadata of each stack's packages, by name."""
+        self.stacks = stacks
+        self.changed = changed_packages(stacks)
+        # For each package, the others that must be upgraded with it.
+        self._forces: dict[str, set[str]] = {name: set() for name in self.changed}
+        # The packages whose version breaks a requirement even in its own stack.
+        self._conflicting: set[str] = set()
+        for own, other, packages in zip(stacks, stacks[::-1], installed, strict=True):
+            for user, requirement in _requirements(packages, own.python):
+                name = canonicalize_name(requirement.name)
+                if not _is_met(requirement, own):
+                    self._conflicting.add(name)
+                elif user in self.changed and not _is_met(requirement, other):
+                    upgraded, forced = (name, user) if own is stacks[0] else (user, name)
+                    self._forces[upgraded].add(forced)
+
+    def closure(self, names: Iterable[str]) -> Upgraded:
+        """Return these packages, and all that must be upgraded with them."""
+        upgraded = list(names)
+        for name in upgraded:
+            upgraded += self._forces[name].difference(upgraded)
+        return frozenset(upgraded)
+
+    def order(self) -> list[str]:
+        """List each package after those that it forces. Among equals, a well-known one is first."""
+        return sorted(self.changed, key=lambda n: (len(self.closure([n])), n not in WELL_KNOWN, n))
+
+    def stack(self, upgraded: Upgraded) -> Stack:
+        """Return the old stack, with these packages as in the new one."""
+        old, new = self.stacks
+        taken = {name: version for name, version in new.versions.items() if name in upgraded}
+        partial = Stack(old.recipe, old.without(*upgraded).versions | taken)
+        # The recipe leaves releases unpinned, so that a search can go on to move one of them.
+        loose = {
+            name: partial.pin(name) if is_url(version) else name
+            for name, version in sorted(partial.versions.items())
+        }
+        recipe = Recipe(
+            requirements=tuple(loose[name] for name in loose if name in WELL_KNOWN),
+            python=old.python,
+            as_of=latest([old.recipe.as_of, new.recipe.as_of]) if upgraded else old.recipe.as_of,
+            lesser=tuple(loose[name] for name in loose if name not in WELL_KNOWN),
+            overrides=tuple(partial.pin(name) for name in loose if name in self._conflicting),
+        )
+        return Stack(recipe, partial.versions)
+
+
+def _requirements(
+    packages: Mapping[str, Distribution], python: str
+) -> list[tuple[str, Requirement]]:
+    """List what each package requires, also through the extras that other packages ask it for."""
+    visits, found = [(name, "") for name in packages], []
+    for user, extra in visits:
+        for requirement in map(Requirement, packages[user].requires or []):
+            marker, name = requirement.marker, canonicalize_name(requirement.name)
+            if not marker or marker.evaluate({**facts_of(python), "extra": extra}):
+                found.append((user, requirement))
+                asked = [(name, more) for more in requirement.extras if name in packages]
+                visits += [visit for visit in asked if visit not in visits]
+    return found
+
+
+def _is_met(requirement: Requirement, stack: Stack) -> bool:
+    version = stack.versions.get(canonicalize_name(requirement.name))
+    if version is None:
+        return False
+    return is_url(version) or requirement.specifier.contains(version, prereleases=True)

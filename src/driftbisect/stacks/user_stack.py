@@ -1,0 +1,110 @@
+"""The user's own stack, which --from names, and the stacks made by moving a package in it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from driftbisect.environments.venvs import Environments
+from driftbisect.environments.wheels import needs_torch
+from driftbisect.model.recorder import Recorder
+from driftbisect.model.release import WELL_KNOWN, just_after, latest
+from driftbisect.model.stack import Recipe, Stack, exact, name_of, unpinned
+from driftbisect.packages import lockfiles, pythons
+from driftbisect.packages.lockfiles import DeclaredRequirements
+from driftbisect.packages.sources import PackageSources
+from driftbisect.stacks.from_files import FileStacks
+from driftbisect.stacks.resolver import Resolver
+from driftbisect.util.text import some
+
+
+@dataclass(frozen=True)
+class UserStack:
+    file: Path
+    # The requirements of --with and --override.
+    extra: Sequence[str]
+    files: FileStacks
+    sources: PackageSources
+    resolver: Resolver
+    environments: Environments
+    recorder: Recorder
+
+    def stack(self, needs: Sequence[str], *dates: datetime | None) -> Stack:
+        """Return the stack as the file declares it, with the packages that the workload `needs`.
+
+        What the file leaves open is as of its newest pin, or of the latest of the `dates`.
+        """
+
+        def recipe(python: str) -> Recipe:
+            wanted = (*self._requirements(python), *needs)
+            return Recipe(wanted, python, self.files.date(wanted, *dates))
+
+        def resolve(python: str) -> Stack:
+            self.files.require_python(self.file, lockfiles.read(self.file, python))
+            return self._with_loose_pins(self.files.resolve(self.file, recipe(python)), needs)
+
+        date = recipe(self.sources.python or pythons.RUNNING).as_of
+        return self.resolver.on_some_python(date, resolve)
+
+    def moved(self, start: Stack, pin: str, as_of: datetime | None = None) -> Stack:
+        """Return `start` with this pin, and with only those other changes that the pin requires.
+
+        Upper limits that other packages put on the pinned one are overruled.
+        """
+        date = None
+        if not Requirement(pin).url:
+            release = self.sources.index.newest(pin, as_of)
+            pin, date = f"{unpinned(pin)}=={release.version}", just_after(release)
+        others = [r for r in start.recipe.overrides if name_of(r) != name_of(pin)]
+        start = replace(start, recipe=replace(start.recipe, overrides=(*others, pin)))
+        return self.resolver.swapped(start, pin, latest([start.recipe.as_of, date]))
+
+    def ranges(self, python: str) -> list[str]:
+        """Return the file's requirements without their exact pins, so that a date can choose."""
+        return [r if r in self.extra else _loose(r) for r in self._requirements(python)]
+
+    def _requirements(self, python: str) -> tuple[str, ...]:
+        declared = lockfiles.read(self.file, python)
+        if absent := [str(local.path) for local in declared.local if not local.path.exists()]:
+            self.recorder.note(f"Listed in {self.file}, but not on this machine: {some(absent)}")
+        for requirement in self._required_by_built_projects(declared):
+            if name_of(str(requirement)) not in declared.requirements:
+                declared.add(requirement)
+        optional = declared.requirements if declared.installed else ()
+        return self.files.requirements(self.file, declared, optional)
+
+    def _required_by_built_projects(self, declared: DeclaredRequirements) -> Iterator[Requirement]:
+        """Build each project with a setup.py, since only its wheel says what it requires."""
+        projects = {project.path: project for project in self.environments.projects}
+        for local in declared.opaque:
+            if local.path not in projects:
+                continue
+            if needs_torch(local.path):
+                yield Requirement("torch")
+                continue
+            pythons.require(declared.python)
+            empty = Stack(Recipe((), declared.python, None), {})
+            wheel = self.environments.wheels.project(projects[local.path], empty, list)
+            extras = ["", *local.extras]
+            for package in metadata.distributions(path=[str(wheel)]):
+                for requirement in map(Requirement, package.requires or []):
+                    if any(declared.applies(requirement.marker, extra=e) for e in extras):
+                        yield requirement
+
+    def _with_loose_pins(self, stack: Stack, needs: Sequence[str]) -> Stack:
+        """Turn the file's pins into preferences, which hold until a release requires otherwise."""
+        own = [_loose(r) for r in stack.recipe.wanted if r not in (*self.extra, *needs)]
+        main = [r for r in own if name_of(r) in WELL_KNOWN]
+        recipe = replace(
+            stack.recipe,
+            requirements=(*self.extra, *needs, *main),
+            lesser=tuple(r for r in own if r not in main),
+        )
+        return Stack(recipe, stack.versions, recipe.as_of)
+
+
+def _loose(requirement: str) -> str:
+    return unpinned(requirement) if exact(Requirement(requirement)) else requirement

@@ -1,0 +1,1 @@
+"""Follows new releases: what has been seen, which regressions are open, and whom to notify."""

@@ -1,0 +1,35 @@
+"""The interface that the checks and the user's command share."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Protocol
+
+from driftbisect.environments.venvs import Environment
+from driftbisect.machine.hardware import Hardware
+from driftbisect.model.report import Result
+
+
+class Workload(Protocol):
+    hardware: Hardware
+    # The time limit of one case, in seconds.
+    timeout: float
+    # The packages that each selected case needs, by case id.
+    needs: Mapping[str, Sequence[str]]
+
+    def fingerprint(self, case: str) -> str:
+        """Return a digest that changes with any code or file that the case's result depends on."""
+
+    def run(self, environment: Environment, cases: Sequence[str]) -> Iterator[Result]:
+        """Yield one result for each case, as soon as it is known."""
+
+    def file(self, case: str) -> str | None:
+        """Return the file that defines the case, if it lies in the current folder."""
+
+    def flags(self, case: str) -> list[str]:
+        """Return the flags that make `driftbisect check` run this case alone."""
+
+
+def requirements(workload: Workload, cases: Iterable[str] | None = None) -> list[str]:
+    """Return the packages that these cases need. The default is all selected cases."""
+    chosen = workload.needs if cases is None else cases
+    # Many releases import setuptools without declaring it.
+    return sorted({"setuptools", *(name for case in chosen for name in workload.needs[case])})

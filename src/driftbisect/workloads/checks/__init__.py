@@ -1,0 +1,1 @@
+"""Lists and runs cases, by talking to the harness in `checks/`."""

@@ -1,0 +1,71 @@
+from collections import Counter
+
+import pytest
+
+from driftbisect.machine import gpus, hardware
+from driftbisect.machine.gpus import Gpu
+from driftbisect.stacks import cuda_support
+from harness import ops, schedule
+
+TABLE = """0, GPU-aaaa, NVIDIA H100 80GB HBM3, 580.178.04, 9.0, 81000
+1, GPU-bbbb, NVIDIA H100 80GB HBM3, 580.178.04, 9.0, 900
+2, GPU-cccc, NVIDIA GB10, 580.178.04, 12.1, [N/A]"""
+
+
+@pytest.mark.parametrize(
+    ("setting", "found"),
+    [
+        (None, [("GPU-aaaa", False), ("GPU-bbbb", True), ("GPU-cccc", False)]),
+        ("2, 0", [("2", False), ("0", False)]),
+        ("GPU-bb", [("GPU-bb", True)]),
+        ("0,7,2", [("0", False)]),
+        ("0,", [("0", False)]),
+        ("MIG-dddd", [("MIG-dddd", False)]),
+    ],
+)
+def test_cuda_visible_devices_is_read_as_cuda_reads_it(setting, found):
+    assert [(gpu.address, gpu.busy) for gpu in gpus.parse(TABLE, setting)] == found
+
+
+def test_two_gpus_of_a_kind_share_their_results():
+    one, other, _ = gpus.parse(TABLE, None)
+    assert repr(one) == repr(other)
+
+
+def test_many_ranks_follow_the_machine():
+    assert [hardware.many_ranks(count) for count in (1, 2, 3, 4, 7, 8, 16)] == [2, 2, 2, 4, 4, 8, 8]
+
+
+@pytest.mark.parametrize(
+    ("runtime", "capability", "driver", "too_new"),
+    [("13.0.96", 9.0, 12, True), ("13.0.96", 7.0, 13, True), ("12.1.105", 10.0, 13, False)],
+)
+def test_a_torch_that_the_machine_cannot_run_is_its_limit(runtime, capability, driver, too_new):
+    machine = hardware.Hardware("cuda", "", {}, [Gpu("GPU", "", capability, "0", False)], driver)
+    with pytest.raises(cuda_support.Misfit, match="no fault of the release") as caught:
+        cuda_support.require({"torch": "2.0", "nvidia-cuda-runtime": runtime}, machine)
+    assert caught.value.too_new == too_new
+
+
+def test_cases_take_gpus_of_their_own_until_none_is_left():
+    room = Counter(dict.fromkeys("abcd", 1))
+    taken = [schedule.take(room, ranks) for ranks in (2, 4, 1, 2, 1, 1)]
+    assert taken == [["a", "b"], [], ["c"], [], ["d"], []]
+
+
+def test_ranks_share_where_there_are_too_few_gpus():
+    room = Counter(a=2)
+    assert [schedule.take(room, 2) for _ in range(3)] == [["a"], ["a"], []]
+
+
+def test_an_op_is_known_by_its_sources_and_the_headers_that_they_reach(tmp_path):
+    def digest(release, **changed):
+        files = {"op": '#include "a.h"', "a": "#  include <b.h>\n#include <a.h>", "b": "", "c": ""}
+        headers = tmp_path / release / "includes"
+        headers.mkdir(parents=True)
+        for name, text in (files | changed).items():
+            (headers.with_name("op.cu") if name == "op" else headers / f"{name}.h").write_text(text)
+        return ops.sources_digest([str(headers.with_name("op.cu"))], [str(headers)])
+
+    assert digest("1") == digest("2") == digest("3", c="unrelated")
+    assert len({digest("4"), digest("5", b="changed"), digest("6", op="")}) == 3

@@ -1,0 +1,50 @@
+import pytest
+
+from driftbisect.machine import hardware
+from driftbisect.model import case_id
+from driftbisect.util.errors import UsageError
+from driftbisect.workloads.checks.client import Checks
+from driftbisect.workloads.checks.options import CheckOptions
+from driftbisect.workloads.checks.settings import ProjectChecks
+
+IDS = ["zero[stage2,fp32]", "zero[stage3,bf16,offload]", "ddp[fp32]"]
+
+
+@pytest.mark.parametrize(
+    ("expression", "chosen"),
+    [
+        ("", [0, 1, 2]),
+        ("FP32", [0, 2]),
+        ("zero and not offload", [0]),
+        ("ddp or stage3 and bf16", [1, 2]),
+        ("not(ddp or stage3)", [0]),
+        ("zero[stage2,fp32]", [0]),
+        ("it's", []),
+    ],
+)
+def test_expressions_select_as_in_pytest(expression, chosen):
+    assert case_id.select(expression, IDS) == [IDS[i] for i in chosen]
+
+
+@pytest.mark.parametrize("expression", ["zero and", "zero ddp", "(zero", "zero (ddp)", "()"])
+def test_a_broken_expression_is_refused(expression):
+    with pytest.raises(UsageError, match="Cannot read -k"):
+        case_id.select(expression, IDS)
+
+
+def cases(expression=None, suite=None):
+    options = CheckOptions(expression=expression, suite=suite)
+    return list(Checks(options, ProjectChecks(), hardware.detect("cpu"), None).needs)
+
+
+def test_keywords_choose_from_every_case_unless_a_suite_is_given():
+    assert cases("zero[stage2,bf16,adamw,accum1,ranks1") != []
+    with pytest.raises(UsageError, match="no case of the quick suite"):
+        cases("zero[stage2,bf16,adamw,accum1,ranks1", "quick")
+
+
+def test_quick_holds_the_whole_two_rank_grid():
+    quick = cases()
+    assert sum(case.startswith("zero") and case.endswith("accum4,ranks2]") for case in quick) == 24
+    assert "zero[stage2,bf16,adamw,accum4,ranks2,offload]" in quick
+    assert set(quick) < set(cases(suite="full"))
