@@ -1,4 +1,4 @@
-"""junit.xml: a suite for each probe, and a test for each case."""
+"""Writes junit.xml, with a suite for each probe and a test for each case."""
 
 from pathlib import Path
 
@@ -9,7 +9,9 @@ from driftbisect.reports import phrases
 
 
 class LocatedTest(TestCase):
-    file = Attr()  # where GitHub puts the annotation
+    """A test that names its file, which is where GitHub puts the annotation."""
+
+    file = Attr()
 
 
 def write(report: Report, file: Path) -> None:
@@ -27,15 +29,17 @@ def write(report: Report, file: Path) -> None:
     xml.write(str(file), pretty=True)
 
 
-def _suite(probe: Probe, required: bool) -> TestSuite:
+def _suite(probe: Probe, must_install: bool) -> TestSuite:
+    """Build a probe's suite. A search may step around a stack that cannot be installed."""
     name = probe.label
     suite = TestSuite(name)
     for package, version in probe.versions.items():
         suite.add_property(package, version)
     tests = [_test(name, result) for result in probe.results]
     if probe.problem:
-        tests.append(TestCase("install", name))
-        tests[-1].result = [(Error if required else Skipped)(probe.problem)]
+        install = TestCase("install", name)
+        install.result = [Error(probe.problem) if must_install else Skipped(probe.problem)]
+        tests.append(install)
     suite.add_testcases(tests)
     return suite
 

@@ -1,21 +1,22 @@
-"""report.md. Text from users and from libraries is escaped, so it stays text."""
+"""Renders the report as Markdown. Text from users and libraries is escaped, so it stays text."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from driftbisect.model.report import Finding, Probe, Report, Series, tally
-from driftbisect.reports import grid, phrases, series, training
+from driftbisect.model.report import Finding, Probe, Report, Result, tally
+from driftbisect.reports import phrases, tables
 
 MOST_ROWS = 50
-_CUT = "Cut short here. The run's report.md is whole.\n"
+_CUT = "Cut short here. The full report is in the run's report.md.\n"
 
 
 def render(report: Report) -> str:
+    """Return the text of report.md."""
     return "\n\n".join(filter(None, blocks(report))) + "\n"
 
 
 def fitted(parts: Iterable[str], most_bytes: int) -> str:
-    """Within a size limit of GitHub's. Long tables lose rows, so that what follows them stays."""
+    """Join blocks within a size limit. Long tables lose rows, so that what follows them stays."""
     kept: list[str] = []
     room = most_bytes - len(_CUT)
     for part in filter(None, parts):
@@ -30,22 +31,23 @@ def fitted(parts: Iterable[str], most_bytes: int) -> str:
 
 
 def blocks(report: Report) -> Iterator[str]:
+    """Yield the report's headings, paragraphs and tables. Some may be empty."""
     yield f"# {text(report.title or report.command)}"
     yield text(report.setting)
     if report.error:
         yield "**Part of the answer is missing.**" if report.findings else "**No answer.**"
         yield fenced(report.error)
     if report.grid:
-        header, *releases = grid.rows(report.grid)
-        yield table(header, releases)
-        yield fenced(grid.LEGEND)
-        yield table(["column", "cases", "stretches"], grid.key(report.grid))
+        yield table(tables.scan(report.grid))
+        yield fenced(tables.MARKS_LEGEND)
+        yield table(tables.scan_key(report.grid))
     for finding in report.findings:
         yield from finding_blocks(finding)
-    yield from _series(series.of_report(report))
+    yield from _metrics(tables.runs_of_report(report))
     for note in report.notes:
         yield "\n- ".join(map(text, note.text.splitlines()))
-        yield note.output and fenced(note.output)
+        if note.output:
+            yield fenced(note.output)
     for probe in report.answers:
         yield from _failures(probe)
 
@@ -54,48 +56,61 @@ def blocks(report: Report) -> Iterator[str]:
         [p.name, p.python or "", str(p.attempt), p.problem or tally(p.results)]
         for p in report.probes
     ]
-    yield table(["stack", "Python", "run", "results"], rows)
+    yield table([["stack", "Python", "run", "results"], *rows])
     if used := phrases.adapters(result for probe in report.probes for result in probe.results):
         yield f"Active adapters: {text(used)}."
 
 
 def finding_blocks(finding: Finding) -> Iterator[str]:
+    """Yield the section that describes one finding."""
     yield f"## {text(phrases.headline(finding))}"
     yield text(phrases.scope(finding) + ".")
     rows = [[c.after.case, phrases.movement(c), phrases.cause(c)] for c in finding.changes]
-    yield table(["case", f"{finding.before} to {finding.after}", "failure"], rows)
-    yield from _series(series.of_finding(finding))
-    held = [f"held still: {', '.join(finding.held)}"] if finding.held else []
-    yield "\n".join(f"- {text(line)}" for line in phrases.caveats(finding) + held)
+    yield table([["case", f"{finding.before} to {finding.after}", "failure"], *rows])
+    yield from _metrics(tables.runs_of_finding(finding))
+    caveats = phrases.caveats(finding)
+    if finding.held:
+        caveats.append(f"held still: {', '.join(finding.held)}")
+    yield _bullets(caveats)
     yield fenced(finding.reproduce)
 
 
-def _series(stacks: dict[str, Series]) -> Iterator[str]:
-    return (table(header, rows) for header, *rows in series.tables(stacks, MOST_ROWS))
+def _metrics(runs: Mapping[str, Result]) -> Iterator[str]:
+    for rows in tables.metrics(runs, MOST_ROWS):
+        yield table(rows)
 
 
 def _failures(probe: Probe) -> Iterator[str]:
     yield f"## {text(probe.label)}: {tally(probe.results)}"
-    yield fenced(probe.problem) if probe.problem else ""
-    notable = phrases.notable(probe.results)
-    rows = [[r.case, r.label, phrases.measure(r), phrases.detail(r)] for r in notable]
-    yield table(["case", "outcome", "size", "detail"], rows) if rows else ""
-    yield "\n".join(f"- {text(line)}" for line in phrases.skips(probe.results))
-    if rows := training.rows(probe.results):
-        yield from [table(training.HEADER, rows), training.LEGEND]
+    if probe.problem:
+        yield fenced(probe.problem)
+    if notable := phrases.notable(probe.results):
+        rows = [[r.case, r.label, phrases.measure(r), phrases.detail(r)] for r in notable]
+        yield table([["case", "outcome", "size", "detail"], *rows])
+    yield _bullets(phrases.skips(probe.results))
+    if training := tables.training(probe.results):
+        yield table(training)
+        yield tables.TRAINING_LEGEND
+
+
+def _bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {text(line)}" for line in lines)
 
 
 def text(raw: str) -> str:
-    """On one line, with no markup, and mentioning no person and no issue on GitHub."""
+    """Escape text so that it fills one line, has no markup, and mentions nobody on GitHub."""
     escaped = re.sub(r"[\\`*_\[\]<>|&~#$!]", r"\\\g<0>", " ".join(raw.split()))
     return re.sub(r"[@#](?=\w)", r"\g<0>&#8203;", escaped)
 
 
 def fenced(raw: str) -> str:
+    """Put text in a code block, with a fence that is longer than any in the text."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", raw))])
     return f"{fence}\n{raw}\n{fence}"
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [map(text, header), ["---"] * len(header), *(map(text, row) for row in rows)]
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Render a table whose first row is the header."""
+    lines = [[text(cell) for cell in row] for row in rows]
+    lines.insert(1, ["---"] * len(rows[0]))
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

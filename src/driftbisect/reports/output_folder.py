@@ -1,4 +1,4 @@
-"""Writes the output folder."""
+"""Writes the folder that --out names: every report, and the log of each result."""
 
 import re
 from pathlib import Path
@@ -10,6 +10,7 @@ from driftbisect.util.errors import UsageError
 from driftbisect.util.text import last_lines
 
 SHOWN_LINES, SHOWN_CHARACTERS = 40, 6_000
+# The files that a run writes. Nothing else in the folder is ever deleted.
 PATTERNS = (
     "report.json",
     "report.md",
@@ -25,14 +26,15 @@ def prepare(out: Path) -> None:
     """Clear the last run's files at the start, so that they cannot pass for this run's."""
     try:
         (out / "logs").mkdir(parents=True, exist_ok=True)
-        for file in [file for pattern in PATTERNS for file in out.glob(pattern)]:
-            file.unlink(missing_ok=True)
+        for pattern in PATTERNS:
+            for file in list(out.glob(pattern)):
+                file.unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"Cannot write to --out {out}: {error.strerror}.") from None
 
 
 def add(report: Report, result: Result, out: Path) -> None:
-    """To the newest probe. Its log goes to disk, and only the end stays in memory."""
+    """Add a result to the newest probe. Its log goes to disk, and only the end stays in memory."""
     probe = report.probes[-1]
     probe.results.append(result)
     if result.log:
@@ -43,6 +45,7 @@ def add(report: Report, result: Result, out: Path) -> None:
 
 
 def write(report: Report, out: Path) -> None:
+    """Write report.json, and every view of it."""
     for number, finding in enumerate(report.findings, start=1):
         finding.issue_file = f"upstream-issue-{number}.md"
         (out / finding.issue_file).write_text(upstream_issue.issue(finding), "utf-8")

@@ -1,4 +1,4 @@
-"""The phrases that every view shares."""
+"""Puts results and findings into words, so that every report says them in the same way."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,11 +7,14 @@ from driftbisect.model import case_id
 from driftbisect.model.report import METRIC_OFF, Change, Commit, Finding, Probe, Result
 from driftbisect.util.text import count
 
-MOST_SUSPECTS = 10
+MOST_SUSPECTS, MOST_NAMED_RELEASES = 10, 5
 _VERBS = {"regression": "BROKEN", "fix": "FIXED", "change": "CHANGED"}
+# What the cases did before a finding of each kind.
+_BEFORE = {"regression": "passed", "fix": "still failed", "change": "failed differently"}
 
 
 def detail(result: Result) -> str:
+    """Return the result's message, and how the result relates to its known failure."""
     if result.expected is None:
         return result.message
     signature, link = result.expected.signature, result.expected.link
@@ -23,38 +26,43 @@ def detail(result: Result) -> str:
 
 
 def notable(results: Iterable[Result]) -> list[Result]:
-    """What is unexpected, and then what is known."""
-    listed = [result for result in results if result.unexpected or result.known]
-    return sorted(listed, key=lambda result: result.known)
+    """Return the results that a report lists: the unexpected ones, then the known failures."""
+    chosen = [result for result in results if result.unexpected or result.known]
+    return sorted(chosen, key=lambda result: result.known)
 
 
 def is_red(probe: Probe) -> bool:
+    """Return whether the probe has an unexpected result, or tested nothing."""
     return any(result.unexpected for result in probe.results) or not probe.tested
 
 
 def headline(finding: Finding) -> str:
+    """Name the change and its release, as in "BROKEN in deepspeed 0.14.1"."""
     suspects = [*finding.untested, finding.after]
-    where = " or ".join(suspects) if len(suspects) < 6 else f"{suspects[0]} to {suspects[-1]}"
-    # A metric may as well have moved for the better.
-    shifted = any(change.after.signature == METRIC_OFF for change in finding.changes)
-    return f"{_VERBS['change' if shifted else finding.kind]} in {finding.package} {where}"
+    if len(suspects) <= MOST_NAMED_RELEASES:
+        where = " or ".join(suspects)
+    else:
+        where = f"{suspects[0]} to {suspects[-1]}"
+    # A metric that moved may have moved for the better, so it is not called broken.
+    moved = any(change.after.signature == METRIC_OFF for change in finding.changes)
+    verb = _VERBS["change" if moved else finding.kind]
+    return f"{verb} in {finding.package} {where}"
 
 
 def scope(finding: Finding) -> str:
-    """How many cases, and what they have in common."""
-    was = "still failed" if finding.kind == "fix" else "passed"
-    was = "failed differently" if finding.kind == "change" else was
+    """Say how many cases changed, what they have in common, and what they did before."""
     labels = [case_id.labels(case) for case in finding.cases]
     shared = [label for label in labels[0] if all(label in other for other in labels)]
-    common = f", all {' '.join(shared)}" if len(labels) > 1 and shared else ""
-    return f"{count(len(labels), 'case')}{common}; {finding.before} {was}"
+    cases = count(len(labels), "case")
+    if len(labels) > 1 and shared:
+        cases += f", all {' '.join(shared)}"
+    return f"{cases}; {finding.before} {_BEFORE[finding.kind]}"
 
 
 def caveats(finding: Finding) -> list[str]:
-    lines = [
-        f"{'commit' if finding.commit else 'suspect'} {commit(c)}"
-        for c in finding.suspects[:MOST_SUSPECTS]
-    ]
+    """Return the lines below a finding: its commits, the limits of its claim, and a remedy."""
+    role = "commit" if finding.commit else "suspect"
+    lines = [f"{role} {commit(suspect)}" for suspect in finding.suspects[:MOST_SUSPECTS]]
     if len(finding.suspects) > 1:
         lines.append(
             f"{len(finding.suspects)} commits are suspects, since only the last could be tested"
@@ -73,31 +81,36 @@ def caveats(finding: Finding) -> list[str]:
 
 
 def commit(suspect: Commit) -> str:
+    """Describe a commit in one line: its hash, its title and its links."""
     dropped = "(only the earlier release has it)" if suspect.dropped else None
     parts = [suspect.hash[:9], suspect.title, dropped, suspect.pull_request, suspect.link]
-    return " ".join(filter(None, parts))
+    return " ".join(part for part in parts if part)
 
 
 def movement(change: Change) -> str:
-    sides, counts = [change.before, change.after], [change.runs_before, change.runs_after]
-    if any(runs and runs.total > 2 for runs in counts):
-        return f"failed {counts[0]} -> {counts[1]}"
-    if all(side.error is not None for side in sides):
-        return "error " + " -> ".join(f"{side.error:.1e}" for side in sides)
-    return " -> ".join(side.outcome for side in sides)
+    """Say how a case changed: by its failed runs, or else by its error, or else by its outcome."""
+    before, after = change.before, change.after
+    if any(runs and runs.total > 2 for runs in (change.runs_before, change.runs_after)):
+        return f"failed {change.runs_before} -> {change.runs_after}"
+    if before.error is not None and after.error is not None:
+        return f"error {before.error:.1e} -> {after.error:.1e}"
+    return f"{before.outcome} -> {after.outcome}"
 
 
 def cause(change: Change) -> str:
-    return " -> ".join(side.message for side in (change.before, change.after) if side.failed)
+    """Return the message of the result that failed, or of both if both did."""
+    return " -> ".join(result.message for result in (change.before, change.after) if result.failed)
 
 
 def measure(result: Result) -> str:
+    """Give the result's error and its limit, or nothing if it has none."""
     if result.error is None or result.limit is None:
         return ""
     return f"error {result.error:.1e}, limit {result.limit:.1e}"
 
 
 def skips(results: Iterable[Result]) -> list[str]:
+    """Return a line for each reason for which cases were skipped."""
     reasons = defaultdict(list)
     for result in results:
         if result.outcome == "skip":
@@ -109,4 +122,5 @@ def skips(results: Iterable[Result]) -> list[str]:
 
 
 def adapters(results: Iterable[Result]) -> str:
+    """Name the adapters that were active for any of the results."""
     return ", ".join(sorted({name for result in results for name in result.adapters}))

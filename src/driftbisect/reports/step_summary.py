@@ -1,4 +1,4 @@
-"""The step summary, where the tool runs in GitHub Actions."""
+"""Writes the Markdown summary that GitHub Actions shows on the page of a run."""
 
 import os
 from collections.abc import Iterable
@@ -10,6 +10,7 @@ MOST_BYTES = 1_000_000
 
 
 def add(blocks: Iterable[str]) -> None:
+    """Append blocks of Markdown to the step summary. Outside GitHub Actions, do nothing."""
     if name := os.environ.get("GITHUB_STEP_SUMMARY"):
         with Path(name).open("a", encoding="utf-8") as file:
             # GitHub drops the whole summary once it passes 1 MiB.

@@ -1,13 +1,13 @@
-"""The answer as plain lines, ready to paste into an upstream issue."""
+"""Prints the answer on standard output, as lines that can be pasted into an upstream issue."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from rich.console import Console
 from rich.text import Text
 
-from driftbisect.model.report import Finding, Grid, Probe, Report, Series, tally
-from driftbisect.reports import grid, phrases, series, training
+from driftbisect.model.report import Finding, Grid, Probe, Report, Result, tally
+from driftbisect.reports import phrases, tables
 from driftbisect.util.text import last_lines
 
 MOST_CASES, MOST_CAUSES, MOST_VALUES = 12, 2, 6
@@ -25,15 +25,18 @@ def _lines(report: Report) -> Iterator[Line]:
     yield ""
     yield Text.assemble((report.title, "bold"), "   ", report.setting)
     if report.grid:
-        yield from _grid(report.grid)
+        yield from _scan(report.grid)
     for finding in report.findings:
         yield from _finding(finding)
     for probe in report.answers:
         yield ""
         if len(report.answers) > 1 or report.command == "matrix":
             yield Text(probe.label, "bold")
-        yield from [_quoted(probe.problem)] if probe.problem else _probe(probe)
-    yield from _series(series.of_report(report))
+        if probe.problem:
+            yield _quoted(probe.problem)
+        else:
+            yield from _probe(probe)
+    yield from _metrics(tables.runs_of_report(report))
     for note in report.notes:
         yield ""
         yield note.text
@@ -41,18 +44,18 @@ def _lines(report: Report) -> Iterator[Line]:
             yield _quoted(note.output)
 
 
-def _grid(outcomes: Grid) -> Iterator[Line]:
-    rows = grid.rows(outcomes)
+def _scan(grid: Grid) -> Iterator[Line]:
+    rows = tables.scan(grid)
     width = max(len(row[0]) for row in rows)
     yield ""
     for name, *marks in rows:
         line = Text(f"{name:{width}} " + "".join(f"{mark:>3}" for mark in marks))
         line.highlight_regex(r"(?<= )[XCH]\b", "bold red")
         yield line
-    yield Text(grid.LEGEND, "dim")
+    yield Text(tables.MARKS_LEGEND, "dim")
     yield ""
-    for number, cases, stretches in grid.key(outcomes):
-        yield f"{number:>2}  {cases}\n    {stretches}"
+    for number, cases, outcomes in tables.scan_key(grid)[1:]:
+        yield f"{number:>2}  {cases}\n    {outcomes}"
 
 
 def _finding(finding: Finding) -> Iterator[Line]:
@@ -67,7 +70,7 @@ def _finding(finding: Finding) -> Iterator[Line]:
         yield f"  and {len(finding.changes) - len(shown)} more in report.md"
     for cause in list(dict.fromkeys(map(phrases.cause, shown)))[:MOST_CAUSES]:
         yield f"  failure: {cause}"
-    yield from _series(series.of_finding(finding))
+    yield from _metrics(tables.runs_of_finding(finding))
     for caveat in phrases.caveats(finding):
         yield f"  {caveat}"
     yield f"  reproduce: {finding.reproduce}"
@@ -75,17 +78,17 @@ def _finding(finding: Finding) -> Iterator[Line]:
         yield f"  to report it, paste {finding.issue_file}"
 
 
-def _series(stacks: dict[str, Series]) -> Iterator[Line]:
-    for table in series.tables(stacks, MOST_VALUES):
+def _metrics(runs: Mapping[str, Result]) -> Iterator[Line]:
+    for table in tables.metrics(runs, MOST_VALUES):
         yield from _table(table)
 
 
-def _table(rows: list[list[str]]) -> Iterator[Line]:
-    """The first row is the header."""
+def _table(rows: tables.Table) -> Iterator[Line]:
+    """Align the columns to the right, and print the header in bold."""
     widths = [max(10, *map(len, column)) for column in zip(*rows, strict=True)]
     for number, row in enumerate(rows):
         cells = [cell.rjust(width) for cell, width in zip(row, widths, strict=True)]
-        yield Text("  " + "  ".join(cells), "" if number else "bold")
+        yield Text("  " + "  ".join(cells), "bold" if number == 0 else "")
 
 
 def _probe(probe: Probe) -> Iterator[Line]:
@@ -98,11 +101,13 @@ def _probe(probe: Probe) -> Iterator[Line]:
         yield f"and {len(notable) - MOST_CASES} more in report.md"
     if len(probe.results) == 1 and probe.results[0].outcome != "pass" and probe.results[0].log:
         yield _quoted(last_lines(probe.results[0].log))
-    if rows := training.rows(probe.results):
-        yield from [*_table([training.HEADER, *rows]), Text(training.LEGEND, "dim")]
+    if training := tables.training(probe.results):
+        yield from _table(training)
+        yield Text(tables.TRAINING_LEGEND, "dim")
     yield from phrases.skips(probe.results)
     yield Text(tally(probe.results), "bold red" if phrases.is_red(probe) else "bold green")
 
 
 def _quoted(output: str) -> str:
+    """Mark each line of another program's output with a bar, also the empty ones."""
     return textwrap.indent(output, "  | ", lambda line: True)

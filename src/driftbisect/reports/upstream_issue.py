@@ -1,4 +1,4 @@
-"""Text to paste into an issue of the package's own."""
+"""Words a finding as an issue, ready to paste into the tracker of the package that it blames."""
 
 from driftbisect.model.report import Finding
 from driftbisect.reports import markdown
@@ -12,20 +12,26 @@ _METHOD = (
 
 
 def issue(finding: Finding) -> str:
-    failure = finding.changes[0].before if finding.kind == "fix" else finding.changes[0].after
+    """Return the issue as Markdown. Its first heading is the title."""
+    change = finding.changes[0]
+    failure = change.before if finding.kind == "fix" else change.after
+    title = f"{_VERBS[finding.kind]} in {finding.package} {finding.after}: {failure.message}"
+    blocks = [f"# {markdown.text(title[:200])}", *markdown.finding_blocks(finding)]
+    if failure.error is not None and not failure.series:
+        blocks.append(_METHOD)
+    blocks.append(f"Hardware: {markdown.text(finding.hardware)}.")
+    blocks.append(_folded("Both stacks", _stacks(finding)))
+    if failure.log:
+        blocks.append(_folded("The end of the output", markdown.fenced(last_lines(failure.log))))
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _stacks(finding: Finding) -> str:
+    """Render both stacks as one table, with the packages that differ at the top."""
     before, after = finding.stack_before, finding.stack_after
     names = sorted(before | after, key=lambda name: (before.get(name) == after.get(name), name))
     rows = [[name, before.get(name, "absent"), after.get(name, "absent")] for name in names]
-    title = f"{_VERBS[finding.kind]} in {finding.package} {finding.after}: {failure.message}"
-    blocks = [
-        f"# {markdown.text(title[:200])}",
-        *markdown.finding_blocks(finding),
-        _METHOD if failure.error is not None and not failure.series else "",
-        f"Hardware: {markdown.text(finding.hardware)}.",
-        _folded("Both stacks", markdown.table(["package", finding.before, finding.after], rows)),
-        failure.log and _folded("The end of the output", markdown.fenced(last_lines(failure.log))),
-    ]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    return markdown.table([["package", finding.before, finding.after], *rows])
 
 
 def _folded(summary: str, body: str) -> str:

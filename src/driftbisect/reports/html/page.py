@@ -1,16 +1,16 @@
-"""report.html: one file that works offline. The template escapes every value."""
+"""Writes report.html, a single file that works offline. The template escapes every value."""
 
 import contextlib
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import jinja2
 from packaging.version import InvalidVersion, Version
 
-from driftbisect.model.report import Report, Result, Series, tally
-from driftbisect.reports import grid, phrases, series, training
+from driftbisect.model.report import Report, Result, tally
+from driftbisect.reports import phrases, tables
 from driftbisect.reports.html import charts
 from driftbisect.reports.html.charts import Chart, Line
 
@@ -36,9 +36,8 @@ def write(report: Report, file: Path) -> None:
     templates.globals |= {
         "phrases": phrases,
         "tally": tally,
-        "grid": grid,
+        "tables": tables,
         "charts": charts,
-        "training": training,
     }
     page = templates.get_template("page.html").stream(
         report=report,
@@ -54,14 +53,19 @@ def write(report: Report, file: Path) -> None:
 
 
 def _stacks(report: Report) -> Stacks:
-    """Releases come in their order. A stack is as it was first probed, and bad if any run was."""
+    """Choose the results of the page's grid, which has a column for each stack.
+
+    Of several runs of a case, the first that failed is shown. A later probe with the same name
+    but other versions is left out. Where the names end in versions, the columns are in that order.
+    """
     stacks: Stacks = {}
     versions: dict[str, dict[str, str]] = {}
     for probe in report.probes:
         column = stacks.setdefault(probe.name, {})
         if versions.setdefault(probe.name, probe.versions) == probe.versions:
             for result in probe.results:
-                if result.case not in column or result.failed > column[result.case].failed:
+                shown = column.get(result.case)
+                if shown is None or (result.failed and not shown.failed):
                     column[result.case] = result
     with contextlib.suppress(InvalidVersion):
         parts = {name: name.rpartition(" ") for name in stacks}
@@ -71,6 +75,7 @@ def _stacks(report: Report) -> Stacks:
 
 
 def _cases(stacks: Stacks) -> dict[str, list[str]]:
+    """Split the cases into those that failed on some stack, and the others."""
     failed: dict[str, bool] = defaultdict(bool)
     for column in stacks.values():
         for case, result in column.items():
@@ -82,7 +87,9 @@ def _cases(stacks: Stacks) -> dict[str, list[str]]:
 
 
 def _errors(report: Report, stacks: Stacks, failing: list[str]) -> Iterator[Chart]:
-    for case in dict.fromkeys(finding.cases[0] for finding in report.findings) or failing:
+    """Chart the error across stacks: for one case of each finding, or else each failing case."""
+    blamed = dict.fromkeys(finding.cases[0] for finding in report.findings)
+    for case in blamed or failing:
         results = {name: column[case] for name, column in stacks.items() if case in column}
         if sum(result.error is not None for result in results.values()) > 1:
             lines = [
@@ -94,25 +101,28 @@ def _errors(report: Report, stacks: Stacks, failing: list[str]) -> Iterator[Char
 
 
 def _curves(report: Report, stacks: Stacks) -> Iterator[Chart]:
-    for sides in [*map(series.of_finding, report.findings), series.of_report(report)]:
-        yield from _metrics(sides)
+    """Chart the metrics of the user's command, and then the loss of whole training runs."""
+    for finding in report.findings:
+        yield from _metrics(tables.runs_of_finding(finding))
+    yield from _metrics(tables.runs_of_report(report))
+
     runs = [(name, r) for name, column in stacks.items() for r in column.values() if r.training]
     for name, result in sorted(runs, key=lambda run: not run[1].failed):
         subject, *baselines = result.training
         lines = [Line(run.name, run.loss, "baseline") for run in baselines]
         lines.append(Line("this case", subject.loss, "subject"))
-        yield _by_step(f"loss of {result.case}" + f" on {name}" * (len(stacks) > 1), lines)
+        title = f"loss of {result.case}"
+        if len(stacks) > 1:
+            title += f" on {name}"
+        steps = max(len(line.values) for line in lines)
+        yield charts.chart(title, [str(step + 1) for step in range(steps)], lines)
 
 
-def _metrics(sides: dict[str, Series]) -> Iterator[Chart]:
-    for metric in dict.fromkeys(name for side in sides.values() for name in side):
+def _metrics(runs: Mapping[str, Result]) -> Iterator[Chart]:
+    for metric, curves in tables.curves(runs).items():
+        steps = tables.steps_to_show(curves.values())
         lines = [
-            Line(name, side.get(metric, []), f"stack{number} dotted")
-            for number, (name, side) in enumerate(sides.items())
+            Line(name, [curve.get(step) for step in steps], f"stack{number} dotted")
+            for number, (name, curve) in enumerate(curves.items())
         ]
-        yield _by_step(metric, lines)
-
-
-def _by_step(title: str, lines: list[Line]) -> Chart:
-    steps = max(len(line.values) for line in lines)
-    return charts.chart(title, [str(step + 1) for step in range(steps)], lines)
+        yield charts.chart(metric, [str(step) for step in steps], lines)
