@@ -1,4 +1,4 @@
-"""Many small batches equal one large one, in each way that DeepSpeed documents."""
+"""Accumulating small batches equals one large batch, in each way that DeepSpeed documents."""
 
 from __future__ import annotations
 
@@ -14,16 +14,19 @@ from harness.settings import RANKS
 from harness.stack import Model, Tensor
 
 ACCUM = 3
+# One function for each micro-batch, which runs its forward pass and returns its loss.
 Losses = list[Callable[[], Tensor]]
 
 
 def unscaled(engine: Model, losses: Losses) -> None:
+    """The caller divides the loss, and tells the engine not to."""
     for loss in losses:
         engine.backward(loss() / ACCUM, scale_wrt_gas=False)
         engine.step()
 
 
 def at_boundary(engine: Model, losses: Losses) -> None:
+    """The caller marks the last micro-batch, and steps once."""
     for loss in losses:
         engine.set_gradient_accumulation_boundary(loss is losses[-1])
         engine.backward(loss())
@@ -31,6 +34,7 @@ def at_boundary(engine: Model, losses: Losses) -> None:
 
 
 def torch_backward(engine: Model, losses: Losses) -> None:
+    """The caller uses the tensor's own backward(), on a loss that the engine has scaled."""
     for loss in losses:
         with refusal_is_a_skip():
             engine.scale(loss()).backward()
@@ -38,12 +42,14 @@ def torch_backward(engine: Model, losses: Losses) -> None:
 
 
 def unmanaged(engine: Model, losses: Losses) -> None:
+    """The engine does not count micro-batches, and updates whenever step() is called."""
     for loss in losses:
         engine.backward(loss())
     engine.step()
 
 
 def by_hand(engine: Model, losses: Losses) -> None:
+    """The caller both divides the loss and marks the last micro-batch."""
     for loss in losses:
         engine.set_gradient_accumulation_boundary(loss is losses[-1])
         engine.backward(loss() / ACCUM)
@@ -51,6 +57,7 @@ def by_hand(engine: Model, losses: Losses) -> None:
 
 
 def no_sync(engine: Model, losses: Losses) -> None:
+    """Gradients are reduced only in the last micro-batch, as with DDP's no_sync()."""
     for loss in losses:
         with nullcontext() if loss is losses[-1] else engine.no_sync():
             engine.backward(loss() / ACCUM)
@@ -58,6 +65,7 @@ def no_sync(engine: Model, losses: Losses) -> None:
 
 
 def coalesced(engine: Model, losses: Losses) -> None:
+    """Gradients are reduced once, on leaving the engine's context."""
     with refusal_is_a_skip(), engine.coalesce_grad_reduction():
         for loss in losses:
             engine.backward(loss() / ACCUM)
@@ -65,13 +73,15 @@ def coalesced(engine: Model, losses: Losses) -> None:
 
 
 def summed(engine: Model, losses: Losses) -> None:
-    """Several forward passes and one backward pass, as in DPO."""
+    """Several forward passes share one backward pass, as in DPO."""
     engine.backward(sum(loss() for loss in losses) / ACCUM)
     engine.step()
 
 
-# In the first four, the engine is told of the accumulation.
-WAYS = [unscaled, at_boundary, torch_backward, unmanaged, by_hand, no_sync, coalesced, summed]
+# In these ways the engine's config has the number of accumulation steps. In the others it has 1.
+IN_THE_CONFIG = [unscaled, at_boundary, torch_backward, unmanaged]
+WAYS = {way.__name__: way for way in [*IN_THE_CONFIG, by_hand, no_sync, coalesced, summed]}
+# The method of the engine that a way needs, where older releases lack it.
 METHODS = {"torch_backward": "scale", "no_sync": "no_sync", "coalesced": "coalesce_grad_reduction"}
 
 
@@ -90,14 +100,14 @@ class Accumulation(Training):
         return training.Plan(self.dtype, "sgd", ACCUM, self.ranks)
 
     def subject(self, rank: int, device: str) -> Trace:
-        way = globals()[self.way]
-        told = self.plan if way in WAYS[:4] else replace(self.plan, accum=1)
-        config = ds_config.for_stage(self.stage, told, self.offload)
+        way = WAYS[self.way]
+        engine_plan = self.plan if way in IN_THE_CONFIG else replace(self.plan, accum=1)
+        config = ds_config.for_stage(self.stage, engine_plan, self.offload)
         if way is unmanaged:
             config |= ds_options.require({"managed_gradient_accumulation": False})
         engine, optimizer = engines.start(models.build(self.dtype, device), self.plan, config)
         engines.prove(engine, self.plan, self.stage, self.offload)
-        if not hasattr(type(engine), METHODS.get(self.way, "step")):
+        if self.way in METHODS and not hasattr(type(engine), METHODS[self.way]):
             raise Skip(f"this release's engine has no {METHODS[self.way]}()")
 
         def step(engine: Model, plan: training.Plan, number: int, rank: int, device: str) -> float:
@@ -108,10 +118,8 @@ class Accumulation(Training):
                 seen.append(loss.item())
                 return loss
 
-            way(
-                engine,
-                [partial(loss_of, t) for t in training.micro_batches(plan, number, rank, device)],
-            )
+            batches = training.micro_batches(plan, number, rank, device)
+            way(engine, [partial(loss_of, tokens) for tokens in batches])
             return float(sum(seen) / ACCUM)
 
         return engines.train(engine, optimizer, self.plan, device, step)
@@ -122,7 +130,7 @@ def possible(case: Accumulation) -> bool:
     return case.stage in stages and (case.stage > 0 or not case.offload)
 
 
-NAMES = [way.__name__ for way in WAYS]
+NAMES = list(WAYS)
 EVERY = [
     *grid(
         Accumulation,

@@ -1,4 +1,7 @@
-"""A model's options leave its logits alone. The plain run has eager attention and no cache."""
+"""The attention backend, the cache, padding and autocast do not change a model's logits.
+
+The plain runs use eager attention and no cache.
+"""
 
 from __future__ import annotations
 
@@ -10,15 +13,16 @@ from harness.failures import refusal_is_a_skip
 from harness.stack import Model, torch
 
 HIDDEN, PROMPT, NEW = 128, 14, 6
-# Far enough for bf16 to lose count of the positions.
+# At this position, bf16 can no longer tell neighbouring positions apart.
 FAR = 1000
 
 
 @dataclass(frozen=True)
 class Attention(Case):
     architecture: str
-    # A forward pass: "default", "stateless" with no cache, "left" or "right" for padding. Or
-    # generate(): "cache", "eager_cache" or "static_cache", all padded on the left.
+    # How the logits are computed. With a forward pass: "default", "stateless" (no cache), or padded
+    # on the "left" or "right". With generate(), padded on the left: "cache", "eager_cache" or
+    # "static_cache".
     way: str
 
     needs = ("torch", "transformers")
@@ -54,6 +58,8 @@ class Attention(Case):
 
 @dataclass(frozen=True)
 class Autocast(Case):
+    """Under autocast, the logits stay accurate far into a long text."""
+
     architecture: str
     way: str
     dtype: str
@@ -73,7 +79,7 @@ class Autocast(Case):
         return self.logits(self.model("fp64", device), device)
 
     def control(self, device: str) -> Trace:
-        """Autocast would share the bug. So weights are cast, and position tables are not."""
+        """Cast the weights but not the position tables. With autocast, it would share the bug."""
         model = self.model("fp32", device)
         for parameter in model.parameters():
             parameter.data = parameter.data.to(models.torch_dtype(self.dtype))

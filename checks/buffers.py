@@ -9,7 +9,7 @@ from harness.architectures import among
 from harness.settings import RANKS
 from harness.stack import Model
 
-# Far enough for bf16 to lose count.
+# Enough positions that bf16 cannot tell the last ones apart.
 POSITIONS = 1024
 
 
@@ -19,13 +19,13 @@ class Buffers(Training):
     stage: int
     dtype: str
     ranks: int
-    init: bool = False
+    init: bool = False  # whether the model is loaded under zero.Init
 
     reads = Reads()
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return (*super().needs, *["accelerate"] * self.init)
+        return (*super().needs, "accelerate") if self.init else super().needs
 
     @property
     def plan(self) -> training.Plan:
@@ -36,7 +36,8 @@ class Buffers(Training):
         return tables(models.build(self.dtype, device, self.plan.blueprint, precision))
 
     def subject(self, rank: int, device: str) -> Trace:
-        model = models.build(self.dtype, device, self.plan.blueprint, "" if self.init else "fp32")
+        precision = self.dtype if self.init else "fp32"
+        model = models.build(self.dtype, device, self.plan.blueprint, precision)
         config = ds_config.for_stage(self.stage, self.plan)
         if self.init:
             model = engines.load_partitioned(model, config)
@@ -47,7 +48,10 @@ class Buffers(Training):
 
 
 def tables(model: Model) -> Trace:
-    """A scalar is a mask's fill value, which is meant to follow the dtype."""
+    """Record the floating-point buffers.
+
+    Scalars are left out: they are the fill values of masks, which are meant to follow the dtype.
+    """
     found = {name: b for name, b in model.named_buffers() if b.is_floating_point() and b.ndim}
     if not found:
         raise Skip("the model has no buffers")

@@ -1,4 +1,4 @@
-"""Gradient checkpointing leaves gradients alone."""
+"""Gradient checkpointing does not change the gradients."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ WAYS = {
 
 
 class Recomputation:
-    """Turns checkpointing on, and can tell afterwards whether anything ran twice."""
+    """Turns checkpointing on, and records the calls of the model's modules."""
 
     def __init__(self, model: Model, way: str) -> None:
         options = {"gradient_checkpointing_kwargs": WAYS[way]} if WAYS[way] else {}
@@ -44,6 +44,7 @@ class Recomputation:
         self.model = model
 
     def prove(self) -> None:
+        """Skip the case unless some layer ran more often than the whole model did."""
         counts = Counter(module for module in self.calls if list(module.parameters(recurse=False)))
         if max(counts.values()) <= self.calls.count(self.model):
             raise Skip("nothing was recomputed")
@@ -88,7 +89,7 @@ class UnderZero(Training):
 
     @property
     def plan(self) -> training.Plan:
-        blueprint = models.Blueprint(edits=(edits.freeze_some,) * self.frozen)
+        blueprint = models.Blueprint(edits=(edits.freeze_some,)) if self.frozen else models.LLAMA
         return training.Plan("fp32", "sgd", 2, self.ranks, blueprint=blueprint)
 
     def subject(self, rank: int, device: str) -> Trace:

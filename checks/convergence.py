@@ -14,7 +14,8 @@ from harness.settings import AXES, RANKS
 from harness.stack import torch, transformers
 
 BATCH, ACCUM, SEEDS = 8, 2, 3
-SETUPS = {"ddp": "plain", **{f"stage{stage}": f"zero{stage}.json" for stage in range(4)}}
+# The DeepSpeed file of each way to train.
+DS_FILES = {"ddp": "plain", **{f"stage{stage}": f"zero{stage}.json" for stage in range(4)}}
 
 
 @dataclass(frozen=True)
@@ -22,23 +23,25 @@ class Convergence(Case):
     way: str
     dtype: str
     ranks: int
-    axis: str = ""  # one of the user's own
+    axis: str = ""  # names a set of TrainingArguments in the matrix file
     seed: int = 0
 
     @property
     def reads(self) -> Reads:
-        return trainers.reads(SETUPS[self.way], training_run=True)
+        return trainers.reads(DS_FILES[self.way], training_run=True)
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return (*trainers.needs(SETUPS[self.way]), "datasets")
+        return (*trainers.needs(DS_FILES[self.way]), "datasets")
 
     @property
     def baselines(self) -> tuple[Case, ...]:
         return tuple(Convergence("ddp", self.dtype, self.ranks, seed=n) for n in range(SEEDS))
 
     def subject(self, rank: int, device: str) -> Trace:
-        run, times, dtypes = Trace(), [], set()
+        run = Trace()
+        times = []  # when each step ended
+        dtypes = set()  # of the logits
 
         class Recorder(transformers.TrainerCallback):  # type: ignore[misc]
             def on_log(self, *_: Any, logs: dict[str, float], **__: Any) -> None:
@@ -53,11 +56,11 @@ class Convergence(Case):
         head.register_forward_hook(lambda _, __, logits: dtypes.add(logits.dtype))
         trainer.train()
 
-        trainers.prove(trainer, SETUPS[self.way], plan)
+        trainers.prove(trainer, DS_FILES[self.way], plan)
         if dtypes != {models.torch_dtype(self.dtype)}:
             raise Skip(f"Trainer did not compute in {self.dtype}")
         samples = trainer.args.per_device_train_batch_size * ACCUM * self.ranks
-        # From the end of the first step, which also pays for starting up.
+        # The first step is left out, because it includes starting up.
         run.record("samples_per_second", samples * (len(times) - 1) / (times[-1] - times[0]))
         run.record("peak_memory", peak_memory(device))
         run.remark = f"{self.way} {self.dtype}, seed {trainer.args.seed}"
@@ -78,8 +81,8 @@ class Convergence(Case):
             **AXES.get(self.axis, {}),
         }
         try:
-            trainer = trainers.make(model, rows, SETUPS[self.way], plan, device, **options)
-        except (TypeError, ValueError) as error:
+            trainer = trainers.make(model, rows, DS_FILES[self.way], plan, device, **options)
+        except ValueError as error:  # how Trainer refuses, say, tf32 on a machine without it
             if self.axis:
                 raise Skip(f"Trainer refuses {AXES[self.axis]}: {error}") from error
             raise
@@ -89,6 +92,7 @@ class Convergence(Case):
 
 
 def peak_memory(device: str) -> int:
+    """Return the most bytes that this rank has held on its device."""
     if device == "cuda":
         return int(torch.cuda.max_memory_allocated())
     return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -97,7 +101,7 @@ def peak_memory(device: str) -> int:
 FULL = [
     case
     for case in grid(
-        Convergence, way=SETUPS, dtype=["fp32", "bf16", "fp16"], ranks=[RANKS], axis=["", *AXES]
+        Convergence, way=DS_FILES, dtype=["fp32", "bf16", "fp16"], ranks=[RANKS], axis=["", *AXES]
     )
     if case.axis or case.way != "ddp"
 ]

@@ -1,4 +1,4 @@
-"""A loader that accelerate prepared keeps PyTorch's promises."""
+"""A data loader that accelerate prepared yields the rows that PyTorch's own would."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ BATCH, EPOCHS, SKIPPED = 4, 2, 2
 
 @dataclass(frozen=True)
 class Dataloader(Case):
-    # "ordered", "iterable", a datasets "stream", "shuffled" by the global seed, shuffled by its own
-    # "generator", or shuffled by accelerate's "seedable" sampler.
+    # In order: "ordered" (a list), "iterable" or "stream" (from datasets). Shuffled: "shuffled" (by
+    # the global seed), "generator" (by the loader's own) or "seedable" (by accelerate's sampler).
     source: str
     ranks: int
-    uneven: bool = False
+    uneven: bool = False  # whether the last batch is incomplete
     drop_last: bool = False
-    batches: str = ""  # "split" or "dispatch"
+    batches: str = ""  # "split" for split_batches, "dispatch" for dispatch_batches
     workers: int = 0
     resume: bool = False
 
@@ -30,23 +30,24 @@ class Dataloader(Case):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return ("torch", "accelerate", *["datasets"] * (self.source == "stream"))
+        if self.source == "stream":
+            return ("torch", "accelerate", "datasets")
+        return ("torch", "accelerate")
 
     @property
     def size(self) -> int:
-        return 5 * BATCH * self.ranks + 3 * self.uneven
+        in_full_batches = 5 * BATCH * self.ranks
+        return in_full_batches + 3 if self.uneven else in_full_batches
 
     def loader(self, batch: int, rank: int) -> Any:
-        """Each rank has a seed of its own, as for dropout."""
+        """Return a plain loader. Each rank seeds torch differently, as scripts do for dropout."""
         torch.manual_seed(settings.SEED + 1 + rank)
         rows: Any = [{"row": number} for number in range(self.size)]
         options = {"shuffle": self.source in ("shuffled", "generator", "seedable")}
         if self.source == "generator":
             options["generator"] = torch.Generator().manual_seed(settings.SEED + 1)
         elif self.source == "iterable":
-            rows = type(
-                "Rows", (torch.utils.data.IterableDataset,), {"__iter__": lambda _, r=rows: iter(r)}
-            )()
+            rows = as_iterable(rows)
         elif self.source == "stream":
             rows = datasets.Dataset.from_list(rows).to_iterable_dataset(num_shards=2 * self.ranks)
         return torch.utils.data.DataLoader(
@@ -60,10 +61,11 @@ class Dataloader(Case):
 
     def subject(self, rank: int, device: str) -> Trace:
         options = {f"{self.batches}_batches": True} if self.batches else {}
-        options |= {"use_seedable_sampler": True} if self.source == "seedable" else {}
+        if self.source == "seedable":
+            options["use_seedable_sampler"] = True
         accelerator = make_accelerator(**options)
         if accelerator.num_processes != self.ranks:
-            raise Skip(f"accelerate sees {accelerator.num_processes} of the ranks")
+            raise Skip(f"accelerate sees {accelerator.num_processes} of the {self.ranks} ranks")
 
         def prepared() -> Any:
             batch = BATCH * self.ranks if self.batches == "split" else BATCH
@@ -82,17 +84,27 @@ class Dataloader(Case):
         return self.promises(epochs, list(rows(accelerator.skip_first_batches(again, SKIPPED))))
 
     def promises(self, epochs: list[list[int]], resumed: list[int]) -> Trace:
+        """Record what PyTorch promises of this kind of loader, given the rows of each epoch."""
         # Sorted, since chance decides which rows an incomplete last batch drops.
         counts = [np.sort(np.bincount(rows, minlength=self.size)) for rows in epochs]
-        kept = trace.of(rows_seen=counts, new_order_each_epoch=epochs[0] != epochs[1])
-        # A dispatching loader shuffles by the generator too, but takes one number fewer from it.
+        recorded = trace.of(rows_seen=counts, new_order_each_epoch=epochs[0] != epochs[1])
+        # A dispatching loader shuffles by the generator too, but in another order, because it
+        # draws one random number fewer.
         seeded = self.source == "generator" and self.batches != "dispatch"
         fixed = seeded or self.source in ("ordered", "iterable")
         if fixed or (self.ranks == 1 and self.source != "seedable"):
-            kept.record("order", [row for rows in epochs for row in rows])
+            recorded.record("order", [row for rows in epochs for row in rows])
         if self.resume:
-            kept.record("resuming", resumed == epochs[-1][SKIPPED * BATCH * self.ranks :])
-        return kept
+            recorded.record("resuming", resumed == epochs[-1][SKIPPED * BATCH * self.ranks :])
+        return recorded
+
+
+def as_iterable(rows: list[Any]) -> Any:
+    class Rows(torch.utils.data.IterableDataset):  # type: ignore[misc]
+        def __iter__(self) -> Iterator[Any]:
+            return iter(rows)
+
+    return Rows()
 
 
 def possible(case: Dataloader) -> bool:

@@ -1,4 +1,4 @@
-"""DistributedDataParallel trains like one process: the baseline without DeepSpeed."""
+"""DistributedDataParallel, with no DeepSpeed, trains like one process."""
 
 from __future__ import annotations
 

@@ -28,7 +28,7 @@ LONG_PROMPT, LONG_ANSWER = 300, 24
 
 @dataclass(frozen=True)
 class Generate(Case):
-    wrapper: str
+    wrapper: str  # "alone", "ddp", or one of STAGES
     dtype: str
     ranks: int
     architecture: str = "llama"
@@ -42,14 +42,16 @@ class Generate(Case):
     def needs(self) -> tuple[str, ...]:
         if self.wrapper == "alone":
             return ("torch", "transformers")
-        return ("torch", "transformers", "accelerate", *["deepspeed"] * (self.wrapper in STAGES))
+        if self.wrapper == "ddp":
+            return ("torch", "transformers", "accelerate")
+        return ("torch", "transformers", "accelerate", "deepspeed")
 
     def model(self, precision: str, device: str) -> Model:
         blueprint = models.Blueprint(self.architecture, positions=LONG_PROMPT + LONG_ANSWER)
         return models.build(self.dtype, device, blueprint, precision)
 
     def text(self, device: str) -> decoding.Text:
-        """Prompts are never padded on the right for generate(), but often are for forward()."""
+        """Pad on the left, as generate() needs. For "right", only forward() moves the padding."""
         lengths = (LONG_PROMPT, LONG_ANSWER) if self.long else ()
         return decoding.text(device, self.padding.replace("right", "left"), *lengths)
 
@@ -85,10 +87,10 @@ class Generate(Case):
 def log_probabilities(from_generate: Tensor, from_forward: Tensor, text: decoding.Text) -> Trace:
     trace = Trace()
     both = [logits.double().log_softmax(-1) for logits in (from_generate, from_forward)]
-    uniform = -math.log(from_forward.shape[-1])  # a model that knows nothing
+    uniform = -math.log(from_forward.shape[-1])  # what a model that knows nothing would give
     for quantity, values in zip(["generate", "forward"], both):
         trace.origin(quantity, uniform)
-        # A real model gives tokens that never occur -800 or so, and those would drown the rest.
+        # A real model gives about -800 to tokens that never occur. Their errors would hide others.
         for step in values.clamp(min=3 * uniform).unbind(1):
             trace.record(quantity, step)
     gap = (both[0] - both[1]).gather(-1, text.answers[..., None]).abs().max()

@@ -28,7 +28,7 @@ class Hybrid(Training):
     stage: int
     dtype: str
     ranks: int
-    tp: int = 1
+    tp: int = 1  # the number of ranks that generate with tensor parallelism
     lora: bool = False
     resized: bool = False
     biases: bool = True
@@ -42,12 +42,17 @@ class Hybrid(Training):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return ("torch", "transformers", "deepspeed", *["accelerate"] * self.accelerate)
+        return (*super().needs, "accelerate") if self.accelerate else super().needs
 
     @property
     def plan(self) -> training.Plan:
-        changes = [edits.resize_embeddings] * self.resized + [edits.add_lora] * self.lora
-        changes += [] if self.biases else [edits.zero_biases]
+        changes = []
+        if self.resized:
+            changes.append(edits.resize_embeddings)
+        if self.lora:
+            changes.append(edits.add_lora)
+        if not self.biases:
+            changes.append(edits.zero_biases)
         blueprint = models.Blueprint(self.architecture, models.WIDE, edits=tuple(changes))
         return training.Plan(self.dtype, "sgd", 1, self.ranks, blueprint=blueprint)
 
@@ -59,7 +64,7 @@ class Hybrid(Training):
             if step:
                 training.accumulate(model.train(), master, step, device)
                 master.step()
-            # What padding on the right does to positions is for transformers to say.
+            # With padding on the right, the positions are whatever transformers makes them.
             if self.padding == "right":
                 logits = decoding.generated(model.eval().generate, text)
             else:

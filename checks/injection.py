@@ -28,7 +28,8 @@ class Injection(Case):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return ("torch", "transformers", "deepspeed", *["accelerate"] * self.low_cpu_mem_usage)
+        packages = ("torch", "transformers", "deepspeed")
+        return (*packages, "accelerate") if self.low_cpu_mem_usage else packages
 
     def model(self, precision: str, device: str) -> Model:
         blueprint = models.Blueprint(self.architecture, models.WIDE)
@@ -55,14 +56,14 @@ class Injection(Case):
             dist.barrier()
             options = {"low_cpu_mem_usage": True, "torch_dtype": model.dtype}
             model = type(model).from_pretrained("saved", **options)
-        generate = (
-            through_pipeline(model, self.inject, text.tokens.device)
-            if self.pipeline
-            else self.inject(model).generate
-        )
+        if self.pipeline:
+            generate = through_pipeline(model, self.inject, text.tokens.device)
+        else:
+            generate = self.inject(model).generate
         return decoding.record_phases(Trace(), decoding.generated(generate, text), text)
 
     def inject(self, model: Model) -> Model:
+        """Return the model with DeepSpeed's kernels in every layer, or skip the case."""
         with refusal_is_a_skip():
             engine = deepspeed.init_inference(
                 model,
@@ -79,7 +80,10 @@ class Injection(Case):
 def through_pipeline(
     model: Model, inject: Callable[[Model], Model], device: Any
 ) -> Callable[..., object]:
-    """As in DeepSpeed's tutorial: make the pipeline, then swap its model. Token n is the word n."""
+    """Return a generate() that goes through a pipeline, whose tokenizer reads "7" as token 7.
+
+    As in DeepSpeed's tutorial, the pipeline is made first and its model is swapped afterwards.
+    """
     tokenizers = importlib.import_module("tokenizers")
     words = {str(token): token for token in range(models.VOCABULARY)}
     splitter = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, unk_token="1"))

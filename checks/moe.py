@@ -16,7 +16,10 @@ PLACE = "model.layers.0.mlp"
 
 
 def add_experts(model: Model) -> None:
-    """Each token goes to its likeliest expert, whose output is weighted by that likelihood."""
+    """Replace the first layer's MLP with a mixture of experts in plain PyTorch.
+
+    Each token goes to its likeliest expert, whose output is weighted by that likelihood.
+    """
     layer, mixture = model.model.layers[0], torch.nn.Module()
     mixture.gate = torch.nn.Linear(model.config.hidden_size, EXPERTS, bias=False)
     mixture.experts = torch.nn.ModuleList(copy.deepcopy(layer.mlp) for _ in range(EXPERTS))
@@ -33,7 +36,7 @@ def add_experts(model: Model) -> None:
 
 @dataclass(frozen=True)
 class Moe(Training):
-    """In fp32 only: rounding would send a token to another expert."""
+    """The cases are all in fp32, because rounding would send a token to another expert."""
 
     stage: int
     expert_ranks: int
@@ -45,7 +48,8 @@ class Moe(Training):
 
     @property
     def plan(self) -> training.Plan:
-        blueprint, max_norm = models.Blueprint(edits=(add_experts,)), training.MAX_NORM * self.clip
+        blueprint = models.Blueprint(edits=(add_experts,))
+        max_norm = training.MAX_NORM if self.clip else 0.0
         return training.Plan("fp32", "sgd", self.accum, self.ranks, max_norm, blueprint)
 
     def subject(self, rank: int, device: str) -> Trace:
@@ -73,7 +77,7 @@ class Moe(Training):
         return trace
 
     def spread(self, model: Model, rank: int) -> dict[Tensor, str]:
-        """Swap in DeepSpeed's layer. Returns what its weights were called before."""
+        """Swap in DeepSpeed's MoE layer, and return the plain model's names for its weights."""
         plain = model.get_submodule(PLACE)
         layer = importlib.import_module("deepspeed.moe.layer").MoE(
             model.config.hidden_size,

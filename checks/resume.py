@@ -1,4 +1,4 @@
-"""To save, load into a new engine and go on equals never stopping."""
+"""Training that is saved, loaded into a new engine and continued equals training without a stop."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ FOLDER = "checkpoint"
 
 @dataclass(frozen=True)
 class Resume(Training):
-    # "all" stops halfway. "weights" loads the first weights alone. "export" ends in an fp32 file.
+    # "all" saves halfway and loads everything. "weights" saves at the start and loads only the
+    # weights. "export" saves at the end and converts the checkpoint to fp32 weights.
     what: str
     stage: int
     dtype: str
@@ -28,14 +29,16 @@ class Resume(Training):
 
     @property
     def plan(self) -> training.Plan:
-        blueprint = models.Blueprint(edits=(edits.freeze_some,) * self.frozen)
+        blueprint = models.Blueprint(edits=(edits.freeze_some,)) if self.frozen else models.LLAMA
         plan = training.Plan(self.dtype, self.optimizer, 2, self.ranks, blueprint=blueprint)
         return replace(plan, event="schedule")
 
     def start(self, device: str, spoiled: bool = False) -> tuple[Model, Any]:
+        """Start an engine. A `spoiled` one has wrong weights, which only loading can put right."""
         model = models.build(self.dtype, device, self.plan.blueprint)
-        for parameter in model.parameters() if spoiled else []:
-            parameter.data.mul_(0.5)
+        if spoiled:
+            for parameter in model.parameters():
+                parameter.data.mul_(0.5)
         config = ds_config.for_stage(self.stage, self.plan, self.offload)
         engine, optimizer = engines.start(model, self.plan, config)
         engines.prove(engine, self.plan, self.stage, self.offload)
@@ -56,13 +59,16 @@ class Resume(Training):
             return trace
 
         second, optimizer = self.start(device, spoiled=True)
-        alone = {"load_module_only": True, "load_optimizer_states": False}
-        second.load_checkpoint(FOLDER, **(alone if self.what == "weights" else {}))
+        if self.what == "weights":
+            second.load_checkpoint(FOLDER, load_module_only=True, load_optimizer_states=False)
+        else:
+            second.load_checkpoint(FOLDER)
         rest = range(stop, training.STEPS)
         return engines.train(second, optimizer, self.plan, device, numbers=rest, trace=trace)
 
 
-SGD, ADAMW = ({"optimizer": [name], "ranks": [RANKS]} for name in ("sgd", "adamw"))
+SGD = {"optimizer": ["sgd"], "ranks": [RANKS]}
+ADAMW = {"optimizer": ["adamw"], "ranks": [RANKS]}
 FULL = [
     *grid(Resume, what=["all"], stage=range(4), dtype=["fp32", "bf16", "fp16"], **ADAMW),
     *grid(Resume, what=["all", "weights"], stage=range(4), dtype=["bf16"], **SGD),

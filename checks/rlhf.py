@@ -1,7 +1,8 @@
-"""A short PPO loop learns to prefer even tokens, alike with and without the feature under test.
+"""A short PPO loop under DeepSpeed learns like one in plain PyTorch. Even tokens are rewarded.
 
-Every run replays the answers that the reference sampled, or chance would set them apart. It is the
-form of PPO with a KL penalty: at the edge of a clipped ratio, rounding switches a token on or off.
+Every run replays the answers that the reference sampled, since sampling would make runs differ. The
+loss has a KL penalty and no clipped ratio: at the edge of the clipping range, rounding would switch
+a token's gradient on or off.
 """
 
 from __future__ import annotations
@@ -52,7 +53,8 @@ class Rlhf(Case):
     @property
     def plan(self) -> training.Plan:
         hidden = models.WIDE if self.hybrid else models.HIDDEN
-        blueprint = models.Blueprint(self.architecture, hidden, edits=(edits.add_lora,) * self.lora)
+        changes = (edits.add_lora,) if self.lora else ()
+        blueprint = models.Blueprint(self.architecture, hidden, edits=changes)
         return training.Plan(self.dtype, "sgd", 1, self.ranks, blueprint=blueprint)
 
     def reference(self, device: str) -> Trace:
@@ -62,9 +64,10 @@ class Rlhf(Case):
         return self.learn(self.dtype, device, exact(self, device)[1])
 
     def learn(self, precision: str, device: str, rollouts: Rollouts) -> Trace:
-        """Given no rollouts, it samples them into the list."""
+        """Run the loop in plain PyTorch. If `rollouts` is empty, sample them and add them to it."""
         model = models.build(self.dtype, device, self.plan.blueprint, precision)
-        master, ratios, rewards = training.MasterWeights(model, self.plan), [], []
+        master = training.MasterWeights(model, self.plan)
+        ratios, rewards = [], []
         start = {name: weight.clone() for name, weight in master.weights.items()}
         for number in range(ROUNDS):
             if len(rollouts) == number:
@@ -108,11 +111,13 @@ class Rlhf(Case):
 
 @cache
 def exact(case: Rlhf, device: str) -> tuple[Trace, Rollouts]:
+    """Return the float64 run's trace, and the rollouts that it sampled."""
     rollouts: Rollouts = []
     return case.learn("fp64", device, rollouts), rollouts
 
 
 def sample(model: Model, number: int, rows: int, device: str) -> tuple[Text, Tensor]:
+    """Sample answers with seeded noise, and return the text and the answers' log-probabilities."""
     tokens = models.tokens(f"prompts {number}", (rows, PROMPT), device)
     noise = models.generator(f"answers {number}").gumbel(size=(NEW, rows, models.VOCABULARY - 3))
     with torch.no_grad():
@@ -124,10 +129,11 @@ def sample(model: Model, number: int, rows: int, device: str) -> tuple[Text, Ten
 
 
 def ppo(model: Model, text: Text, old: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the loss, and the ratio of each answer token's new probability to its old one."""
     logits = model(input_ids=text.tokens, use_cache=False).logits[:, PROMPT - 1 : -1]
     new = log_probabilities(logits, text)
     shift = new - old.to(new.dtype)
-    advantage = 1 - 2 * (text.answers % 2)
+    advantage = 1 - 2 * (text.answers % 2)  # 1 for an even token, -1 for an odd one
     loss = -advantage * shift.exp() + KL_PENALTY * (shift.exp() - 1 - shift)
     return loss.mean(), shift.detach().exp()
 
@@ -138,6 +144,7 @@ def log_probabilities(logits: Tensor, text: Text) -> Tensor:
 
 
 def expected_reward(logits: Tensor) -> float:
+    """Return the mean probability of an even token."""
     return float(logits.double().softmax(-1)[..., ::2].sum(-1).mean())
 
 

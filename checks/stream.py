@@ -11,7 +11,7 @@ from harness.failures import refusal_is_a_skip
 from harness.libraries.datasets import streams
 from harness.libraries.datasets.streams import OPERATIONS
 
-# A stream that never ends is a mismatch, and not a hang.
+# At most this many rows are read, so that a stream that never ends is a mismatch and not a hang.
 MOST = 1000
 STOP_AFTER = 7
 
@@ -41,38 +41,47 @@ class Stream(Case):
             return self.promises([self.read(node) for node in range(len(self.build()))])
 
     def build(self) -> list[Any]:
-        """A stream for each node."""
+        """Return the stream after all its operations: one for each node, if it was split."""
         nodes = [streams.source(self.source, self.shards)]
         for operation in self.operations:
-            made = [operation.on_stream(stream) for stream in nodes]
-            nodes = [s for one in made for s in (one if isinstance(one, list) else [one])]
+            inputs, nodes = nodes, []
+            for stream in inputs:
+                made = operation.on_stream(stream)
+                nodes += made if isinstance(made, list) else [made]
         return nodes
 
     def read(self, node: int) -> list[int]:
+        """Return one node's rows. At each stop, a new stream resumes from the old one's state."""
         rows: list[int] = []
         state = None
-        for stretch in [STOP_AFTER] * self.resume + [MOST]:
+        for count in [STOP_AFTER] * self.resume + [MOST]:
             stream = self.build()[node]
             if state:
                 stream.load_state_dict(state)
-            rows += [int(row["n"]) for row in itertools.islice(stream, stretch)]
-            state = self.resume and stream.state_dict()
+            rows += [int(row["n"]) for row in itertools.islice(stream, count)]
+            if self.resume:
+                state = stream.state_dict()
         return rows
 
     def promises(self, nodes: list[list[int]]) -> Trace:
+        """Record what datasets promises for these operations, given each node's rows."""
         rows = [row for node in nodes for row in node]
-        kept = trace.of(row_count=len(rows), distinct_rows=len(set(rows)))
+        recorded = trace.of(row_count=len(rows), distinct_rows=len(set(rows)))
         if not any(operation.reorders for operation in self.operations):
-            kept.record("rows", rows)
+            recorded.record("rows", rows)
         elif not any(operation.cuts for operation in self.operations):
-            kept.record("rows", sorted(rows))
-        kept.record("starved_nodes", sum(len(node) < len(rows) / len(nodes) / 2 for node in nodes))
-        kept.remark = f"the stream gave {' + '.join(str(len(node)) for node in nodes)} rows"
-        return kept
+            recorded.record("rows", sorted(rows))
+        fair_share = len(rows) / len(nodes)
+        recorded.record("starved_nodes", sum(len(node) < fair_share / 2 for node in nodes))
+        recorded.remark = f"the stream gave {' + '.join(str(len(node)) for node in nodes)} rows"
+        return recorded
 
 
 def defined(first: str, second: str) -> bool:
-    """After a split, releases differ on whether a count is for each node or for all."""
+    """Return whether the pair of operations has a documented result.
+
+    After a split, releases differ on whether skip() and take() count for each node or for all.
+    """
     return not (first == "split" and OPERATIONS[second].cuts)
 
 

@@ -1,4 +1,4 @@
-"""AutoTP gives the logits of the unsplit model."""
+"""A model that DeepSpeed's AutoTP splits over the ranks gives the logits of the whole model."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from harness.failures import refusal_is_a_skip
 from harness.settings import RANKS
 from harness.stack import Model, deepspeed
 
+# Config fields that make a model awkward to split.
 SHAPES: dict[str, dict[str, int]] = {
     "odd_width": {"intermediate_size": 600},
     "odd_heads": {"hidden_size": 320, "num_attention_heads": 5},
@@ -63,7 +64,7 @@ FULL = [
         architecture=["llama"],
         dtype=["fp32"],
         ranks=[RANKS],
-        shape=list(SHAPES)[:-1],
+        shape=["odd_width", "odd_heads", "odd_groups", "tied"],
     ),
     *(TensorParallel(name, "fp32", RANKS, "wide_groups") for name in ("llama_gqa", "falcon")),
 ]

@@ -1,4 +1,4 @@
-"""Trainer equals a plain loop."""
+"""Trainer trains like a plain PyTorch loop, sees each row once, and resumes where it stopped."""
 
 from __future__ import annotations
 
@@ -12,15 +12,18 @@ from harness.settings import DS_CONFIGS, RANKS
 from harness.stack import Model, Tensor, np, torch, transformers
 from harness.training import ROWS, STEPS
 
-# Trainer logs the loss with four decimals.
+# Trainer logs the loss with four decimals, so the control's loss is given that much error.
 ROUNDING = 5e-5
 
 
 @dataclass(frozen=True)
 class Steps(Training):
-    """Each step takes the whole data set, so the order in which Trainer draws it cannot matter."""
+    """Trainer's weights and loss equal those of a plain loop.
 
-    setup: str
+    Each step takes the whole data set, so the order in which Trainer draws the rows cannot matter.
+    """
+
+    setup: str  # the label of a DeepSpeed file, or "plain"
     dtype: str
     accum: int
     ranks: int
@@ -51,8 +54,14 @@ class Steps(Training):
             return replace(plan, optimizer="adamw", max_norm=training.MAX_NORM, event="schedule")
         return plan
 
+    @property
+    def label_smoothing(self) -> float:
+        return 0.1 if self.smoothing else 0.0
+
     def rows(self) -> list[Row]:
-        count = ROWS * self.accum * self.ranks - 3 * self.short_batch
+        count = ROWS * self.accum * self.ranks
+        if self.short_batch:
+            count -= 3
         return TASKS[self.task].rows(count, self.uneven_labels)
 
     def plain(self, precision: str, device: str) -> Trace:
@@ -63,14 +72,13 @@ class Steps(Training):
             for key, value in torch.utils.data.default_collate(self.rows()).items()
         }
         run.origin("weights", master.weights)
+        rounding = 0.0 if precision == "fp64" else ROUNDING
         for _ in range(STEPS):
             with context:
-                loss = TASKS[self.task].loss(model, batch, 0.1 * self.smoothing)
+                loss = TASKS[self.task].loss(model, batch, self.label_smoothing)
             (loss * master.scale).backward()
             master.step()
-            training.record_step(
-                run, master.weights, loss.item() + ROUNDING * (precision != "fp64"), None
-            )
+            training.record_step(run, master.weights, loss.item() + rounding, None)
         return run
 
     def subject(self, rank: int, device: str) -> Trace:
@@ -88,7 +96,7 @@ class Steps(Training):
                     training.record_step(run, weights, float(logs["loss"]), None)
 
         model = models.build(self.dtype, device, self.plan.blueprint, "fp32")
-        options = {"max_steps": STEPS, "label_smoothing_factor": 0.1 * self.smoothing}
+        options = {"max_steps": STEPS, "label_smoothing_factor": self.label_smoothing}
         kind = OwnLoss if self.own_loss else None
         trainer = trainers.make(model, self.rows(), self.setup, self.plan, device, kind, **options)
         trainer.add_callback(Recorder())
@@ -100,7 +108,7 @@ class Steps(Training):
 class Epochs(Case):
     """Every row is trained on once in each epoch, also where the run stops and is resumed."""
 
-    setup: str
+    setup: str  # the label of a DeepSpeed file, or "plain"
     accum: int
     rows: int
     ranks: int
@@ -118,10 +126,12 @@ class Epochs(Case):
         return trace.of(rows_seen=[2] * self.rows, change_by_resuming=0)
 
     def run(self, device: str, checkpoint: str | None, **options: Any) -> tuple[list[int], Tensor]:
+        """Train for two epochs. Return the numbers of the rows seen, and the final weights."""
         plan = training.Plan("fp32", "adamw", self.accum, self.ranks, event="schedule", groups=True)
-        model, seen = models.build("fp32", device), []
+        model = models.build("fp32", device)
+        seen: list[tuple[int, ...]] = []
         model.get_input_embeddings().register_forward_pre_hook(
-            lambda _, inputs: seen.extend((inputs[0][:, 0] - 3).tolist())
+            lambda _, inputs: seen.extend(map(tuple, inputs[0].tolist()))
         )
         rows = TASKS["causal"].rows(self.rows)
         trainer = trainers.make(
@@ -130,23 +140,25 @@ class Epochs(Case):
         trainer.train(resume_from_checkpoint=checkpoint)
         weights = trainers.weights(trainer, self.setup, plan)
         flat = torch.cat([weights[name].detach().flatten() for name in sorted(weights)])
-        return [row for part in ranks.gathered(seen) for row in part], flat
+        numbers = {tuple(row["input_ids"].tolist()): number for number, row in enumerate(rows)}
+        return [numbers[tokens] for part in ranks.gathered(seen) for tokens in part], flat
 
     def subject(self, rank: int, device: str) -> Trace:
         saving = {"save_strategy": "steps", "save_steps": self.resume} if self.resume else {}
         seen, straight = self.run(device, None, **saving)
-        resumed = (
-            self.run(device, f"trained/checkpoint-{self.resume}")[1] if self.resume else straight
-        )
+        resumed = straight
+        if self.resume:
+            _, resumed = self.run(device, f"trained/checkpoint-{self.resume}")
         counts = np.bincount(seen, minlength=self.rows)
         return trace.of(rows_seen=counts, change_by_resuming=(resumed - straight).norm())
 
 
+# Ways to split one batch, as (accumulation steps, ranks).
 SPLITS = [(4, 1), (1, RANKS), (2, RANKS)]
 FULL = [
     Steps("plain", "fp32", 1, 1),
     Steps("plain", "bf16", 2, RANKS),
-    *(Steps("plain", "fp32", *split, task) for split in SPLITS[::2] for task in TASKS),
+    *(Steps("plain", "fp32", *split, task) for split in [(4, 1), (2, RANKS)] for task in TASKS),
     *(
         Steps("plain", "fp32", *split, task, uneven_labels=True)
         for split in SPLITS

@@ -1,4 +1,4 @@
-"""DeepSpeed trains like plain PyTorch."""
+"""DeepSpeed trains like plain PyTorch, at each ZeRO stage and with each option."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Zero(Training):
     offload: bool = False
     clip: bool = False
     model: str = ""  # one of MODELS, "groups", or "init" for zero.Init
-    event: str = ""  # one of a plan's, or "idle" for clipping that never acts
+    event: str = ""  # one of Plan.event's values, or "idle" for clipping that never acts
     option: str = ""  # one of OPTIONS
     fused: bool = False  # DeepSpeed's own AdamW
 
@@ -47,7 +47,7 @@ class Zero(Training):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return (*super().needs, *["accelerate"] * (self.model == "init"))
+        return (*super().needs, "accelerate") if self.model == "init" else super().needs
 
     @property
     def kernels(self) -> bool:
@@ -55,19 +55,20 @@ class Zero(Training):
 
     @property
     def plan(self) -> training.Plan:
-        max_norm = FAR_ABOVE_THE_NORM if self.event == "idle" else training.MAX_NORM * self.clip
+        max_norm = training.MAX_NORM if self.clip else 0.0
+        if self.event == "idle":
+            max_norm = FAR_ABOVE_THE_NORM
         plan = training.Plan(self.dtype, self.optimizer, self.accum, self.ranks, max_norm)
         blueprint = MODELS.get(self.model, models.LLAMA)
         return replace(plan, blueprint=blueprint, event=self.event, groups=self.model == "groups")
 
     def config(self) -> ds_config.Config:
-        return ds_config.merged(
-            ds_config.for_stage(self.stage, self.plan, self.offload),
-            ds_options.require(OPTIONS[self.option].config) if self.option else {},
-            {"optimizer": {"type": "AdamW", "params": self.plan.hyperparameters}}
-            if self.fused
-            else {},
-        )
+        config = ds_config.for_stage(self.stage, self.plan, self.offload)
+        if self.option:
+            config = ds_config.merged(config, ds_options.require(OPTIONS[self.option].config))
+        if self.fused:
+            config["optimizer"] = {"type": "AdamW", "params": self.plan.hyperparameters}
+        return config
 
     def subject(self, rank: int, device: str) -> Trace:
         model = models.build(self.dtype, device, self.plan.blueprint)
@@ -80,7 +81,10 @@ class Zero(Training):
 
 @dataclass(frozen=True)
 class HugeSpike(Zero):
-    """The squared norm overflows fp32. The step is lost even in PyTorch, but nothing turns NaN."""
+    """A gradient whose squared norm overflows fp32 turns nothing into NaN.
+
+    Even PyTorch loses that step, so only the NaNs are counted.
+    """
 
     reads = Reads()
 
@@ -101,6 +105,8 @@ def count_nans(run: Trace) -> Trace:
 
 @dataclass(frozen=True)
 class FromFile(Training):
+    """DeepSpeed trains like plain PyTorch with one of the config files, ours or the user's."""
+
     file: str
     dtype: str
     accum: int
@@ -127,17 +133,21 @@ class FromFile(Training):
 
 
 def possible(case: Zero) -> bool:
-    return all(
-        [
-            case.stage > 0 or not case.offload,
-            case.stage == 3 or case.model != "init",
-            # PyTorch leaves a weight with no gradient alone. In a flat buffer it decays.
-            case.optimizer == "sgd" or case.model != "unused",
-            case.dtype == "fp16" or case.event != "overflow",
-            (case.dtype != "fp16" and case.clip) or case.event != "spike",
-            not case.clip or case.event != "idle",
-        ]
-    )
+    """Return whether the case's parameters make sense together."""
+    if case.offload and case.stage == 0:
+        return False
+    if case.model == "init" and case.stage != 3:
+        return False
+    if case.model == "unused" and case.optimizer != "sgd":
+        # PyTorch leaves a weight with no gradient alone. In a flat buffer it decays.
+        return False
+    if case.event == "overflow":
+        return case.dtype == "fp16"
+    if case.event == "spike":
+        return case.clip and case.dtype != "fp16"
+    if case.event == "idle":
+        return not case.clip
+    return True
 
 
 AXES = {"stage": range(4), "dtype": ["fp32", "bf16", "fp16"], "optimizer": ["sgd", "adamw"]}

@@ -1,4 +1,4 @@
-"""Lets the cases of one probe share a plain run, or a baseline."""
+"""Computes a value once in a probe, and shares it between the processes of all its cases."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ T = TypeVar("T")
 
 
 def once(compute: Callable[..., T]) -> Callable[..., T]:
-    """For a function whose result depends only on the repr of its arguments."""
+    """Cache a function's results in files. They must depend only on the repr of its arguments."""
 
     @functools.wraps(compute)
-    def recall(*arguments: Any) -> T:
+    def cached(*arguments: Any) -> T:
         key = hashlib.sha256(repr((compute, arguments)).encode()).hexdigest()
-        file = Path(tempfile.gettempdir(), key)  # the folder is the probe's own
+        file = Path(tempfile.gettempdir(), key)  # each probe has a temporary folder of its own
         with file.with_suffix(".lock").open("w") as lock:
             fcntl.lockf(lock, fcntl.LOCK_EX)
             if not file.exists():
@@ -29,4 +29,4 @@ def once(compute: Callable[..., T]) -> Callable[..., T]:
         result: T = pickle.loads(file.read_bytes())
         return result
 
-    return recall
+    return cached

@@ -1,4 +1,4 @@
-"""Logits for each step of a given text: from generate(), and from the plainest forward pass."""
+"""Gets the logits for each step of a fixed text, from generate() or from forward passes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .stack import Model, Tensor, torch, transformers
 from .trace import Trace
 
 PROMPT, NEW = 8, 6
-PADDING = [0, 3, 5]  # in each row's prompt
+PADDING = [0, 3, 5]  # the number of padding tokens in each row's prompt
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,20 @@ class Text:
 
 
 def text(device: str, padding: str = "unpadded", prompt: int = PROMPT, new: int = NEW) -> Text:
+    """Return rows of seeded tokens, whose prompts are "unpadded" or padded "left" or "right"."""
     tokens = models.tokens("text", (len(PADDING), prompt + new), device)
-    for row, width in enumerate(PADDING if padding != "unpadded" else []):
-        start = 0 if padding == "left" else prompt - width
-        tokens[row, start : start + width] = models.PAD
+    if padding != "unpadded":
+        for row, width in enumerate(PADDING):
+            start = 0 if padding == "left" else prompt - width
+            tokens[row, start : start + width] = models.PAD
     return Text(tokens, prompt)
 
 
 def row_by_row(model: Model, text: Text) -> Tensor:
-    """No padding, no mask and no cache: none of the code that generate() relies on."""
+    """Return the logits that predict the answers, with one forward pass for each row.
+
+    It uses no padding, no mask and no cache, and so none of the code that generate() relies on.
+    """
     new = text.answers.shape[1]
     rows = [row[row != models.PAD][None] for row in text.tokens]
     with torch.no_grad():
@@ -49,8 +54,13 @@ def row_by_row(model: Model, text: Text) -> Tensor:
 
 
 def in_one_batch(model: Model, text: Text, pad_right: bool = False, **options: Any) -> Tensor:
-    """One forward pass over the rows. Their padding is on the left, or else moved to the right."""
-    widths = ((1 - text.mask).sum(1) * pad_right).tolist()
+    """Return the logits that predict the answers, with one forward pass over all rows.
+
+    The text must be padded on the left. With `pad_right`, the padding is moved to the right.
+    """
+    widths = [0] * len(text.tokens)
+    if pad_right:
+        widths = (1 - text.mask).sum(1).tolist()
     tokens = torch.stack([row.roll(-width) for row, width in zip(text.tokens, widths)])
     mask = (tokens != models.PAD).long()
     inner: Model = getattr(model, "module", model)
@@ -63,7 +73,11 @@ def in_one_batch(model: Model, text: Text, pad_right: bool = False, **options: A
 
 
 def generated(generate: Callable[..., object], text: Text, **options: Any) -> Tensor:
-    """Left to choose, a near tie would send each run down another text. So the choice is forced."""
+    """Return the logits that `generate` computes at each step, while forcing it to follow the text.
+
+    If it chose its own tokens, a near tie would send each run down a different text. An option
+    that is None is not passed on.
+    """
     steps = []
 
     def follow_the_text(so_far: Tensor, logits: Tensor) -> Tensor:
@@ -89,7 +103,10 @@ def generated(generate: Callable[..., object], text: Text, **options: Any) -> Te
 
 
 def record_phases(trace: Trace, logits: Tensor, text: Text) -> Trace:
-    """The first step reads the prompt and the rest read the cache, through other kernels."""
+    """Record the first step as "prefill" and the others as "decode".
+
+    The first reads the prompt and the others read the cache, so they go through different kernels.
+    """
     # After padding on the right, the first step predicts from a padding token, and means nothing.
     trace.record("prefill", logits[text.mask[:, text.prompt - 1] == 1, 0])
     for step in logits[:, 1:].unbind(1):

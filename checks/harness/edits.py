@@ -1,4 +1,4 @@
-"""Changes to a model's structure that libraries have got wrong."""
+"""Changes to a model's structure that libraries have mishandled, for use in `Blueprint.edits`."""
 
 from __future__ import annotations
 
@@ -15,20 +15,22 @@ def resize_embeddings(model: Model) -> None:
 
 
 def freeze_some(model: Model) -> None:
-    """The input embedding, and every third tensor."""
+    """Freeze the input embedding and every third tensor."""
     for parameter in [model.get_input_embeddings().weight, *list(model.parameters())[1::3]]:
         parameter.requires_grad_(False)
 
 
 def add_unused(model: Model) -> None:
+    """Add a layer that the forward pass never calls, and that so gets no gradient."""
     model.unused = torch.nn.Linear(8, 8)
 
 
 def zero_biases(model: Model) -> None:
-    """So that a bug in the biases cannot hide one in the weights."""
+    """Freeze the biases at zero, so that a bug in them cannot hide one in the weights."""
     for name, parameter in model.named_parameters():
         if name.endswith("bias"):
-            parameter.requires_grad_(False).zero_().seeded = True
+            parameter.requires_grad_(False).zero_()
+            parameter.seeded = True  # tells models.build() to keep these values
 
 
 def add_lora(model: Model) -> None:
@@ -42,8 +44,10 @@ def add_lora(model: Model) -> None:
 
 @cache
 def _lora_linear() -> Any:
+    """Return the class of a LoRA layer. It is defined here because that needs torch."""
+
     class LoraLinear(torch.nn.Module):  # type: ignore[misc]
-        """With the attribute names by which the hybrid engine finds and fuses it."""
+        """Has the attribute names by which the hybrid engine finds and fuses a LoRA layer."""
 
         lora_scaling = 0.5
 

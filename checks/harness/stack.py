@@ -1,4 +1,7 @@
-"""The libraries under test, each imported when it is first used."""
+"""Stand-ins for the libraries under test, each of which imports the real one when first used.
+
+A check takes its libraries from here, so that its cases can be listed with no stack installed.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ Tensor = Any
 Model = Any
 
 
-class _Library:
+class _LazyModule:
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -17,11 +20,11 @@ class _Library:
         return getattr(importlib.import_module(self._name), attribute)
 
 
-accelerate: Any = _Library("accelerate")
-datasets: Any = _Library("datasets")
-deepspeed: Any = _Library("deepspeed")
-dist: Any = _Library("torch.distributed")
-np: Any = _Library("numpy")
-peft: Any = _Library("peft")
-torch: Any = _Library("torch")
-transformers: Any = _Library("transformers")
+accelerate: Any = _LazyModule("accelerate")
+datasets: Any = _LazyModule("datasets")
+deepspeed: Any = _LazyModule("deepspeed")
+dist: Any = _LazyModule("torch.distributed")
+np: Any = _LazyModule("numpy")
+peft: Any = _LazyModule("peft")
+torch: Any = _LazyModule("torch")
+transformers: Any = _LazyModule("transformers")

@@ -1,4 +1,4 @@
-"""A few optimizer steps in plain PyTorch: what every training check is held to."""
+"""Takes a few optimizer steps in plain PyTorch. Every training check is compared with these."""
 
 from __future__ import annotations
 
@@ -18,24 +18,28 @@ ROWS, LENGTH = 2, 16
 LOSS_SCALE = 128.0
 # Well below the gradient's norm, so that clipping acts on every step.
 MAX_NORM = 0.25
-# What an event does to the last rank's gradient, and at which step.
+# For each event, the step at which it happens and the factor on the last rank's gradient.
 _BOOSTS = {"spike": (1, 1e3), "overflow": (1, 1e6), "huge_spike": (STEPS - 1, 1e21)}
 
 
 @dataclass(frozen=True)
 class Plan:
+    """Describes a short training run, which the plain runs and the subject both follow."""
+
     dtype: str
     optimizer: str
+    # The number of micro-batches that each rank accumulates for one step.
     accum: int
     ranks: int
+    # The norm at which gradients are clipped. Zero switches clipping off.
     max_norm: float = 0.0
     blueprint: models.Blueprint = models.LLAMA
-    # A "spike" or "huge_spike" of the gradient, an "overflow" that skips its step, the "growth" of
-    # the loss scale, or a "schedule" of learning rates.
+    # Something that happens during the run: a "spike" or "huge_spike" of the gradient, an
+    # "overflow" that skips its step, the "growth" of the loss scale, or a learning rate "schedule".
     event: str = ""
-    # Vectors get a parameter group of their own, with no weight decay.
+    # Whether biases and norm scales get a parameter group of their own, with no weight decay.
     groups: bool = False
-    # The weights stay in fp32, and the dtype is that of torch.autocast.
+    # Whether the weights stay in fp32, with the dtype applied through torch.autocast.
     autocast: bool = False
     momentum: float = 0.9
 
@@ -48,16 +52,18 @@ class Plan:
         return {"lr": 3e-3, "eps": 1e-3, "weight_decay": 0.1}
 
     def boost(self, step: int, rank: int) -> float:
+        """Return the factor by which the plan's event multiplies this rank's loss at this step."""
         when, factor = _BOOSTS.get(self.event, (None, 1.0))
         return factor if (step, rank) == (when, self.ranks - 1) else 1.0
 
     def skips(self, step: int) -> bool:
+        """Return whether the gradient overflows at this step, so that the update is skipped."""
         return self.event == "overflow" and self.boost(step, self.ranks - 1) > 1
 
 
 @dataclass(frozen=True)
 class Training(Case):
-    """Give it a plan and a subject."""
+    """A case that trains. Subclasses give a `plan` and a `subject`, and inherit the plain runs."""
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -90,6 +96,7 @@ def make_scheduler(plan: Plan, optimizer: Any) -> Any:
 
 
 def is_vector(tensor: Tensor) -> bool:
+    """Return whether the tensor is a bias or a norm's scale, even if ZeRO-3 has partitioned it."""
     return len(getattr(tensor, "ds_shape", tensor.shape)) < 2
 
 
@@ -98,18 +105,22 @@ def trainable(model: Model) -> dict[str, Tensor]:
 
 
 def micro_batches(plan: Plan, step: int, rank: int, device: str) -> Tensor:
+    """Return the tokens of each micro-batch that this rank trains on at this step."""
     return models.tokens(f"step {step} rank {rank}", (plan.accum, ROWS, LENGTH), device)
 
 
 def loss_of(model: Model, tokens: Tensor, use_cache: bool | None = False) -> Tensor:
-    """Next-token loss. The model's own would bring transformers' averaging rules into the case."""
+    """Return the next-token loss.
+
+    The model's own loss is not used, as it would bring transformers' averaging rules into the case.
+    """
     logits = model(input_ids=tokens, use_cache=use_cache).logits[:, :-1]
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     return torch.nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
 
 
 class MasterWeights:
-    """Mixed precision by the book: the optimizer updates a copy kept in at least fp32."""
+    """Textbook mixed precision: the optimizer updates a copy of the weights in at least fp32."""
 
     def __init__(self, model: Model, plan: Plan) -> None:
         self.plan = plan
@@ -123,7 +134,7 @@ class MasterWeights:
         self.scale = LOSS_SCALE if plan.dtype == "fp16" else 1.0
 
     def step(self) -> Tensor:
-        """Apply the accumulated gradients. Returns their norm before clipping."""
+        """Apply the accumulated gradients, and return their norm before clipping."""
         for name, parameter in self.parameters.items():
             if parameter.grad is not None:
                 self.weights[name].grad = parameter.grad.to(self.weights[name].dtype) / self.scale
@@ -139,7 +150,7 @@ class MasterWeights:
 
 
 def plain_model(plan: Plan, precision: str, device: str) -> tuple[Model, Any]:
-    """The model of a plain run, and the context in which to call it."""
+    """Return the model of a plain run, and the context in which to call it."""
     mixed = plan.autocast and precision not in ("fp64", "fp32")
     model = models.build(plan.dtype, device, plan.blueprint, "fp32" if mixed else precision)
     if not mixed:
@@ -149,17 +160,23 @@ def plain_model(plan: Plan, precision: str, device: str) -> tuple[Model, Any]:
 
 @_memo.once
 def train(plan: Plan, precision: str, device: str) -> Trace:
+    """Return the trace of the plain run. Cases with the same plan share one run."""
     return fit(plan, precision, device)[1]
 
 
 def fit(plan: Plan, precision: str, device: str) -> tuple[Model, Trace]:
+    """Follow the plan in one process, and return the trained model and the trace."""
     model, context = plain_model(plan, precision, device)
     master = MasterWeights(model, plan)
     trace = Trace()
     trace.origin("weights", master.weights)
     for step in range(STEPS):
         loss = accumulate(model, master, step, device, context)
-        norm = model.zero_grad(set_to_none=True) if plan.skips(step) else master.step()
+        if plan.skips(step):
+            model.zero_grad(set_to_none=True)
+            norm = None
+        else:
+            norm = master.step()
         record_step(trace, master.weights, loss, norm)
     return model, trace
 
@@ -167,7 +184,7 @@ def fit(plan: Plan, precision: str, device: str) -> tuple[Model, Trace]:
 def accumulate(
     model: Model, master: MasterWeights, step: int, device: str, context: Any = None
 ) -> float:
-    """One process takes every rank's micro-batches in turn. Returns their mean loss."""
+    """Accumulate the gradients of all ranks' micro-batches, and return their mean loss."""
     plan, total = master.plan, 0.0
     for rank in range(plan.ranks):
         for tokens in micro_batches(plan, step, rank, device):

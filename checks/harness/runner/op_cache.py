@@ -1,4 +1,4 @@
-"""Keeps the ops that a library compiles, by their sources and toolchain.
+"""Caches the C++ and CUDA ops that a library compiles, keyed by their sources and the toolchain.
 
 Releases with the same sources share a build, and no others do.
 """
@@ -30,15 +30,17 @@ _BUILDING = "building-an-op-"
 
 
 def use_cache() -> None:
+    """Send every just-in-time build of this process through the cache."""
     torch.utils.cpp_extension.load = partial(_load, torch.utils.cpp_extension.load, Path.cwd())
 
 
 def building(folder: Path) -> bool:
-    """Whether a rank of the case in that folder is compiling, or waiting for one that is."""
+    """Return whether a rank of the case in that folder is compiling, or waiting for a build."""
     return any(folder.glob(f"{_BUILDING}*"))
 
 
 def require_nvcc() -> None:
+    """Raise `Unfit` unless nvcc has the same major version as torch's CUDA."""
     wanted = torch.version.cuda.split(".")[0]
     found = re.search(r"release ((\d+)\.\d+)", _version(_nvcc()))
     if not found or found[2] != wanted:
@@ -50,10 +52,14 @@ def require_nvcc() -> None:
 
 
 def sources_digest(sources: Iterable[str], include_paths: Iterable[str]) -> str:
-    """Of the sources and every header of theirs that they can include, wherever they lie."""
-    files, folders = [Path(source).resolve() for source in sources], list(map(Path, include_paths))
+    """Return a hash of the sources' names and contents, and of the headers that they include.
+
+    Folders are left out, so the same sources in two environments give the same hash.
+    """
+    files = [Path(source).resolve() for source in sources]
+    folders = [Path(folder) for folder in include_paths]
     digest = hashlib.sha256()
-    for file in files:
+    for file in files:  # the list grows as headers are found
         content = file.read_bytes()
         digest.update(repr((file.name, content)).encode())
         for name in map(os.fsdecode, _INCLUDE.findall(content)):
@@ -64,15 +70,17 @@ def sources_digest(sources: Iterable[str], include_paths: Iterable[str]) -> str:
 
 
 def _load(build: Any, case_folder: Path, name: str, sources: list[str], **options: Any) -> Any:
+    """Import the op from the cache, after calling torch's `build` if it is not there yet."""
     for flags in options.keys() & {"extra_cflags", "extra_cuda_cflags"}:
         options[flags] = libraries.compiler_flags(options[flags])
-    folder, started = Path(settings.OPS, f"{name}-{_key(sources, options)}"), time.monotonic()
+    folder = Path(settings.OPS, f"{name}-{_key(sources, options)}")
+    started = time.monotonic()
     with _locked(folder, case_folder):
         cached = (folder / "ready").exists()
         if cached:
             module = _import(name, folder / f"{name}.so")
         else:
-            (folder / "lock").unlink(missing_ok=True)  # torch's own, if a build was killed
+            (folder / "lock").unlink(missing_ok=True)  # torch leaves it after a killed build
             module = build(name, sources, **{**options, "build_directory": str(folder)})
             (folder / "ready").touch()
     how = "from the cache" if cached else "built"
@@ -81,6 +89,7 @@ def _load(build: Any, case_folder: Path, name: str, sources: list[str], **option
 
 
 def _key(sources: list[str], options: dict[str, Any]) -> str:
+    """Return a hash of everything that can change the compiled op."""
     parts = [
         sources_digest(sources, options.get("extra_include_paths") or []),
         sorted((k, v) for k, v in options.items() if k not in ("extra_include_paths", "verbose")),
@@ -96,6 +105,7 @@ def _key(sources: list[str], options: dict[str, Any]) -> str:
 
 @contextlib.contextmanager
 def _locked(folder: Path, case_folder: Path) -> Iterator[None]:
+    """Lock an op's folder. A marker in the case's folder pauses its time limit meanwhile."""
     folder.mkdir(parents=True, exist_ok=True)
     marker = case_folder / f"{_BUILDING}{os.getpid()}"
     marker.touch()

@@ -10,6 +10,7 @@ from ..stack import dist, torch
 
 
 def join(rank: int, count: int, device: str, folder: Path) -> None:
+    """Set a launcher's variables, and join the process group through a file in the folder."""
     local_rank = _take_gpu(rank, count) if device == "cuda" else rank
     os.environ.update(
         RANK=str(rank),
@@ -29,6 +30,7 @@ def join(rank: int, count: int, device: str, folder: Path) -> None:
 
 
 def _take_gpu(rank: int, count: int) -> int:
+    """Select this rank's GPU, and return its index."""
     gpus = len(os.environ["CUDA_VISIBLE_DEVICES"].split(","))
     if gpus < count:
         # NCCL refuses two ranks on one GPU unless it takes them to be on different hosts.

@@ -1,4 +1,4 @@
-"""Forked processes that each do one job, with one time limit and one log between them."""
+"""Runs functions in forked processes, which share one time limit and one log."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ _FORK = multiprocessing.get_context("fork")
 
 
 class Exited(int):
-    """The reply of a worker that died: its exit code, or minus the signal."""
+    """Stands for the reply of a worker that died. It is the exit code, or minus the signal."""
 
 
 class Workers:
-    """Use as a context manager. Leaving it kills each worker and whatever that one started."""
+    """A group of forked processes. Leaving its context kills them and whatever they started."""
 
     def __init__(self) -> None:
         self.replies: dict[str, Any] = {}
@@ -50,11 +50,13 @@ class Workers:
 
     @property
     def running(self) -> list[str]:
+        """The names of the workers that have not replied yet."""
         return list(self._pending.values())
 
-    def start(self, name: str, job: Callable[[], object]) -> None:
+    def start(self, name: str, function: Callable[[], object]) -> None:
+        """Call the function in a new process. What it returns becomes `replies[name]`."""
         reader, writer = _FORK.Pipe(duplex=False)
-        process = _FORK.Process(target=self._work, args=(job, writer))
+        process = _FORK.Process(target=self._call_and_reply, args=(function, writer))
         process.start()
         writer.close()
         self._processes[name] = process
@@ -66,7 +68,10 @@ class Workers:
         until: Callable[[], bool] = lambda: False,
         paused: Callable[[], bool] = lambda: False,
     ) -> None:
-        """Gather replies until all are in, the condition holds, or the time is up."""
+        """Gather replies until all are in, `until` is true, or the time is up.
+
+        Time does not count while `paused` is true.
+        """
         while self._pending and not until() and seconds > 0:
             started = time.monotonic()
             for ready in wait([*self._pending, self._log_reader], min(seconds, 1.0)):
@@ -87,21 +92,22 @@ class Workers:
             time.sleep(0.2)
             self._read_log()
 
-    def _work(self, job: Callable[[], object], writer: Connection) -> None:
+    def _call_and_reply(self, function: Callable[[], object], writer: Connection) -> None:
         os.setpgid(0, 0)
         with contextlib.suppress(OSError):
-            # A thread of gloo's that is woken would displace the one that it then waits for.
+            # Otherwise a gloo thread that wakes up takes the core of the thread that it waits for.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         for stream in (sys.stdout, sys.stderr):
             os.dup2(self._log_writer, stream.fileno())
         faulthandler.enable()
         faulthandler.register(signal.SIGUSR1)
         try:
-            writer.send(job())
+            writer.send(function())
         except BaseException:
             traceback.print_exc()
             os._exit(1)
-        # Leaving would break the other ranks' connections, and bury the first failure under theirs.
+        # Stay alive until killed. Exiting would break the other ranks' connections, and their
+        # errors would hide the first failure.
         while True:
             signal.pause()
 

@@ -1,4 +1,4 @@
-"""Sources and operations of a datasets stream, each beside what it does to a list of numbers."""
+"""Sources of a datasets stream, and operations on one, each with its equivalent on a list."""
 
 from __future__ import annotations
 
@@ -19,14 +19,15 @@ Stream = Any
 @dataclass(frozen=True)
 class Operation:
     on_list: Callable[[list[int]], list[int]]
-    # Gives one stream, or one for each node.
+    # Returns one stream, or one for each node.
     on_stream: Callable[[Stream], Any]
     reorders: bool = False
-    # Whether it goes by position, so that after reordering only the number of rows is known.
+    # Whether it keeps rows by their position. After a reordering, only their number is known.
     cuts: bool = False
 
 
 def source(kind: str, shards: int) -> Stream:
+    """Return a stream of the numbers below SIZE, from a table, a generator or files of this kind."""
     parts = [list(range(n * SIZE // shards, (n + 1) * SIZE // shards)) for n in range(shards)]
     if kind == "table":
         return datasets.Dataset.from_dict({"n": list(range(SIZE))}).to_iterable_dataset(shards)

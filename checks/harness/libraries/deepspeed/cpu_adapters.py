@@ -19,8 +19,8 @@ _INTEL_PACKAGES = ("intel_extension_for_pytorch", "oneccl_bindings_for_pytorch")
 
 
 def no_intel_packages() -> bool:
-    """DeepSpeed will not import for the CPU without two Intel packages that gloo never uses."""
-    # Trying the import is no way to find out: a failed one leaves pydantic unable to repeat it.
+    """Import DeepSpeed with empty stand-ins for two Intel packages that gloo never uses."""
+    # Look at the source, and do not try the import: after a failed one, pydantic refuses a second.
     spec = importlib.util.find_spec("deepspeed")
     assert spec and spec.origin
     source = Path(spec.origin).parent / "accelerator" / "cpu_accelerator.py"
@@ -38,7 +38,7 @@ def no_intel_packages() -> bool:
 
 
 def gloo_backend() -> bool:
-    """DeepSpeed asks for oneCCL, where the ranks use gloo."""
+    """Make DeepSpeed ask for gloo, which the ranks use, in place of oneCCL."""
     accelerator = deepspeed.accelerator.get_accelerator()
     if accelerator.communication_backend_name() == "gloo":
         return False
@@ -47,7 +47,7 @@ def gloo_backend() -> bool:
 
 
 def no_shared_memory_op() -> bool:
-    """DeepSpeed compiles an inference all-reduce at start-up, for over a minute."""
+    """Stop DeepSpeed from spending a minute compiling an all-reduce that only inference uses."""
     backend = importlib.import_module("deepspeed.comm.torch")
     if not hasattr(backend, "build_shm_op"):
         return False
@@ -56,7 +56,7 @@ def no_shared_memory_op() -> bool:
 
 
 def fp16_on_cpu() -> bool:
-    """DeepSpeed refuses fp16 on processors where PyTorch computes it, though slowly."""
+    """Make DeepSpeed accept fp16 on the CPU, where PyTorch does compute it, though slowly."""
     accelerator = deepspeed.accelerator.get_accelerator()
     if accelerator.is_fp16_supported():
         return False
@@ -66,15 +66,21 @@ def fp16_on_cpu() -> bool:
 
 
 def buckets_by_dtype() -> bool:
-    """DeepSpeed sorts gradients by GPU type names, and so leaves CPU ones out of the all-reduce."""
+    """Make DeepSpeed group gradients by dtype.
+
+    Old releases group them by GPU type names, and so leave CPU gradients out of the all-reduce.
+    """
 
     def by_dtype(tensors: list[Tensor]) -> list[tuple[Any, list[Tensor]]]:
         dtypes = dict.fromkeys(tensor.dtype for tensor in tensors)
         return [(dtype, [t for t in tensors if t.dtype == dtype]) for dtype in dtypes]
 
+    def without_dtypes(tensors: list[Tensor]) -> list[list[Tensor]]:
+        return [bucket for _, bucket in by_dtype(tensors)]
+
     replacements: list[tuple[str, str, Callable[[list[Tensor]], object]]] = [
         ("engine", "split_half_float_double_sparse", by_dtype),
-        ("zero.stage_1_and_2", "split_half_float_double", lambda ts: [b for _, b in by_dtype(ts)]),
+        ("zero.stage_1_and_2", "split_half_float_double", without_dtypes),
     ]
     acted = False
     for path, name, replacement in replacements:
@@ -93,7 +99,10 @@ def _drops_cpu_tensors(split: Callable[[list[Tensor]], Any]) -> bool:
 
 
 def flat_collectives() -> bool:
-    """Depending on the torch, gloo lacks the flat collectives or refuses DeepSpeed's tensors."""
+    """Replace the two collectives on flat tensors with ones built from simpler collectives.
+
+    Depending on the release of torch, gloo lacks them or refuses DeepSpeed's tensors.
+    """
     done = SimpleNamespace(wait=lambda: True, is_completed=lambda: True)
 
     def all_gather(
@@ -120,7 +129,7 @@ def flat_collectives() -> bool:
 
 
 class _Finished:
-    """A stream or an event. On the CPU, work is done when the call returns."""
+    """Stands in for a CUDA stream or event. On the CPU, everything is done when a call returns."""
 
     def __init__(self, *_: Any, **__: Any) -> None:
         pass
@@ -130,7 +139,7 @@ class _Finished:
 
 
 def cpu_as_device() -> bool:
-    """Its CUDA accelerator is given the CPU's answers."""
+    """In a release that knows only CUDA devices, make its accelerator describe the CPU."""
     accelerator = deepspeed.accelerator.get_accelerator()
     if accelerator.device_name() == "cpu":
         return False
@@ -162,16 +171,16 @@ def cpu_as_device() -> bool:
 
 
 def no_record_stream() -> bool:
-    """ZeRO-3 tells tensors of their stream, which CPU tensors refuse to hear."""
+    """Make `record_stream` do nothing, where ZeRO-3 calls it on CPU tensors, which refuse it."""
     stage3 = Path(deepspeed.__file__).with_name("runtime") / "zero" / "stage3.py"
-    if b"is_synchronized_device" in stage3.read_bytes():
+    if not stage3.exists() or b"is_synchronized_device" in stage3.read_bytes():
         return False
     torch.Tensor.record_stream = lambda *_: None
     return True
 
 
 def torch_flatten() -> bool:
-    """It compiles an op that only wraps two functions of torch."""
+    """Use torch's flatten and unflatten, in place of compiling an op that only wraps them."""
     builder = getattr(importlib.import_module("deepspeed.runtime.engine"), "UtilsBuilder", None)
     if builder is None:
         return False

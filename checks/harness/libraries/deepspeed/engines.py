@@ -1,4 +1,4 @@
-"""Starts a DeepSpeed engine, steps it, and looks inside it."""
+"""Starts a DeepSpeed engine, trains with it, and checks that it runs as it was asked to."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .config import Config
 
 
 def load_partitioned(model: Model, config: Config) -> Model:
-    """The same model, loaded as one too large for a GPU is: under zero.Init."""
+    """Save the model and load it again under zero.Init, as one too large for a GPU is loaded."""
     if dist.get_rank() == 0:
         model.save_pretrained("saved")
     dist.barrier()
@@ -30,7 +30,7 @@ def load_partitioned(model: Model, config: Config) -> Model:
 def start(
     model: Model, plan: Plan, config: Config, via_accelerate: bool = False
 ) -> tuple[Model, Any]:
-    """The engine, and the torch optimizer inside it."""
+    """Return a new engine and its torch optimizer, which is None if the config names one."""
     parameters = list(training.trainable(model).values())
     optimizer = None if "optimizer" in config else training.make_optimizer(plan, parameters)
     with refusal_is_a_skip():
@@ -49,7 +49,7 @@ def start(
 
 
 def step(engine: Model, plan: Plan, number: int, rank: int, device: str) -> float:
-    """One optimizer step. Returns this rank's mean loss."""
+    """Take one optimizer step, and return this rank's mean loss."""
     total = 0.0
     for tokens in training.micro_batches(plan, number, rank, device):
         loss = training.loss_of(engine, tokens)
@@ -68,6 +68,7 @@ def train(
     numbers: Iterable[int] = range(training.STEPS),
     trace: Trace | None = None,
 ) -> Trace:
+    """Take the steps with these numbers, and record weights, loss and gradient norm after each."""
     trace = trace or Trace()
     for number in numbers:
         loss = ranks.mean(take_step(engine, plan, number, dist.get_rank(), device), device)
@@ -77,13 +78,17 @@ def train(
 
 
 def prove_hybrid(engine: Model) -> None:
+    """Skip the case unless the hybrid engine has replaced every layer."""
     if len(getattr(engine, "_inference_containers", [])) != engine.module.config.num_hidden_layers:
         architecture = engine.module.config.model_type
         raise Skip(f"the hybrid engine did not replace the layers of {architecture}")
 
 
 def prove(engine: Model, plan: Plan, stage: int, offload: bool = False) -> None:
-    """Libraries fall back to plain PyTorch without a word, and that must not count as a pass."""
+    """Skip the case unless the engine has the stage, ranks, dtype and offload that were asked for.
+
+    Libraries silently fall back to plain PyTorch, and that must not count as a pass.
+    """
     if not isinstance(engine, deepspeed.DeepSpeedEngine):
         raise Skip(f"DeepSpeed was not used: the model is a {type(engine).__name__}")
     optimizer, parameter = engine.optimizer, next(engine.module.parameters())
@@ -102,7 +107,7 @@ def prove(engine: Model, plan: Plan, stage: int, offload: bool = False) -> None:
 
 
 def master_weights(engine: Model, optimizer: Any, plan: Plan) -> dict[str, Tensor]:
-    """The weights that the optimizer updates, whole. Every rank must call this together."""
+    """Return the full weights that the optimizer updates. Every rank must make this call."""
     parameters = training.trainable(engine.module)
     if plan.dtype == "fp32" and engine.zero_optimization_stage() < 3:
         return parameters

@@ -13,6 +13,8 @@ from .config import Config
 
 @dataclass(frozen=True)
 class Option:
+    """A piece of config, with the ZeRO stages and the dtype in which it has an effect."""
+
     config: Config
     stages: tuple[int, ...]
     dtype: str = "fp32"
@@ -49,8 +51,12 @@ OPTIONS = {
 
 
 def require(config: Config) -> Config:
-    """DeepSpeed ignores most keys that it does not know, and a pass would then prove nothing."""
+    """Return the config, or skip the case if the release's source does not mention one of its keys.
+
+    DeepSpeed ignores most keys that it does not know, and a pass would then prove nothing.
+    """
     runtime = Path(deepspeed.__file__).with_name("runtime")
+    # The pattern matches config.py, constants.py and their like.
     files = [*runtime.glob("*con[fs]*.py"), *runtime.glob("zero/*con[fs]*.py")]
     source = "".join(file.read_text("utf-8") for file in files)
     for key, value in config.items():

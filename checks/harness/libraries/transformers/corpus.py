@@ -1,4 +1,4 @@
-"""Rows for a whole training run: from the user's data set, or from a language of our own."""
+"""Makes the rows for a whole training run, from the user's data set or a generated language."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ from ...stack import datasets, np, transformers
 
 LENGTH = 32
 WORDS = models.VOCABULARY - 3
-# Each sentence starts with any word. So the loss has a floor, and every row is as hard as the next.
+# The words in a sentence. Its first word is random, so the loss has a floor and all rows are
+# equally hard.
 SENTENCE = 8
 _READERS = {".txt": "text", ".csv": "csv", ".json": "json", ".jsonl": "json", ".parquet": "parquet"}
 
 
 def rows(count: int, vocabulary: int) -> Any:
-    """Fewer, if the user's data set is short."""
+    """Return a data set of this many rows of tokens, or fewer if the user's data set is short."""
     source = _users_tokens(Path(settings.DATASET)) if settings.DATASET else _language()
     tokens = np.fromiter(islice(source, count * LENGTH), np.int64) % vocabulary
     if len(tokens) < LENGTH:
@@ -29,17 +30,18 @@ def rows(count: int, vocabulary: int) -> Any:
 
 
 def _language() -> Iterator[int]:
-    """Each word has its one successor. The same for every seed."""
-    dice = np.random.RandomState(0)
-    successor = dice.permutation(WORDS)
+    """Yield endless sentences in which each word has one fixed successor, whatever the seed."""
+    random = np.random.RandomState(0)
+    successor = random.permutation(WORDS)
     while True:
-        word = dice.randint(WORDS)
+        word = random.randint(WORDS)
         for _ in range(SENTENCE):
             yield 3 + word
             word = successor[word]
 
 
 def _users_tokens(path: Path) -> Iterator[int]:
+    """Return the tokens of the user's data set, with its rows joined end to end."""
     if path.is_dir():
         data = datasets.load_from_disk(str(path))
         data = next(iter(data.values())) if isinstance(data, dict) else data
@@ -50,7 +52,8 @@ def _users_tokens(path: Path) -> Iterator[int]:
     if "text" not in data.column_names:
         raise Skip(f"the data set has no column text or input_ids: {data.column_names}")
     texts = (f"{row['text'] or ''}\n" for row in data)
-    if not settings.MODEL or settings.LAYERS:  # its vocabulary is ours, so bytes are its tokens
+    if not settings.MODEL or settings.LAYERS:
+        # The model has our small vocabulary and no tokenizer, so each byte is a token.
         return chain.from_iterable(text.encode() for text in texts)
     tokenizer = transformers.AutoTokenizer.from_pretrained(settings.MODEL)
     return chain.from_iterable(tokenizer(text)["input_ids"] for text in texts)

@@ -1,4 +1,4 @@
-"""Kinds of model and loss for Trainer: their rows, and their loss in plain PyTorch."""
+"""The kinds of model that Trainer is checked on, with their rows and their plain PyTorch loss."""
 
 from __future__ import annotations
 
@@ -22,18 +22,20 @@ class Task:
         return models.Blueprint(self.architecture, head=self.head)
 
     def rows(self, count: int, uneven_labels: bool = False) -> list[Row]:
-        """A row's first token is its number, from 3."""
+        """Return seeded rows. With `uneven_labels`, they have different numbers of labels."""
         tokens = models.tokens("rows", (count, LENGTH), "cpu")
-        tokens[:, 0] = 3 + torch.arange(count)
+        tokens[:, 0] = 3 + torch.arange(count) % (models.VOCABULARY - 3)
         labels = tokens.clone()
-        for number in range(count * uneven_labels):
-            labels[number, : 1 + number * 3 % (LENGTH - 2)] = IGNORED
+        if uneven_labels:
+            for number in range(count):
+                ignored = 1 + (3 * number) % (LENGTH - 2)
+                labels[number, :ignored] = IGNORED
         if self.head == "SequenceClassification":
             labels = labels[:, -1] % 2
         return [{"input_ids": x, "labels": y} for x, y in zip(tokens, labels)]
 
     def loss(self, model: Model, batch: Row, smoothing: float = 0.0) -> Tensor:
-        """The mean over all labels of the batch."""
+        """Return the mean loss over all labels of the batch."""
         # An encoder-decoder model makes its decoder's input from the labels.
         inputs = batch if self.head == "Seq2SeqLM" else {"input_ids": batch["input_ids"]}
         logits, labels = model(**inputs).logits, batch["labels"]

@@ -1,4 +1,7 @@
-"""Sets a Trainer up to follow a plan."""
+"""Builds a Trainer that follows a training plan.
+
+`ds_file` is the label of a DeepSpeed file, or "plain" for a Trainer without DeepSpeed.
+"""
 
 from __future__ import annotations
 
@@ -13,33 +16,35 @@ from ..deepspeed import engines
 from .adapters import training_arguments
 
 
-def needs(setup: str) -> tuple[str, ...]:
-    """A setup is "plain", or the name of a DeepSpeed file."""
-    return ("torch", "transformers", "accelerate", *["deepspeed"] * (setup != "plain"))
+def needs(ds_file: str) -> tuple[str, ...]:
+    """Return the packages that a Trainer with this config needs."""
+    packages = ("torch", "transformers", "accelerate")
+    return packages if ds_file == "plain" else (*packages, "deepspeed")
 
 
-def reads(setup: str, training_run: bool = False) -> Reads:
+def reads(ds_file: str, training_run: bool = False) -> Reads:
     """Return the settings that a Trainer with this config reads."""
-    ds_configs = () if setup == "plain" else (setup,)
+    ds_configs = () if ds_file == "plain" else (ds_file,)
     return Reads(ds_configs=ds_configs, training_run=training_run)
 
 
 def make(
     model: Model,
     rows: Any,
-    setup: str,
+    ds_file: str,
     plan: training.Plan,
     device: str,
     kind: Any = None,
     **more: Any,
 ) -> Any:
-    numbers = plan.hyperparameters
+    """Return a Trainer, or an instance of the subclass `kind`. `more` holds TrainingArguments."""
+    hyperparameters = plan.hyperparameters
     options = {
         "output_dir": "trained",
         "optim": {"sgd": "sgd", "adamw": "adamw_torch"}[plan.optimizer],
-        "learning_rate": numbers["lr"],
-        "adam_epsilon": numbers.get("eps", 0.0),
-        "weight_decay": numbers.get("weight_decay", 0.0),
+        "learning_rate": hyperparameters["lr"],
+        "adam_epsilon": hyperparameters.get("eps", 0.0),
+        "weight_decay": hyperparameters.get("weight_decay", 0.0),
         "lr_scheduler_type": "linear" if plan.event == "schedule" else "constant",
         "max_grad_norm": plan.max_norm,
         "per_device_train_batch_size": training.ROWS,
@@ -53,26 +58,28 @@ def make(
         "seed": settings.SEED,
         **more,
     }
-    if setup != "plain":
-        options["deepspeed"] = ds_config.for_trainer(settings.DS_CONFIGS[setup])
+    if ds_file != "plain":
+        options["deepspeed"] = ds_config.for_trainer(settings.DS_CONFIGS[ds_file])
     with refusal_is_a_skip():
         arguments = training_arguments(device, **options)
         return (kind or transformers.Trainer)(model=model, args=arguments, train_dataset=rows)
 
 
-def prove(trainer: Any, setup: str, plan: training.Plan) -> None:
-    if setup != "plain":
-        config = settings.DS_CONFIGS[setup]
+def prove(trainer: Any, ds_file: str, plan: training.Plan) -> None:
+    """Skip the case unless the Trainer uses every rank, and DeepSpeed if it was asked to."""
+    if ds_file != "plain":
+        config = settings.DS_CONFIGS[ds_file]
         engines.prove(
             trainer.model_wrapped, plan, ds_config.stage(config), ds_config.offloads(config)
         )
     elif trainer.args.world_size != plan.ranks:
-        raise Skip(f"Trainer sees {trainer.args.world_size} of the ranks")
+        raise Skip(f"Trainer sees {trainer.args.world_size} of the {plan.ranks} ranks")
 
 
-def weights(trainer: Any, setup: str, plan: training.Plan) -> dict[str, Any]:
-    prove(trainer, setup, plan)
-    if setup == "plain":
+def weights(trainer: Any, ds_file: str, plan: training.Plan) -> dict[str, Any]:
+    """Return the weights that the Trainer's optimizer updates. Every rank must make this call."""
+    prove(trainer, ds_file, plan)
+    if ds_file == "plain":
         return training.trainable(trainer.model)
     engine = trainer.model_wrapped
     return engines.master_weights(engine, engine.basic_optimizer, plan)
