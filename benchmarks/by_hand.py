@@ -16,9 +16,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "checks"))
 
+from harness.verdict import Verdict  # noqa: E402
+
 from harness import catalogue, launch, libraries, settings  # noqa: E402
 from harness.cases import rank_count  # noqa: E402
-from harness.verdict import Verdict  # noqa: E402
 
 RANK = int(os.environ["RANK"])
 # gloo can deadlock when a group is freed.

@@ -7,21 +7,33 @@ from typing import Any
 
 from harness import Reads, Skip, Trace, Training, ds_config, engines, grid, models, ranks, training
 from harness.failures import refusal_is_a_skip
+from harness.libraries.deepspeed.options import require_checkable
 from harness.settings import ACCELERATE_CONFIGS, RANKS
-from harness.stack import accelerate
+from harness.stack import Model, accelerate
 
-# In the form of accelerate's own YAML files, as the user's are.
-SETUPS: dict[str, Any] = {
+# The bundled configs have the form of accelerate's YAML files, as the user's do.
+BUNDLED: dict[str, Any] = {
     "ddp": {},
-    **{f"stage{stage}": {"deepspeed_config": {"zero_stage": stage}} for stage in (1, 2, 3)},
-    **ACCELERATE_CONFIGS,
+    **{
+        f"stage{stage}": {"deepspeed_config": {"zero_stage": stage, "zero3_init_flag": False}}
+        for stage in (1, 2, 3)
+    },
 }
-PLUGIN_KEYS = ("zero_stage", "offload_optimizer_device", "offload_param_device")
+CONFIGS = {**BUNDLED, **ACCELERATE_CONFIGS}
+# The keys of the deepspeed_config section that DeepSpeedPlugin takes under the same name.
+PLUGIN_KEYS = (
+    "zero_stage",
+    "zero3_init_flag",
+    "offload_optimizer_device",
+    "offload_optimizer_nvme_path",
+    "offload_param_device",
+    "offload_param_nvme_path",
+)
 
 
 @dataclass(frozen=True)
 class Accelerator(Training):
-    setup: str
+    setup: str  # one of CONFIGS
     dtype: str
     accum: int
     ranks: int
@@ -35,26 +47,39 @@ class Accelerator(Training):
 
     @property
     def deepspeed(self) -> dict[str, Any]:
-        return SETUPS[self.setup].get("deepspeed_config") or {}
+        """The deepspeed_config section, which is empty without DeepSpeed."""
+        return CONFIGS[self.setup].get("deepspeed_config") or {}
+
+    @property
+    def ds_file(self) -> ds_config.Config:
+        """The contents of the DeepSpeed file that the section names, if it names one."""
+        return self.deepspeed.get("deepspeed_config_file") or {}
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return ("torch", "transformers", "accelerate", *["deepspeed"] * bool(self.deepspeed))
+        packages = ("torch", "transformers", "accelerate")
+        return (*packages, "deepspeed") if self.deepspeed else packages
+
+    @property
+    def coarsest_dtype(self) -> str:
+        return ds_config.coarsest_dtype(self.ds_file, self.dtype)
 
     @property
     def plan(self) -> training.Plan:
-        max_norm, autocast = training.MAX_NORM * self.clip, not self.deepspeed
+        max_norm = training.MAX_NORM if self.clip else 0.0
+        autocast = not self.deepspeed or ds_config.only_autocasts(self.ds_file)
         return training.Plan(self.dtype, "sgd", self.accum, self.ranks, max_norm, autocast=autocast)
 
     def plugin(self) -> Any:
-        if "deepspeed_config_file" in self.deepspeed:  # it holds that file's contents
-            config = ds_config.for_plan(self.deepspeed["deepspeed_config_file"], self.plan)
-            return accelerate.DeepSpeedPlugin(hf_ds_config=config, zero3_init_flag=False)
+        if self.ds_file:
+            return accelerate.DeepSpeedPlugin(
+                hf_ds_config=ds_config.for_plan(self.ds_file, self.plan),
+                zero3_init_flag=self.deepspeed.get("zero3_init_flag"),
+            )
         plugin = accelerate.DeepSpeedPlugin(
             **{key: self.deepspeed[key] for key in PLUGIN_KEYS if key in self.deepspeed},
             gradient_accumulation_steps=self.accum,
             gradient_clipping=self.plan.max_norm,
-            zero3_init_flag=False,
         )
         plugin.deepspeed_config.update(
             train_micro_batch_size_per_gpu=training.ROWS, zero_force_ds_cpu_optimizer=False
@@ -66,25 +91,40 @@ class Accelerator(Training):
             plugin.deepspeed_config["fp16"] = {"enabled": True, "loss_scale": training.LOSS_SCALE}
         return plugin
 
-    def subject(self, rank: int, device: str) -> Trace:
-        if (self.dtype, device) == ("fp16", "cpu") and not self.deepspeed:
-            raise Skip("needs a GPU")
-        model = models.build(self.dtype, device, precision="fp32")
-        inner = training.make_optimizer(self.plan, model.parameters())
+    def start(self, device: str) -> tuple[Any, Model]:
+        """Return the Accelerator, and the model as a script would load it after making one."""
+        dtype = ds_config.weights_dtype(self.ds_file, self.dtype)
         with refusal_is_a_skip():
             plugin = self.plugin() if self.deepspeed else None
+        under_zero_init = plugin and plugin.zero3_init_flag
+        model = models.build(self.dtype, device, precision=dtype if under_zero_init else "fp32")
+        if under_zero_init:
+            engines.save(model)
+        with refusal_is_a_skip():
             accelerator = accelerate.Accelerator(
-                mixed_precision=self.dtype.replace("fp32", "no"),
+                mixed_precision="no" if dtype == "fp32" else dtype,
                 gradient_accumulation_steps=self.accum,
                 deepspeed_plugin=plugin,
                 kwargs_handlers=[accelerate.GradScalerKwargs(init_scale=training.LOSS_SCALE)],
             )
+        if under_zero_init:
+            model = engines.load_saved_partitioned(model)
+        return accelerator, model
+
+    def subject(self, rank: int, device: str) -> Trace:
+        if not_applied := CONFIGS[self.setup].get("not_applied"):
+            raise Skip(f"the check cannot apply the file's {', '.join(not_applied)}")
+        require_checkable(self.ds_file)
+        if (self.dtype, device) == ("fp16", "cpu") and not self.deepspeed:
+            raise Skip("needs a GPU")
+        accelerator, model = self.start(device)
+        inner = training.make_optimizer(self.plan, model.parameters())
+        with refusal_is_a_skip():
             wrapped, optimizer = accelerator.prepare(model, inner)
-        if plugin:
-            config = plugin.deepspeed_config
-            engines.prove(wrapped, self.plan, ds_config.stage(config), ds_config.offloads(config))
+        if self.deepspeed:
+            engines.prove_config(wrapped, self.plan, self.ds_file or config_of(self.deepspeed))
         elif accelerator.num_processes != self.ranks:
-            raise Skip(f"accelerate sees {accelerator.num_processes} of the ranks")
+            raise Skip(f"accelerate sees {accelerator.num_processes} of the {self.ranks} ranks")
 
         trace = Trace()
         for step in range(training.STEPS):
@@ -98,32 +138,43 @@ class Accelerator(Training):
                         accelerator.clip_grad_norm_(model.parameters(), self.plan.max_norm)
                     optimizer.step()
                     optimizer.zero_grad()
-            own = engines.master_weights(wrapped, inner, self.plan) if plugin else None
-            training.record_step(
-                trace, own or training.trainable(model), ranks.mean(total, device), None
-            )
+            if self.deepspeed:
+                weights = engines.master_weights(wrapped, inner, self.plan)
+            else:
+                weights = training.trainable(model)
+            training.record_step(trace, weights, ranks.mean(total, device), None)
         return trace
 
 
-def dtypes(setup: dict[str, Any]) -> list[str]:
-    if file := (setup.get("deepspeed_config") or {}).get("deepspeed_config_file"):
-        return ds_config.dtypes(file)
-    return [
-        setup["mixed_precision"] if setup.get("mixed_precision") in ("bf16", "fp16") else "fp32"
-    ]
+def config_of(section: dict[str, Any]) -> ds_config.Config:
+    """Return the stage and offload of a deepspeed_config section, in DeepSpeed's form."""
+    offload = {"device": section.get("offload_optimizer_device", "auto")}
+    zero = {"stage": section.get("zero_stage", "auto"), "offload_optimizer": offload}
+    return {"zero_optimization": zero}
 
 
-BUILT_IN = [name for name in SETUPS if name not in ACCELERATE_CONFIGS]
+def dtypes(config: dict[str, Any]) -> list[str]:
+    """Return the dtypes in which to check one of the user's files."""
+    asked = config.get("mixed_precision")
+    half = [asked] if asked in ("bf16", "fp16") else []
+    ds_file = ds_config.lookup(config, "deepspeed_config.deepspeed_config_file")
+    if not ds_file:
+        return half or ["fp32"]
+    allowed = ds_config.dtypes(ds_file)
+    # Unless the DeepSpeed file fixes the dtype, accelerate switches its own on.
+    return list(dict.fromkeys(allowed + half)) if "fp32" in allowed else allowed
+
+
 FULL = [
     *grid(Accelerator, setup=["ddp"], dtype=["fp32"], accum=[1, 4], ranks=[1, RANKS]),
-    *grid(Accelerator, setup=BUILT_IN, dtype=["fp32", "bf16"], accum=[4], ranks=[RANKS]),
+    *grid(Accelerator, setup=BUNDLED, dtype=["fp32", "bf16"], accum=[4], ranks=[RANKS]),
     *grid(
-        Accelerator, setup=BUILT_IN, dtype=["fp32", "fp16"], accum=[4], ranks=[RANKS], clip=[True]
+        Accelerator, setup=BUNDLED, dtype=["fp32", "fp16"], accum=[4], ranks=[RANKS], clip=[True]
     ),
     *(
         Accelerator(name, dtype, 4, RANKS, clip)
-        for name, setup in ACCELERATE_CONFIGS.items()
-        for dtype in dtypes(setup)
+        for name, config in ACCELERATE_CONFIGS.items()
+        for dtype in dtypes(config)
         for clip in (False, True)
     ),
 ]

@@ -43,13 +43,22 @@ class Steps(Training):
         return trainers.needs(self.setup)
 
     @property
+    def config(self) -> ds_config.Config:
+        return dict(DS_CONFIGS.get(self.setup, {}))
+
+    @property
     def kernels(self) -> bool:
-        return ds_config.is_hybrid(DS_CONFIGS.get(self.setup, {}))
+        return ds_config.is_hybrid(self.config)
+
+    @property
+    def coarsest_dtype(self) -> str:
+        return ds_config.coarsest_dtype(self.config, self.dtype)
 
     @property
     def plan(self) -> training.Plan:
         plan = training.Plan(self.dtype, "sgd", self.accum, self.ranks, groups=True, momentum=0.0)
-        plan = replace(plan, blueprint=TASKS[self.task].blueprint, autocast=self.setup == "plain")
+        autocast = self.setup == "plain" or ds_config.only_autocasts(self.config)
+        plan = replace(plan, blueprint=TASKS[self.task].blueprint, autocast=autocast)
         if self.recipe:
             return replace(plan, optimizer="adamw", max_norm=training.MAX_NORM, event="schedule")
         return plan

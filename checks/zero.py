@@ -111,25 +111,47 @@ class FromFile(Training):
     dtype: str
     accum: int
     ranks: int
+    stage: int | None = None  # only where the file's is "auto"
 
     @property
     def reads(self) -> Reads:
         return Reads(ds_configs=(self.file,))
 
     @property
+    def config(self) -> ds_config.Config:
+        if self.stage is None:
+            return dict(DS_CONFIGS[self.file])
+        return ds_config.merged(DS_CONFIGS[self.file], {"zero_optimization": {"stage": self.stage}})
+
+    @property
     def kernels(self) -> bool:
-        return ds_config.is_hybrid(DS_CONFIGS[self.file])
+        return ds_config.is_hybrid(self.config)
+
+    @property
+    def coarsest_dtype(self) -> str:
+        return ds_config.coarsest_dtype(self.config, self.dtype)
 
     @property
     def plan(self) -> training.Plan:
-        max_norm = training.MAX_NORM if DS_CONFIGS[self.file].get("gradient_clipping") else 0.0
-        return training.Plan(self.dtype, "sgd", self.accum, self.ranks, max_norm)
+        max_norm = training.MAX_NORM if self.config.get("gradient_clipping") else 0.0
+        autocast = ds_config.only_autocasts(self.config)
+        return training.Plan(self.dtype, "sgd", self.accum, self.ranks, max_norm, autocast=autocast)
 
     def subject(self, rank: int, device: str) -> Trace:
-        config = ds_config.for_plan(DS_CONFIGS[self.file], self.plan)
-        engine, optimizer = engines.start(models.build(self.dtype, device), self.plan, config)
-        engines.prove(engine, self.plan, ds_config.stage(config), ds_config.offloads(config))
+        ds_options.require_checkable(self.config)
+        precision = ds_config.weights_dtype(self.config, self.dtype)
+        model = models.build(self.dtype, device, precision=precision)
+        config = ds_config.for_plan(self.config, self.plan)
+        engine, optimizer = engines.start(model, self.plan, config)
+        engines.prove_config(engine, self.plan, self.config)
         return engines.train(engine, optimizer, self.plan, device)
+
+
+def open_stages(config: ds_config.Config) -> list[int | None]:
+    """Return the stages to try with a file that leaves its stage open, or else [None]."""
+    if ds_config.lookup(config, "zero_optimization.stage") == "auto":
+        return [1, 2, 3]
+    return [None]
 
 
 def possible(case: Zero) -> bool:
@@ -186,9 +208,10 @@ FULL = [
         for stage in range(4)
     ),
     *(
-        FromFile(file, dtype, 4, RANKS)
+        FromFile(file, dtype, 4, RANKS, stage)
         for file, config in DS_CONFIGS.items()
         for dtype in ds_config.dtypes(config)
+        for stage in open_stages(config)
     ),
 ]
 QUICK = [

@@ -44,7 +44,7 @@ def test_an_accelerate_file_leads_to_its_deepspeed_file(tool):
 @pytest.mark.parametrize(
     ("option", "text", "cause"),
     [
-        ("--ds-config", '{"bf16": {},}', "not valid JSON"),
+        ("--ds-config", '{"bf16": {}', "not valid JSON"),
         ("--ds-config", '{"bf16": {}, "bf16": {}}', "'bf16' comes twice"),
         ("--ds-config", "[]", "one JSON object"),
         ("--ds-config", '{"zero_optimization": {"stage": 4}}', "zero_optimization.stage"),

@@ -1,98 +1,119 @@
-"""Turns an exception or a dead process into a verdict, and decides whose fault it can be."""
+"""Turns an exception or a dead process into a verdict.
+
+An error is a crash unless it is known to mean that the case does not apply. Whether the machine
+caused it is decided by the outer tool, from the verdict's `facts`:
+
+- "tracebacks": the text of each exception that the case's processes raised.
+- "exit_code": for a process that died, its code as a shell gives it.
+"""
 
 from __future__ import annotations
 
-import errno
 import os
 import re
 import signal
 import traceback
+from dataclasses import replace
 
 from ..cases import Skip, Unfit
-from .verdict import Cause, Verdict
+from . import frames
+from .verdict import Verdict
 
-_OUT_OF_MEMORY = re.compile(r"out of memory|(can't|cannot) allocate memory|_ALLOC_FAILED", re.I)
-_GPU_UNUSABLE = re.compile(
-    r"busy or unavailable|no kernel image|no NVIDIA driver|driver .* (too old|insufficient)"
-    r"|uncorrectable ECC|No CUDA GPUs"
+# What CUDA says when it is used in a run on the CPU, where every GPU is hidden.
+_NO_GPU = re.compile(r"No CUDA GPUs|no NVIDIA driver|no CUDA-capable device|driver .* insufficient")
+# What torch says when it has no implementation for a dtype or a collective on this device.
+_NO_SUCH_KERNEL = re.compile(
+    r"not implemented for '(Half|BFloat16)'|Invalid scalar type$"
+    r"|ProcessGroupGloo(::\w+:)? (does not support|unsupported)|no support for \w+ in Gloo"
+    r"|Cannot use ReduceOp\.\w+ with Gloo"
 )
-_TOOLCHAIN = re.compile(
-    r"CUDA_HOME (does not exist|environment variable is not set)|No such file.*/nvcc"
-    r"|does not match the version torch was compiled with|Unsupported gpu architecture"
-    r"|unsupported GNU version|Python\.h: No such file|Killed signal terminated program"
-    r"|Command '\['which', '\S*\+\+'\]'|\+\+: not found"
-)
-_NO_SUCH_KERNEL = re.compile(r"not implemented for '(Half|BFloat16)'|Invalid scalar type$")
-_MACHINE_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE}
-_INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
+# A compiler's output can make a traceback very long. Then its middle is left out.
+TRACEBACK_CHARACTERS = 100_000
 
 
 def from_exception(error: BaseException) -> Verdict:
+    """Return the verdict on a case whose process raised this exception."""
+    if isinstance(error, Unfit):
+        return Verdict("skip", message=str(error), cause="machine")
     if isinstance(error, Skip):
-        cause: Cause = "machine" if isinstance(error, Unfit) else None
-        return Verdict("skip", message=str(error), cause=cause)
+        verdict = Verdict("skip", message=str(error))
+        # A skip that was raised for an exception must not hide a failure of the machine.
+        original = error.__cause__ or error.__context__
+        if original and not _needs_a_gpu(original):
+            verdict.facts = _facts(original)
+        return verdict
+    if _needs_a_gpu(error):
+        return Verdict("skip", message="needs a GPU")
+
     kind = type(error).__name__
     message = f"{kind}: {error}".strip().splitlines()[0][:300]
-    if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
-        return Verdict("crash", "out of memory", message, cause="memory")
-    if _GPU_UNUSABLE.search(str(error)) and os.environ.get("CUDA_VISIBLE_DEVICES") == "":
-        return Verdict("skip", message="needs a GPU")
-    if getattr(error, "errno", None) in _MACHINE_ERRNOS or _GPU_UNUSABLE.search(str(error)):
-        return Verdict("crash", kind, message, cause="machine")
-    if problem := _TOOLCHAIN.search(str(error)):
-        message = f"{problem[0]}. DeepSpeed needs a C++ compiler, and the nvcc of torch's CUDA."
-        return Verdict("crash", kind, message, cause="machine")
-    if _NO_SUCH_KERNEL.search(message):
+    if isinstance(error, RuntimeError) and _NO_SUCH_KERNEL.search(message):
         return Verdict("skip", message=f"torch lacks this on the device: {message}")
-    function = _innermost_library_function(error)
-    if function is None and isinstance(error, (AttributeError, ImportError, TypeError)):
+    if frames.is_missing_api(error):
         return Verdict("skip", message=f"the check does not fit this stack's API: {message}")
-    return Verdict("crash", f"{kind} in {function or 'the check'}", message)
+    function = frames.innermost_library_function(error)
+    if function is None:
+        message += " (raised in the check's own code, not in a library)"
+    return Verdict("crash", f"{kind} in {function or 'the check'}", message, facts=_facts(error))
 
 
 def from_import(library: str, error: BaseException) -> Verdict:
-    verdict = from_exception(error)
-    if verdict.cause or isinstance(error, Skip):
-        return verdict
+    """Return the verdict on the cases that need a library whose import raised this exception."""
+    if _needs_a_gpu(error):
+        return Verdict("skip", message="needs a GPU")
     kind = type(error).__name__
     message = f"cannot import {library}: {kind}: {' '.join(str(error).split())[:300]}"
-    return Verdict("crash", f"{kind} on import", message, cause="import")
+    return Verdict("crash", f"{kind} on import", message, cause="import", facts=_facts(error))
 
 
 def from_exit(code: int) -> Verdict:
-    if code == -signal.SIGKILL:
-        message = "killed, as the kernel does when memory runs out"
-        return Verdict("crash", "out of memory", message, cause="memory")
-    how = signal.Signals(-code).name if code < 0 else f"exit {code}"
-    return Verdict("crash", how, f"the process ended with {how}")
+    """Return the verdict on a case whose process died. A negative code is a signal."""
+    if code < 0:
+        how = signal.Signals(-code).name
+        code = 128 - code
+    else:
+        how = f"exit {code}"
+    return Verdict("crash", how, f"the process ended with {how}", facts={"exit_code": code})
 
 
 def root_failure(deaths: list[Verdict], raised: list[Verdict]) -> Verdict | None:
-    """Choose among the failures of a case's ranks, which are given in the order of the ranks.
-
-    A dead process comes before an exception, which it may have caused in another rank.
-    """
-    return next(iter(deaths + raised), None)
+    """Choose among the failures of a case's ranks, which are given in the order of the ranks."""
+    if deaths:
+        return deaths[0]  # a dead rank makes the others raise
+    if not raised:
+        return None
+    # One rank's skip does not excuse another's crash, and any rank may have met a broken GPU.
+    crashes = [failure for failure in raised if failure.outcome != "skip"]
+    tracebacks = [text for failure in raised for text in failure.facts.get("tracebacks", [])]
+    return replace((crashes or raised)[0], facts={"tracebacks": tracebacks})
 
 
 def of_plain_run(failure: Verdict) -> Verdict:
-    """Return the verdict on a case whose plain run failed in this way."""
-    if failure.cause or failure.outcome == "skip":
-        return failure
-    return Verdict("skip", message=f"plain PyTorch cannot run this: {failure.message}")
+    """Return the verdict on a case whose reference or control failed in this way."""
+    return _in_another_run("the plain run", failure)
 
 
 def of_baseline(failure: Verdict) -> Verdict:
     """Return the verdict on a case whose baseline failed in this way."""
-    if failure.cause:
+    return _in_another_run("the baseline", failure)
+
+
+def _in_another_run(run: str, failure: Verdict) -> Verdict:
+    """The case fails too, since that run uses the same stack. The verdict says which run it was."""
+    if failure.outcome == "skip" or failure.cause == "import":
         return failure
-    return Verdict("skip", message=f"the baseline cannot run: {failure.message}")
+    signature = f"{failure.signature}, in {run}"
+    return replace(failure, signature=signature, message=f"{run} failed: {failure.message}")
 
 
-def _innermost_library_function(error: BaseException) -> str | None:
-    """As `package:function`. Files and line numbers move too often to identify a crash."""
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        installed = _INSTALLED.match(frame.filename)
-        if installed:
-            return f"{installed[1]}:{frame.name}"
-    return None
+def _needs_a_gpu(error: BaseException) -> bool:
+    on_the_cpu = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
+    return on_the_cpu and bool(_NO_GPU.search(str(error)))
+
+
+def _facts(error: BaseException) -> dict[str, list[str]]:
+    text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+    if len(text) > TRACEBACK_CHARACTERS:
+        half = TRACEBACK_CHARACTERS // 2
+        text = text[:half] + text[-half:]
+    return {"tracebacks": [text]}

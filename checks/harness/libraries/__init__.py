@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 
 from .. import settings
-from ..cases import Case, Skip
+from ..cases import Case
 from . import accelerate, datasets, deepspeed, numpy, peft, torch, transformers
 from .library import Adapter, Library
 
@@ -64,19 +64,11 @@ def start_rank(case: Case, device: str) -> None:
     libraries = needed(case.needs)
     if device == "cpu":
         for library in libraries:
-            _adapt_to_cpu(library)
+            for adapter in library.cpu_adapters:
+                _run(adapter)
     for library in libraries:
         if library.start_rank:
             library.start_rank(case)
-
-
-def _adapt_to_cpu(library: Library) -> None:
-    for adapter in library.cpu_adapters:
-        try:
-            _run(adapter)
-        except Exception as error:
-            # A failure here is ours, so it must never become a finding.
-            raise Skip(f"the adapter {adapter.__name__} does not fit: {error!r}") from error
 
 
 def compiler_flags(flags: list[str]) -> list[str]:

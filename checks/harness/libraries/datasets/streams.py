@@ -27,7 +27,7 @@ class Operation:
 
 
 def source(kind: str, shards: int) -> Stream:
-    """Return a stream of the numbers below SIZE, from a table, a generator or files of this kind."""
+    """Return a stream of the numbers below SIZE, from a table, a generator or files."""
     parts = [list(range(n * SIZE // shards, (n + 1) * SIZE // shards)) for n in range(shards)]
     if kind == "table":
         return datasets.Dataset.from_dict({"n": list(range(SIZE))}).to_iterable_dataset(shards)

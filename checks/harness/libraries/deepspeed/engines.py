@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from ... import models, ranks, training
@@ -12,16 +13,27 @@ from ...stack import Model, Tensor, accelerate, deepspeed, dist, torch
 from ...trace import Trace
 from ...training import Plan
 from ..transformers.adapters import loading_for_zero
+from . import config as ds_config
 from .config import Config
 
 
 def load_partitioned(model: Model, config: Config) -> Model:
     """Save the model and load it again under zero.Init, as one too large for a GPU is loaded."""
+    save(model)
+    with loading_for_zero(config):
+        return load_saved_partitioned(model)
+
+
+def save(model: Model) -> None:
+    """Save the model for `load_saved_partitioned`. Every rank must make this call."""
     if dist.get_rank() == 0:
         model.save_pretrained("saved")
     dist.barrier()
-    with loading_for_zero(config):
-        loaded = type(model).from_pretrained("saved", torch_dtype=model.dtype).train()
+
+
+def load_saved_partitioned(model: Model) -> Model:
+    """Load the saved model. transformers must already have been told to use zero.Init."""
+    loaded = type(model).from_pretrained("saved", torch_dtype=model.dtype).train()
     if not hasattr(next(loaded.parameters()), "ds_id"):
         raise Skip("transformers did not use zero.Init")
     return loaded
@@ -106,10 +118,19 @@ def prove(engine: Model, plan: Plan, stage: int, offload: bool = False) -> None:
             raise Skip(f"DeepSpeed did not run as asked: {feature} is {actual}, not {wanted}")
 
 
+def prove_config(engine: Model, plan: Plan, config: Config) -> None:
+    """Like `prove`, with what was asked for read from a config file."""
+    plan = replace(plan, dtype=ds_config.weights_dtype(config, plan.dtype))
+    prove(engine, plan, ds_config.stage(config), ds_config.offloads(config))
+    if ds_config.autocast_dtype(config) and not engine.torch_autocast_enabled():
+        raise Skip("DeepSpeed did not switch torch_autocast on")
+
+
 def master_weights(engine: Model, optimizer: Any, plan: Plan) -> dict[str, Tensor]:
     """Return the full weights that the optimizer updates. Every rank must make this call."""
     parameters = training.trainable(engine.module)
-    if plan.dtype == "fp32" and engine.zero_optimization_stage() < 3:
+    in_fp32 = all(parameter.dtype == torch.float32 for parameter in parameters.values())
+    if in_fp32 and engine.zero_optimization_stage() < 3:
         return parameters
     if not engine.zero_optimization_stage():
         if plan.groups:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...cases import Skip
 from ...stack import deepspeed
-from .config import Config
+from .config import Config, autocast_dtype, lookup, stage
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,40 @@ OPTIONS = {
         "bf16",
     ),
 }
+
+
+# With any of these, DeepSpeed is meant to compute something other than what plain PyTorch does.
+_NO_PLAIN_EQUIVALENT = (
+    "amp.enabled",
+    "bf16.bf16_master_weights_and_grads",
+    "bf16.bf16_optimizer_states",
+    "curriculum_learning.enabled",
+    "data_efficiency.enabled",
+    "fp16.fp16_master_weights_and_grads",
+    "progressive_layer_drop.enabled",
+    "quantize_training.enabled",
+    "weight_quantization",
+    "zero_optimization.zenflow",
+    "zero_optimization.zero_quantized_gradients",
+    "zero_optimization.zero_quantized_nontrainable_weights",
+    "zero_optimization.zero_quantized_weights",
+)
+# These act only through calls that the user's own script makes, so a case would ignore them.
+_NEED_THE_USERS_SCRIPT = ("compression_training", "compile.deepcompile", "sparse_attention")
+
+
+def require_checkable(config: Config) -> None:
+    """Skip the case if its file is unreadable, or asks for something that no case can judge."""
+    if "unreadable" in config:
+        raise Skip(config["unreadable"])
+    if keys := [key for key in _NO_PLAIN_EQUIVALENT if lookup(config, key)]:
+        raise Skip(f"plain PyTorch has no equivalent of the file's {', '.join(keys)}")
+    if keys := [key for key in _NEED_THE_USERS_SCRIPT if lookup(config, key)]:
+        raise Skip(f"the checks cannot apply the file's {', '.join(keys)}")
+    if autocast_dtype(config) == "fp16" and stage(config) == 0:
+        raise Skip("with torch_autocast in fp16 and no ZeRO, the checks cannot set the loss scale")
+    if autocast_dtype(config):
+        require({"torch_autocast": None})
 
 
 def require(config: Config) -> Config:

@@ -13,6 +13,7 @@ from ...failures import refusal_is_a_skip
 from ...stack import Model, transformers
 from ..deepspeed import config as ds_config
 from ..deepspeed import engines
+from ..deepspeed.options import require_checkable
 from .adapters import training_arguments
 
 
@@ -38,6 +39,9 @@ def make(
     **more: Any,
 ) -> Any:
     """Return a Trainer, or an instance of the subclass `kind`. `more` holds TrainingArguments."""
+    config = settings.DS_CONFIGS.get(ds_file, {})
+    require_checkable(config)
+    dtype = ds_config.weights_dtype(config, plan.dtype)
     hyperparameters = plan.hyperparameters
     options = {
         "output_dir": "trained",
@@ -49,8 +53,8 @@ def make(
         "max_grad_norm": plan.max_norm,
         "per_device_train_batch_size": training.ROWS,
         "gradient_accumulation_steps": plan.accum,
-        "bf16": plan.dtype == "bf16",
-        "fp16": plan.dtype == "fp16",
+        "bf16": dtype == "bf16",
+        "fp16": dtype == "fp16",
         "save_strategy": "no",
         "logging_steps": 1,
         "report_to": [],
@@ -59,7 +63,7 @@ def make(
         **more,
     }
     if ds_file != "plain":
-        options["deepspeed"] = ds_config.for_trainer(settings.DS_CONFIGS[ds_file])
+        options["deepspeed"] = ds_config.for_trainer(config)
     with refusal_is_a_skip():
         arguments = training_arguments(device, **options)
         return (kind or transformers.Trainer)(model=model, args=arguments, train_dataset=rows)
@@ -68,10 +72,7 @@ def make(
 def prove(trainer: Any, ds_file: str, plan: training.Plan) -> None:
     """Skip the case unless the Trainer uses every rank, and DeepSpeed if it was asked to."""
     if ds_file != "plain":
-        config = settings.DS_CONFIGS[ds_file]
-        engines.prove(
-            trainer.model_wrapped, plan, ds_config.stage(config), ds_config.offloads(config)
-        )
+        engines.prove_config(trainer.model_wrapped, plan, settings.DS_CONFIGS[ds_file])
     elif trainer.args.world_size != plan.ranks:
         raise Skip(f"Trainer sees {trainer.args.world_size} of the {plan.ranks} ranks")
 

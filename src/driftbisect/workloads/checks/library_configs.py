@@ -1,4 +1,4 @@
-"""Reads DeepSpeed's JSON files and accelerate's YAML files, before any release can be blamed."""
+"""Reads and validates DeepSpeed's and accelerate's config files, before any release is run."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
+import hjson
 import yaml
 from pydantic import BaseModel, ValidationError
 
@@ -15,7 +16,27 @@ from driftbisect.util.validation import first_problem
 
 MOST_BYTES = 1_000_000
 Contents = dict[str, Any]
-_LAUNCHES = ("NO", "MULTI_CPU", "MULTI_GPU", "DEEPSPEED")
+_DISTRIBUTED_TYPES = ("NO", "MULTI_CPU", "MULTI_GPU", "DEEPSPEED")
+
+# The keys of accelerate's deepspeed_config section that the accelerator check applies.
+_APPLIED = (
+    "deepspeed_config_file",
+    "offload_optimizer_device",
+    "offload_optimizer_nvme_path",
+    "offload_param_device",
+    "offload_param_nvme_path",
+    "zero3_init_flag",
+    "zero_stage",
+)
+# The keys that each case sets for itself, and those that say where and how processes start or what
+# they save. Any other key that is switched on may change the arithmetic, also one that is new.
+_NO_EFFECT_ON_A_CASE = re.compile(
+    r"gradient_accumulation_steps|gradient_clipping|num_processes|num_machines|use_cpu|gpu_ids"
+    r"|compute_environment|debug|machine_rank|main_process_\w+|main_training_function"
+    r"|rdzv_\w+|same_network|enable_cpu_affinity|num_cpu_threads_per_process|mpirun_config"
+    r"|tpu_\w+|downcast_bf16|commands|command_file|zero3_save_16bit_model"
+    r"|deepspeed_(hostfile|multinode_launcher|exclusion_filter|inclusion_filter)"
+)
 
 
 class _Switch(BaseModel, strict=True):
@@ -23,53 +44,132 @@ class _Switch(BaseModel, strict=True):
 
 
 class _Zero(BaseModel, strict=True):
-    stage: Literal[0, 1, 2, 3] = 0
+    stage: Literal[0, 1, 2, 3, "auto"] = 0
     offload_optimizer: Contents | None = None
 
 
 class _DeepSpeed(BaseModel, strict=True):
-    """The parts that the checks read. DeepSpeed judges the rest."""
+    """The parts of a DeepSpeed file that the checks read. DeepSpeed validates the rest."""
 
     zero_optimization: _Zero = _Zero()
     bf16: _Switch = _Switch()
     fp16: _Switch = _Switch()
+    torch_autocast: _Switch = _Switch()
     hybrid_engine: _Switch = _Switch()
 
 
 def by_label(files: Iterable[Path]) -> dict[str, Path]:
-    """A file's name is its label in case ids. Of two with one name, the later counts."""
+    """Return the files by their labels in case ids. Of two with one name, the later counts."""
     return {re.sub(r"[^\w.-]", "_", file.name): file for file in files}
 
 
 def deepspeed(file: Path) -> Contents:
+    """Return the contents of a DeepSpeed file. As in DeepSpeed, it may be JSON or Hjson."""
+    data = _read(file)
     try:
-        contents = json.loads(_read(file), object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{file} is not valid JSON: {error}.") from None
-    return _validated(file, contents)
+        text = data.decode(json.detect_encoding(data))
+        contents = hjson.loads(text, object_pairs_hook=_without_repeats)
+    except IndexError:  # how hjson reports it
+        raise UsageError(f"{file} is not valid JSON: a comment or a text never ends.") from None
+    except (ValueError, OverflowError, RecursionError) as error:
+        raise UsageError(f"{file} is not valid JSON or Hjson: {error}.") from None
+    if not isinstance(contents, dict) or not text.strip():
+        raise UsageError(f"{file} is not a DeepSpeed config: it must hold one JSON object.")
+    if "bfloat16" in contents:  # the section's older name
+        contents.setdefault("bf16", contents.pop("bfloat16"))
+    try:
+        _DeepSpeed.model_validate(contents)
+    except ValidationError as error:
+        raise UsageError(f"{file}: {first_problem(error)}") from None
+    return contents
+
+
+def deepspeed_or_problem(file: Path) -> Contents:
+    """Read a file that was found in a folder, and that may have nothing to do with this run.
+
+    If it is broken, return only the reason, with which the harness skips that file's own cases.
+    """
+    try:
+        return deepspeed(file)
+    except UsageError as error:
+        return {"unreadable": str(error)}
 
 
 def accelerate(file: Path) -> Contents:
-    """With the contents of the DeepSpeed file that it names, in place of that name."""
+    """Return what the accelerator check needs from a file that `accelerate config` wrote.
+
+    The name of a DeepSpeed file is replaced with that file's contents. "not_applied" lists the
+    settings that the check cannot apply, and with which it therefore must not pass.
+    """
     try:
         contents = yaml.safe_load(_read(file))
     except (yaml.YAMLError, RecursionError) as error:
         raise UsageError(f"{file} is not valid YAML: {' '.join(str(error).split())}.") from None
     if not isinstance(contents, dict) or "distributed_type" not in contents:
         raise UsageError(f"{file} has no distributed_type, so it is not from `accelerate config`.")
-    launch = str(contents["distributed_type"] or "NO").upper()  # YAML reads a bare NO as false
-    if launch not in _LAUNCHES:
-        raise UsageError(f"{file}: the checks cover {', '.join(_LAUNCHES)}, and not {launch}.")
+    kind = str(contents.pop("distributed_type") or "NO").upper()  # YAML reads a bare NO as false
+    if kind not in _DISTRIBUTED_TYPES:
+        covered = ", ".join(_DISTRIBUTED_TYPES)
+        raise UsageError(f"{file}: the checks cover {covered}, and not {kind}.")
 
-    section = contents.get("deepspeed_config") if launch == "DEEPSPEED" else {}
-    if not isinstance(section, dict) or (launch == "DEEPSPEED" and not section):
+    section = contents.pop("deepspeed_config", None)
+    if kind != "DEEPSPEED":
+        section = {}
+    elif not isinstance(section, dict) or not section:
         raise UsageError(f"{file} asks for DeepSpeed, but has no deepspeed_config section.")
-    if name := section.get("deepspeed_config_file"):
+
+    precision = str(contents.pop("mixed_precision", None) or "no").lower()
+    if contents.pop("fp16", False):  # how the oldest files ask for it
+        precision = "fp16"
+    others = {**contents, **{key: value for key, value in section.items() if key not in _APPLIED}}
+    not_applied = _switched_on(others)
+    if precision not in ("no", "fp16", "bf16"):
+        not_applied.insert(0, f"mixed_precision: {precision}")
+    return {
+        "mixed_precision": precision,
+        "deepspeed_config": _applied_part(file, section) if section else {},
+        "not_applied": not_applied,
+    }
+
+
+def _applied_part(file: Path, section: Contents) -> Contents:
+    """Return the keys of the deepspeed_config section that the check applies."""
+    applied = {key: section[key] for key in _APPLIED if isinstance(section.get(key), str | int)}
+    applied.setdefault("zero_stage", 2)  # accelerate's default
+    if name := applied.pop("deepspeed_config_file", None):
+        named = Path(str(name))
         # accelerate looks in the current folder.
-        named = Path(str(name)) if Path(str(name)).exists() else file.parent / str(name)
-        section = {"deepspeed_config_file": deepspeed(named)}
-    kept = {key: value for key, value in section.items() if isinstance(value, str | int | dict)}
-    return {"mixed_precision": str(contents.get("mixed_precision")), "deepspeed_config": kept}
+        config = deepspeed(named if named.exists() else file.parent / named)
+        _fill_as_accelerate_does(config.get("zero_optimization", {}), applied)
+        applied["deepspeed_config_file"] = config
+    return applied
+
+
+def _fill_as_accelerate_does(zero: Contents, section: Contents) -> None:
+    """Replace an "auto" stage or offload device with the value in accelerate's own section."""
+    if zero.get("stage") == "auto":
+        zero["stage"] = section["zero_stage"]
+    for name in ("offload_optimizer", "offload_param"):
+        offload = zero.get(name)
+        if isinstance(offload, dict) and offload.get("device") == "auto":
+            offload["device"] = section.get(f"{name}_device", "none")
+
+
+def _switched_on(settings: Contents) -> list[str]:
+    """Return the keys that may change the arithmetic and are not switched off."""
+    return [
+        str(key)
+        for key, value in settings.items()
+        if not _NO_EFFECT_ON_A_CASE.fullmatch(str(key)) and not _is_off(value)
+    ]
+
+
+def _is_off(value: object) -> bool:
+    if isinstance(value, dict):
+        if "dynamo_backend" in value:  # without a backend, the rest of its section does nothing
+            return _is_off(value["dynamo_backend"])
+        return not any(value.values())
+    return not value or str(value).lower() in ("no", "none")
 
 
 def _read(file: Path) -> bytes:
@@ -82,18 +182,7 @@ def _read(file: Path) -> bytes:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Contents:
+    """Build a JSON object, and refuse a repeated key as DeepSpeed does."""
     if repeated := [key for key, times in Counter(key for key, _ in pairs).items() if times > 1]:
         raise ValueError(f"the key '{repeated[0]}' comes twice")
     return dict(pairs)
-
-
-def _validated(file: Path, contents: Any) -> Contents:
-    if not isinstance(contents, dict):
-        raise UsageError(f"{file} is not a DeepSpeed config: it must hold one JSON object.")
-    if "bfloat16" in contents:  # the section's older name
-        contents.setdefault("bf16", contents.pop("bfloat16"))
-    try:
-        _DeepSpeed.model_validate(contents)
-    except ValidationError as error:
-        raise UsageError(f"{file}: {first_problem(error)}") from None
-    return contents

@@ -1,7 +1,12 @@
-"""Finds the user's model. It is downloaded here, since old hub clients fail against today's hub."""
+"""Finds the model that --model names, and downloads it if it is on the Hugging Face hub.
+
+It is downloaded here and not in the stack, because old hub clients fail against today's hub.
+"""
 
 import contextlib
 import json
+import logging
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,28 +15,53 @@ import psutil
 
 from driftbisect.util.errors import MachineError, UsageError
 
-# A float64 reference with its gradients and optimizer state, beside the ranks' own copies.
+# The memory that a check takes for each byte of weights: a float64 reference with its gradients and
+# optimizer state, beside the ranks' own copies.
 MEMORY_PER_BYTE = 16
-_SMALL_FILES = ["config.json", "token*", "special_tokens_map.json", "vocab.*", "merges.txt"]
+_CONFIG_AND_TOKENIZER = [
+    "config.json",
+    "tokenizer*.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.*",
+    "vocab.*",
+    "merges.txt",
+    "*.model",  # SentencePiece
+    "*.tiktoken",
+]
+# The formats of weights, the preferred one first.
 _WEIGHTS = (["model*.safetensors*"], ["pytorch_model*.bin*"])
 
 
 def locate(model: str, shrunk: bool) -> Path:
-    """The folder with its config and, unless it is to be shrunk, its weights."""
+    """Return the folder with the model's config, its tokenizer and, unless shrunk, its weights."""
     local = Path(model).expanduser()
-    folder = local.resolve() if local.exists() else _download(model, ["config.json"])
+    if local.exists():
+        folder, from_the_hub = local.resolve(), False
+    else:
+        folder, from_the_hub = _config_and_tokenizer(model)
     _require_config(model, folder / "config.json")
     if shrunk:
         return folder
+
     for patterns in _WEIGHTS:
-        sizes = _sizes(model, patterns) if not local.exists() else _local_sizes(folder, patterns)
+        sizes = _sizes_on_the_hub(model, patterns) if from_the_hub else _sizes_in(folder, patterns)
         if sizes:
             _require_room(model, sum(sizes))
-            return folder if local.exists() else _download(model, [*_SMALL_FILES, *patterns])
-    raise UsageError(f"--model {model} has no weights. To use its config alone, add --layers 2.")
+            return _download(model, [*_CONFIG_AND_TOKENIZER, *patterns]) if from_the_hub else folder
+    if not local.exists() and not from_the_hub:
+        raise MachineError(
+            f"The hub cannot be reached, and the weights of {model} are not all in its cache. "
+            "To use its config alone, add --layers 2."
+        )
+    raise UsageError(
+        f"--model {model} has no weights, or not all of them. "
+        "To use its config alone, add --layers 2."
+    )
 
 
 def identity(folder: Path) -> list[tuple[str, int, int]]:
+    """Return what changes when one of the model's files does, without reading the weights."""
     files = [file for file in sorted(folder.iterdir()) if file.is_file()]
     return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
@@ -54,34 +84,59 @@ def _require_room(model: str, size: int) -> None:
         )
 
 
-def _local_sizes(folder: Path, patterns: list[str]) -> list[int]:
-    return [file.stat().st_size for pattern in patterns for file in folder.glob(pattern)]
+def _sizes_in(folder: Path, patterns: list[str]) -> list[int]:
+    """Return the sizes of the weight files in the folder, or nothing if a shard is missing."""
+    files = [file for pattern in patterns for file in folder.glob(pattern) if file.is_file()]
+    weights = [file for file in files if file.suffix != ".json"]
+    for file in weights:
+        # As in model-00001-of-00004.safetensors.
+        shards = re.search(r"-of-(\d+)\.", file.name)
+        if shards and len(weights) < int(shards[1]):
+            return []
+    return [file.stat().st_size for file in weights]
 
 
-def _sizes(model: str, patterns: list[str]) -> list[int]:
-    with _asking(model) as hub:
-        if hub.constants.HF_HUB_OFFLINE:
-            return _local_sizes(_download(model, patterns), patterns)
+def _config_and_tokenizer(model: str) -> tuple[Path, bool]:
+    """Return the model's folder in the hub's cache, and whether the hub answered."""
+    try:
+        # A download would hide a hub that is down, by returning what is cached. A dry run does not.
+        _sizes_on_the_hub(model, ["config.json"])
+    except MachineError:
+        with _hub(model) as hub:
+            cached = hub.try_to_load_from_cache(model, "config.json")
+        if not isinstance(cached, str):
+            raise
+        return Path(cached).parent, False
+    return _download(model, _CONFIG_AND_TOKENIZER), True
+
+
+def _sizes_on_the_hub(model: str, patterns: list[str]) -> list[int]:
+    with _hub(model) as hub:
         files = hub.snapshot_download(model, allow_patterns=patterns, dry_run=True)
-        return [file.file_size for file in files]
+    return [file.file_size for file in files]
 
 
 def _download(model: str, patterns: list[str]) -> Path:
-    with _asking(model) as hub:
+    with _hub(model) as hub:
         return Path(hub.snapshot_download(model, allow_patterns=patterns))
 
 
 @contextlib.contextmanager
-def _asking(model: str) -> Iterator[Any]:
-    # These take longer to import than a stored answer takes to give.
+def _hub(model: str) -> Iterator[Any]:
+    """Yield the hub's client, which prints nothing and whose errors become ours."""
+    # Imported here, because that takes longer than giving a stored answer does.
     import huggingface_hub
     from huggingface_hub import errors
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
+    disable_progress_bars()
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         yield huggingface_hub
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise UsageError(
-            f"--model {model} is neither a folder nor a model on the hub that you may read."
-        ) from None
-    except OSError as error:
-        raise MachineError(f"cannot download {model}: {error}") from error
+    except Exception as error:  # not all of its network errors are OSErrors
+        reason = error.__cause__ if isinstance(error, errors.DryRunError) else error
+        if isinstance(reason, errors.RepositoryNotFoundError | errors.HFValidationError):
+            raise UsageError(
+                f"--model {model} is neither a folder nor a model on the hub that you may read."
+            ) from None
+        raise MachineError(f"Cannot download {model}: {reason or error}") from error

@@ -1,0 +1,100 @@
+import pytest
+
+from driftbisect.util.errors import UsageError
+from driftbisect.workloads.checks import library_configs
+from harness import ds_config, training
+
+# What `accelerate config` writes whatever the answers are.
+USUAL = """compute_environment: LOCAL_MACHINE
+debug: false
+downcast_bf16: 'no'
+enable_cpu_affinity: true
+fsdp_config: {}
+machine_rank: 0
+main_training_function: main
+num_machines: 1
+num_processes: 8
+rdzv_backend: static
+same_network: true
+tpu_env: []
+use_cpu: false
+"""
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(text, name="mine"):
+        (tmp_path / name).write_text(text)
+        return tmp_path / name
+
+    return write
+
+
+def test_a_deepspeed_file_may_be_hjson(write):
+    file = write('{\n  // ours\n  zero_optimization: {"stage": 2,}, # why\n  /* a */ "b": 5e5,\n}')
+    assert library_configs.deepspeed(file) == {"zero_optimization": {"stage": 2}, "b": 500_000}
+
+
+@pytest.mark.parametrize("text", ["", "words", '{"a": 1', '{"a": 1 /* open', '{"a": 1e999}'])
+def test_a_broken_deepspeed_file_is_refused_by_name(write, text):
+    with pytest.raises(UsageError, match="mine is not"):
+        library_configs.deepspeed(write(text))
+    assert "mine is not" in library_configs.deepspeed_or_problem(write(text))["unreadable"]
+
+
+@pytest.mark.parametrize(
+    ("extra", "not_applied"),
+    [
+        ("mixed_precision: no", []),
+        ("dynamo_config: {dynamo_backend: 'NO', dynamo_mode: default}", []),
+        ("ipex_config: {ipex: false}", []),
+        ("dynamo_config: {dynamo_backend: INDUCTOR}", ["dynamo_config"]),
+        ("mixed_precision: fp8\nfp8_config: {backend: TE}", ["mixed_precision: fp8", "fp8_config"]),
+        ("a_key_of_next_year: 2", ["a_key_of_next_year"]),
+    ],
+)
+def test_an_accelerate_setting_is_applied_or_named(write, extra, not_applied):
+    file = write(f"{USUAL}distributed_type: MULTI_GPU\n{extra}")
+    assert library_configs.accelerate(file)["not_applied"] == not_applied
+
+
+def test_accelerate_fills_in_its_deepspeed_file(write):
+    write('{"zero_optimization": {"stage": "auto", "offload_param": {"device": "auto"}}}', "z.json")
+    section = (
+        "{deepspeed_config_file: z.json, zero_stage: 3, zero3_init_flag: true, "
+        "offload_param_device: cpu, gradient_clipping: 1.0, deepspeed_moe_layer_cls_names: Block}"
+    )
+    read = library_configs.accelerate(
+        write(f"distributed_type: DEEPSPEED\ndeepspeed_config: {section}")
+    )
+    assert read["not_applied"] == ["deepspeed_moe_layer_cls_names"]
+    assert read["deepspeed_config"]["zero3_init_flag"] is True
+    assert read["deepspeed_config"]["deepspeed_config_file"] == {
+        "zero_optimization": {"stage": 3, "offload_param": {"device": "cpu"}}
+    }
+
+
+AUTOCAST = {"torch_autocast": {"enabled": True, "dtype": "bfloat16"}}
+
+
+@pytest.mark.parametrize(
+    ("config", "dtype", "weights", "coarsest"),
+    [
+        ({}, "fp32", "fp32", "fp32"),
+        ({"communication_data_type": "FP16"}, "fp32", "fp32", "fp16"),
+        ({"communication_data_type": "fp32", "bf16": {"enabled": True}}, "bf16", "bf16", "bf16"),
+        ({"communication_data_type": "bf16", "fp16": {"enabled": True}}, "fp16", "fp16", "bf16"),
+        ({"data_types": {"grad_accum_dtype": "bf16"}}, "fp32", "fp32", "bf16"),
+        ({**AUTOCAST, "bf16": {"enabled": "auto"}}, "bf16", "fp32", "bf16"),
+        ({"torch_autocast": {"enabled": False, "dtype": "bfloat16"}}, "fp32", "fp32", "fp32"),
+    ],
+)
+def test_a_deepspeed_file_is_judged_at_its_own_precision(config, dtype, weights, coarsest):
+    assert ds_config.dtypes(config) == [dtype]
+    assert ds_config.coarsest_dtype(config, dtype) == coarsest
+    filled = ds_config.for_plan(config, training.Plan(dtype, "sgd", accum=1, ranks=1))
+    assert ds_config.weights_dtype(config, dtype) == weights
+    assert [filled[half]["enabled"] for half in ("bf16", "fp16")] == [
+        weights == "bf16",
+        weights == "fp16",
+    ]
