@@ -26,17 +26,20 @@ _KEY_HEADS = re.compile(r"\w*(key_value|kv|kv_n|key)_heads|num_query_groups")
 _LAYER_NUMBERS = re.compile(r"(?!no_rope|kv_source)\w+_(layers|layer_ids|idxs|indices|indexes)")
 _CONTEXT = re.compile(r"max_position_embeddings|n_positions|n_ctx|max_seq_len|max_\w*positions")
 _SPECIAL_TOKENS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
-# These describe a checkpoint's files or how to sample from it, and not the model.
+# These describe a checkpoint's files, and not the model.
 _DROPPED = re.compile(
     r"(torch_)?dtype|quantization_config|auto_map|_name_or_path|transformers_version"
-    r"|forced_\w+_token_id|\w*suppress_tokens|\w*no_repeat_ngram_size"
 )
+# These make generate() overwrite logits.
+_UNSET = re.compile(r"forced_\w+_token_id|\w*suppress_tokens")
 
 
 @dataclass(frozen=True)
 class Size:
     hidden: int = 64
     positions: int = 64
+    # Whether to shorten even a window that spans the whole context, and so never acts.
+    every_window: bool = False
 
 
 def shrink(fields: Fields, size: Size) -> Fields:
@@ -66,7 +69,13 @@ def _shrink_field(name: str, value: Any, fields: Fields, size: Size, head: int) 
     if isinstance(value, dict) and name.endswith("_config") and name != "per_layer_config":
         return shrink(value, size)
     if isinstance(value, dict):
-        return {key: _shrink_field(key, item, fields, size, head) for key, item in value.items()}
+        return {
+            key: _shrink_field(str(key), item, fields, size, head) for key, item in value.items()
+        }
+    if _UNSET.fullmatch(name):
+        return None
+    if name.endswith("no_repeat_ngram_size"):
+        return 0
     if name in _SPECIAL_TOKENS and value is not None:
         return _SPECIAL_TOKENS[name]
     if name == "use_mamba_kernels":  # they come from another package, and need a GPU
@@ -170,6 +179,9 @@ def _contexts(fields: Fields, size: Size) -> Fields:
             lengths[name] = value * min(original, ORIGINAL_POSITIONS) // original
         else:
             lengths[name] = ORIGINAL_POSITIONS if scalings else size.positions
+        window = fields.get("sliding_window") or 0
+        if window >= value and not size.every_window:
+            lengths["sliding_window"] = window * lengths[name] // value
     return lengths
 
 

@@ -30,8 +30,8 @@ def run(case: SavedCase, folder: Path, may_save: bool, device: str) -> list[Trac
             if not folder.exists():
                 return _save_and_run(case, folder, device)
     names = json.loads((folder / QUANTITIES).read_bytes())
-    loaded = case.load(folder, device)
-    return _with_nudged(case, loaded, _measure(case, loaded, names, device), folder, device)
+    trace = _measure(case, case.load(folder, device), names, device)
+    return _with_nudged(case, trace, folder, device)
 
 
 def _save_and_run(case: SavedCase, folder: Path, device: str) -> list[Trace]:
@@ -41,14 +41,14 @@ def _save_and_run(case: SavedCase, folder: Path, device: str) -> list[Trace]:
     draft.mkdir()
     try:
         case.save(draft)
-        loaded = case.load(draft, device)
-        trace = _measure_what_runs(case, loaded, device)
+        trace = _measure_what_runs(case, case.load(draft, device), device)
         (draft / QUANTITIES).write_text(json.dumps(list(trace.steps)))
-        traces = _with_nudged(case, loaded, trace, draft, device)
+        traces = _with_nudged(case, trace, draft, device)
     except Exception as error:
         shutil.rmtree(draft)
         if isinstance(error, Skip):
             raise
+        traceback.print_exc()
         raise Skip(f"this stack cannot build and run it: {_reason(error)}") from error
     draft.rename(folder)
     return traces
@@ -74,10 +74,10 @@ def _measure_what_runs(case: SavedCase, loaded: Any, device: str) -> Trace:
 
 def _reason(error: Exception) -> str:
     """Describe the error. One that the machine caused is raised again, as it explains nothing."""
-    failure = errors.from_exception(error)
-    if failure.cause:
+    if errors.from_exception(error).cause:
         raise error
-    return failure.message
+    text = " ".join(str(error).split())[:200]
+    return text if isinstance(error, Skip) else f"{type(error).__name__}: {text}"
 
 
 def _measure(case: SavedCase, loaded: Any, names: Iterable[str], device: str) -> Trace:
@@ -87,12 +87,11 @@ def _measure(case: SavedCase, loaded: Any, names: Iterable[str], device: str) ->
     return trace
 
 
-def _with_nudged(
-    case: SavedCase, loaded: Any, trace: Trace, folder: Path, device: str
-) -> list[Trace]:
+def _with_nudged(case: SavedCase, trace: Trace, folder: Path, device: str) -> list[Trace]:
     trace.inputs = _digest(folder)
     if case.exact:
         return [trace, trace]
+    loaded = case.load(folder, device)  # anew, since some models keep state from call to call
     case.nudge(loaded)
     return [trace, _measure(case, loaded, trace.steps, device)]
 
