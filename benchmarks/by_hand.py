@@ -16,10 +16,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "checks"))
 
-from harness.verdict import Verdict  # noqa: E402
-
-from harness import catalogue, launch, libraries, settings  # noqa: E402
+from harness import settings  # noqa: E402
 from harness.cases import rank_count  # noqa: E402
+from harness.judging.verdict import Verdict  # noqa: E402
+from harness.runner import catalogue, preload, run_case  # noqa: E402
 
 RANK = int(os.environ["RANK"])
 # gloo can deadlock when a group is freed.
@@ -28,12 +28,12 @@ OLD_GROUPS = []
 
 def run(case, folder):
     folder.mkdir(exist_ok=True)
-    jobs = {launch.PLAIN: partial(launch.plain_runs, case, "cpu")} if RANK == 0 else {}
+    jobs = {run_case.PLAIN: partial(run_case.plain_runs, case, "cpu")} if RANK == 0 else {}
     if rank_count(case) > RANK:
-        jobs[f"rank {RANK}"] = partial(launch.subject_run, case, RANK, "cpu")
+        jobs[f"rank {RANK}"] = partial(run_case.subject_run, case, RANK, "cpu")
     for name, job in jobs.items():
         partial_file = folder / f"{name}.partial"
-        partial_file.write_bytes(pickle.dumps(launch.reply_to(case, "cpu", folder, job)))
+        partial_file.write_bytes(pickle.dumps(run_case.reply_to(case, "cpu", folder, job)))
         partial_file.rename(folder / name)
     forget_the_last_case()
 
@@ -62,8 +62,10 @@ def decide(case, folder):
     names = [f"rank {rank}" for rank in range(rank_count(case))]
     while not all((folder / name).exists() for name in names):
         time.sleep(0.01)
-    replies = {name: pickle.loads((folder / name).read_bytes()) for name in [launch.PLAIN, *names]}
-    return launch.decide(case, launch.Run(names, replies))
+    replies = {
+        name: pickle.loads((folder / name).read_bytes()) for name in [run_case.PLAIN, *names]
+    }
+    return run_case.decide(case, run_case.Run(names, replies))
 
 
 def main():
@@ -75,7 +77,7 @@ def main():
     entries = catalogue.load({ROOT / "checks" / f"{name.partition('[')[0]}.py" for name in names})
     # zero.Init leaves its patches on the classes of torch, so it comes last.
     cases = {name: entries[name].case for name in sorted(names, key=lambda name: "init" in name)}
-    libraries.preload({need for case in cases.values() for need in case.needs}, "cpu")
+    preload.preload({need for case in cases.values() for need in case.needs}, "cpu")
 
     verdicts = {}
     for number, (name, case) in enumerate(cases.items()):

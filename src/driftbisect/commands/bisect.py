@@ -11,7 +11,7 @@ from driftbisect.config.options import Options
 from driftbisect.investigation.axes.releases import (
     ReleaseAxis,
     cases_using,
-    choose_axis,
+    probe_ends,
     releases_between,
 )
 from driftbisect.investigation.commit_search import CommitSearch
@@ -48,7 +48,8 @@ def bisect(
             forecast.of_range(stacks, prober, releases, cases, every=False)
             return 0
 
-        axis, narrowing = choose_axis(stacks, prober, releases, cases)
+        probed = probe_ends(stacks, prober, releases, cases)
+        axis, narrowing, cases = probed.axis, probed.narrowing, probed.cases
         require_comparable(narrowing, ends, cases)
         try:
             ReleaseSearch(stacks, answer).narrow(axis, narrowing, cases)

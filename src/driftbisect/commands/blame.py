@@ -16,6 +16,7 @@ from driftbisect.investigation.options import SearchOptions
 from driftbisect.investigation.package_search import PackageSearch
 from driftbisect.model import parsing
 from driftbisect.probes.calibration import calibrate
+from driftbisect.search.bisection import Boundary
 from driftbisect.stacks.partial_upgrades import Upgraded, changed_packages
 from driftbisect.util.errors import UsageError
 from driftbisect.util.text import count, some
@@ -64,7 +65,9 @@ def blame(good: str, bad: str, dry_run: bool, search: SearchOptions, options: Op
             return 0
 
         axis = PackageAxis.between(pair, (good, bad), prober.environments)
-        narrowing = Narrowing(axis, prober, calibrate(prober, good, axis.variant(Upgraded())))
+        older = axis.variant(Upgraded())
+        narrowing = Narrowing(axis, prober, calibrate(prober, good, older))
+        cases = prober.discover(older, cases)
         require_comparable(narrowing, axis.ends, cases)
         PackageSearch(stacks, axis, narrowing, answer).explain(_to_blame(axis, narrowing, cases))
         if not answer.doubts:
@@ -77,11 +80,11 @@ def blame(good: str, bad: str, dry_run: bool, search: SearchOptions, options: Op
 
 
 def _to_blame(axis: PackageAxis, narrowing: Narrowing[Upgraded], cases: list[str]) -> list[str]:
-    """Return the cases that got worse. If none did, return those that got better."""
-    narrowing.evidence.doubt_agreement(axis.ends, cases)
-    good, bad = (narrowing.evidence.states(end, cases) for end in axis.ends)
-    differing = [case for case in cases if good[case] and bad[case] and good[case] != bad[case]]
-    worse = [case for case in differing if bad[case] != "pass"]
+    """Return the cases that got worse or moved. If none did, return those that got better."""
+    narrowing.evidence.confirm_agreement(axis.ends, cases)
+    differing = [case for case in cases if narrowing.differs(Boundary(case, *axis.ends, ()))]
+    good, bad = (narrowing.results(end, differing) for end in axis.ends)
+    worse = [case for case in differing if bad[case].failed or not good[case].failed]
     if worse and (better := [case for case in differing if case not in worse]):
         narrowing.prober.recorder.note(
             f"Better on the bad stack, and not searched for: {some(better)}"

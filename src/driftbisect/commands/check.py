@@ -63,5 +63,6 @@ def check_stack(
         prober.recorder.note(
             "With no baseline, metrics pass if they are finite. For one, give --from and a pin."
         )
-    results = prober.repeat(name, stacks.variant(stack, pins), list(workload.needs), baseline)
+    variant = stacks.variant(stack, pins)
+    results = prober.repeat(name, variant, prober.discover(variant, list(workload.needs)), baseline)
     known_bugs.mark(list(results.values()), known, stack, workload.hardware.device)

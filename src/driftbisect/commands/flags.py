@@ -43,6 +43,9 @@ _CHECKS = [
         help="Shrink the --model to N layers, with random weights.",
     ),
     click.option(
+        "--tiny", is_flag=True, help="Shrink the --model in depth and width, with random weights."
+    ),
+    click.option(
         "--dataset",
         type=_PATH,
         metavar="PATH",

@@ -7,7 +7,7 @@ from driftbisect.commands import flags, lifecycle
 from driftbisect.commands.bisect import describe_range
 from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
-from driftbisect.investigation.axes.releases import cases_using, choose_axis, releases_between
+from driftbisect.investigation.axes.releases import cases_using, probe_ends, releases_between
 from driftbisect.investigation.commit_search import CommitSearch
 from driftbisect.investigation.options import SearchOptions
 from driftbisect.investigation.release_search import ReleaseSearch
@@ -41,7 +41,8 @@ def scan(
             forecast.of_range(stacks, prober, releases, cases, every=True)
             return 0
 
-        axis, narrowing = choose_axis(stacks, prober, releases, cases)
+        probed = probe_ends(stacks, prober, releases, cases)
+        axis, narrowing, cases = probed.axis, probed.narrowing, probed.cases
         ReleaseSearch(stacks, answer).narrow(axis, narrowing, cases, survey)
         rows = [narrowing.results(release, cases) for release in releases]
         report.setting = describe_range(report, axis, workload.hardware)

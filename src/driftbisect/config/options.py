@@ -39,11 +39,13 @@ class Options:
         probe = replace(self.probe, device=self.probe.device or table.device)
         merged = replace(self, stack=stack, probe=probe)
 
-        selects_cases = self.checks.expression is not None or self.checks.suite
+        # -k asks for cases in place of the table's command. --suite only widens cases, if any run.
+        selects_cases = self.checks.expression is not None
         if self.command.run is None and (selects_cases or table.run is None):
             return replace(merged, checks=_checks_over(self.checks, table))
         if self.command.run in (None, table.run):
-            return replace(merged, command=_command_over(self.command, table))
+            checks = replace(self.checks, suite=None)
+            return replace(merged, checks=checks, command=_command_over(self.command, table))
         return merged
 
     def workload(self, matrix: MatrixFile, outputs: tuple[Path, ...] = ()) -> Workload:
@@ -98,7 +100,7 @@ def _refuse_check_options(checks: CheckOptions) -> None:
     is_given = {
         "-k or --suite": checks.expression is not None or checks.suite,
         "--ranks, --seed or --adapt": checks.ranks or checks.seed or checks.adapt,
-        "--model or --layers": checks.model or checks.layers,
+        "--model, --layers or --tiny": checks.model or checks.layers or checks.tiny,
         "--dataset or --steps": checks.dataset or checks.steps,
         "--ds-config or --accelerate-config": checks.ds_configs or checks.accelerate_configs,
     }

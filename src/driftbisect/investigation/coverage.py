@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from driftbisect.investigation.narrowing import Narrowing
+from driftbisect.model.report import METRIC_OFF
+from driftbisect.search.bisection import Boundary
 from driftbisect.util.errors import Error
 from driftbisect.util.text import count, last_lines, some
 
@@ -24,6 +26,12 @@ def require_comparable(narrowing: Narrowing[T], ends: Sequence[T], cases: Sequen
             example = next(iter(results.values()))
             reason = f"{example.message}\n{last_lines(example.log)}".strip()
             raise Error(f"Nothing could be tested on {name}, so it cannot be an end: {reason}")
+    for result in first.values():
+        if result.signature == METRIC_OFF:
+            raise Error(
+                f"{narrowing.axis.label(ends[0])} no longer matches its own baseline, so nothing "
+                f"is blamed. Has the machine become busy? {result.message}"
+            )
     if not any(first[case].state and last[case].state for case in first):
         raise Error("No case could be tested at both ends.")
 
@@ -46,8 +54,8 @@ def note_limits(
         note(f"Failing at {new}, and skipped at {old}: {some(unmatched)}")
 
     compared = [(before, after) for before, after in pairs if before.state and after.state]
-    failing = [after for before, after in compared if after.failed and before.state == after.state]
-    changed = any(before.state != after.state for before, after in compared)
+    changed = [case for case in first if narrowing.differs(Boundary(case, ends[0], ends[1], ()))]
+    failing = [after for _, after in compared if after.failed and after.case not in changed]
     if not changed:
         verdict = "fail in the same way" if len(failing) == len(compared) else "agree"
         note(f"Nothing changed: both ends {verdict if failing else 'pass'}. {advice}")

@@ -42,7 +42,7 @@ def at_release(
         finding.before, finding.after = str(releases[0].version), str(releases[-1].version)
         finding.untested = [str(release.version) for release in boundary.untested]
         finding.yanked = [str(release.version) for release in releases if release.yanked]
-        if finding.kind == "regression":
+        if finding.kind != "fix":
             finding.constraint = f"{package}<{releases[1].version}"
         yield finding
 
@@ -59,8 +59,8 @@ def between(
     for kind in dict.fromkeys(map(_kind, seen)):
         own = [change for change in seen if _kind(change) == kind]
         case, failing_stack = own[0].after.case, stacks[0] if kind == "fix" else stacks[1]
-        if narrowing.baseline and are_releases:
-            # A single stack has nothing to compare its metrics with.
+        if are_releases and (narrowing.baseline.metrics or own[0].distance):
+            # It takes two stacks to show a move.
             reproduce = reproducer.bisect(failing_stack, case, package, versions)
         else:
             reproduce = reproducer.check(failing_stack, case, package)
@@ -81,9 +81,9 @@ def between(
 
 
 def _kind(change: Change) -> Kind:
-    if not change.before.failed:
-        return "regression"
-    return "change" if change.after.failed else "fix"
+    if change.before.failed == change.after.failed:
+        return "change"
+    return "regression" if change.after.failed else "fix"
 
 
 def _identity(finding: Finding) -> dict[str, Any]:

@@ -1,18 +1,19 @@
 """Joins an axis, the prober and the search algorithms, which know nothing of each other."""
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Generic, TypeVar
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 from driftbisect.investigation.axis import Axis
-from driftbisect.model.report import Change, Results, Runs
+from driftbisect.investigation.moves import Moves
+from driftbisect.model.report import METRIC_OFF, Change, Distance, Result, Results, Runs
 from driftbisect.model.stack import Stack
 from driftbisect.model.variant import Variant
+from driftbisect.probes.baseline import Baseline
 from driftbisect.probes.prober import Prober
-from driftbisect.search.bisection import Boundary, States
-from driftbisect.search.evidence import Evidence
+from driftbisect.search.bisection import Boundary, States, search
+from driftbisect.search.evidence import CONFIRMING_RUNS, Evidence, Settled
 from driftbisect.util.errors import Unbuildable
-from driftbisect.workloads.command.baseline import Baseline
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -24,27 +25,27 @@ Expected = Mapping[str, Collection[str | None]]
 class Narrowing(Generic[T]):
     """The runs made so far along one axis. `evidence` asks for more of them as it searches."""
 
-    def __init__(
-        self,
-        axis: Axis[T],
-        prober: Prober,
-        baseline: Baseline | None,
-        expected: Expected | None = None,
-    ) -> None:
-        """With `expected`, a case counts as untestable wherever it has any other state."""
+    def __init__(self, axis: Axis[T], prober: Prober, baseline: Baseline) -> None:
         self.axis = axis
         self.prober = prober
         self.baseline = baseline
-        self.evidence: Evidence[T] = Evidence(self._run, prober.options.repeat)
+        self.evidence: Evidence[T] = Evidence(self._run, prober.options.repeat, self._is_exact)
         # Why a point could not be installed.
         self.problems: dict[T, str] = {}
-        self._expected = expected
+        self._moves = Moves(baseline)
+        self._expected: Expected | None = None
         self._variant: Callable[..., Variant] = functools.cache(axis.variant)
-        self._results: dict[tuple[T, int], Results] = {}
+        self._results: dict[T, dict[int, Results]] = {}
 
     def along(self, axis: Axis[U], expected: Expected | None = None) -> "Narrowing[U]":
-        """Start on another axis, with the same workload and baseline."""
-        return Narrowing(axis, self.prober, self.baseline, expected)
+        """Go on along another axis, with what is known of the workload so far.
+
+        With `expected`, a case counts as untestable wherever it has any other state.
+        """
+        other = Narrowing(axis, self.prober, self.baseline)
+        other._moves, other._expected = self._moves, expected
+        other.evidence.flaky = self.evidence.flaky
+        return other
 
     def stack(self, point: T) -> Stack:
         return self._variant(point).stack
@@ -53,46 +54,128 @@ class Narrowing(Generic[T]):
         """Return the result that stands for each case, or none if the point cannot be installed."""
         results = {}
         for case in self.evidence.states(point, cases):
-            run = self._results[point, self.evidence.telling(point, case)]
+            run = self._results[point][self.evidence.deciding_attempt(point, case)]
             if case in run:
                 results[case] = run[case]
         return results
 
+    def settle(
+        self,
+        points: Sequence[T],
+        cases: Sequence[str],
+        find: Callable[..., list[Boundary[T]]] = search,
+    ) -> Settled[T]:
+        """Search the points with `find`, and confirm the boundaries with further runs."""
+
+        def find_steps(*arguments: Any) -> list[Boundary[T]]:
+            # Values that drift slowly pass a limit somewhere. That is no boundary.
+            return list(filter(self.differs, find(*arguments)))
+
+        return self._without_noise(self.evidence.settle(points, cases, find_steps))
+
+    def tell_apart(
+        self, before: T, after: T, cases: Sequence[str], runs: int = CONFIRMING_RUNS
+    ) -> Settled[T]:
+        """Confirm, with that many runs of each, that the two points differ in these cases."""
+        return self._without_noise(self.evidence.tell_apart(before, after, cases, runs))
+
+    def differs(self, boundary: Boundary[T]) -> bool:
+        """Return whether the case was tested at both points, and changed its outcome or moved."""
+        before, after = self._around(boundary)
+        if not (before and after and before.state and after.state) or before.state == after.state:
+            return False
+        return not _only_values_differ(before, after) or self._move(boundary) is not None
+
     def change(self, boundary: Boundary[T]) -> Change:
         """Return the results and the counts of runs before and after the boundary."""
-        case = boundary.case
+        before, after = self._around(boundary)
+        assert before and after
         return Change(
-            before=self.results(boundary.before, [case])[case],
-            after=self.results(boundary.after, [case])[case],
-            runs_before=self._runs(boundary.before, case),
-            runs_after=self._runs(boundary.after, case),
+            before=before,
+            after=after,
+            runs_before=self._runs(boundary.before, boundary.case),
+            runs_after=self._runs(boundary.after, boundary.case),
+            distance=self._move(boundary) if _only_values_differ(before, after) else None,
         )
 
     def doubt(self, boundary: Boundary[T]) -> str:
         """Explain to the user why a boundary could not be confirmed."""
-        counts = " and ".join(
-            f"{self._runs(point, boundary.case)} on {self.axis.label(point)}"
-            for point in (boundary.before, boundary.after)
-        )
+        case, points = boundary.case, (boundary.before, boundary.after)
+        if case not in self.evidence.flaky and self.differs(boundary) and self._move(boundary):
+            old, new = map(self.axis.label, points)
+            return (
+                f"From {old} to {new}, {case} drifts in steps that are each too small to count, "
+                "so nothing is blamed."
+            )
+        counts = " and ".join(f"{self._runs(p, case)} on {self.axis.label(p)}" for p in points)
         repeat = max(12, 4 * self.prober.options.repeat)
         return (
-            f"Runs of one stack disagree, so nothing is blamed: {boundary.case} failed {counts}. "
+            f"Runs of one stack disagree, so nothing is blamed: {case} failed {counts}. "
             f"Make the test repeatable, or add --repeat {repeat}."
         )
+
+    def _without_noise(self, settled: Settled[T]) -> Settled[T]:
+        """Drop the moves that the confirming runs have shown to be noise."""
+        noise = [
+            boundary
+            for boundary in [*settled.confirmed, *settled.doubtful]
+            if boundary.case not in self.evidence.flaky and self._is_noise(boundary)
+        ]
+        for boundary in noise:
+            self.prober.recorder.note(
+                f"{boundary.case} computes other values in each run of one stack, so a move of "
+                "that size cannot be seen in it."
+            )
+        return Settled(
+            confirmed=[b for b in settled.confirmed if b not in noise and self.differs(b)],
+            doubtful=[boundary for boundary in settled.doubtful if boundary not in noise],
+        )
+
+    def _is_noise(self, boundary: Boundary[T]) -> bool:
+        before, after = self._around(boundary)
+        return bool(before and after and before.group != after.group) and not self.differs(boundary)
+
+    def _around(self, boundary: Boundary[T]) -> tuple[Result | None, Result | None]:
+        case = boundary.case
+        before, after = (self.results(p, [case]) for p in (boundary.before, boundary.after))
+        return before.get(case), after.get(case)
+
+    def _move(self, boundary: Boundary[T]) -> Distance | None:
+        before, after = self._around(boundary)
+        assert before and after
+        stacks = self.stack(boundary.before), self.stack(boundary.after)
+        return self._moves.between((stacks[0], before), (stacks[1], after))
 
     def _runs(self, point: T, case: str) -> Runs:
         failed, total = self.evidence.count(point, case)
         return Runs(failed=failed, total=total)
 
+    def _is_exact(self, point: T, case: str) -> bool:
+        """Return whether a seeded case has computed exactly the same in each run so far."""
+        traces = {run[case].trace for run in self._results[point].values() if case in run}
+        return self.prober.workload.is_seeded(case) and len(traces) == 1 and None not in traces
+
     def _run(self, point: T, cases: list[str], attempt: int) -> States:
-        name, results = self.axis.label(point), self._results.setdefault((point, attempt), {})
+        name = self.axis.label(point)
+        results = self._results.setdefault(point, {}).setdefault(attempt, {})
         try:
-            results |= self.prober.probe(name, self._variant(point), cases, attempt, self.baseline)
+            variant = self._variant(point)
+            for result in self.prober.probe(name, variant, cases, attempt, self.baseline).values():
+                results[result.case] = self._moves.grouped(variant.stack, result)
         except Unbuildable as problem:
             self.problems[point] = str(problem)
             self.prober.recorder.add_unbuildable(name, str(problem))
         return {
-            case: result.state
-            for case, result in results.items()
-            if not self._expected or result.state in self._expected[case]
+            case: results[case].state
+            for case in cases
+            if case in results
+            and (not self._expected or results[case].state in self._expected[case])
         }
+
+
+def _only_values_differ(before: Result, after: Result) -> bool:
+    """Return whether the results differ in no verdict that a reference or an exit code gave."""
+    if "skip" in (before.outcome, after.outcome):
+        return False
+    signatures = {before.signature, after.signature}
+    return len(signatures) == 1 or signatures == {"", METRIC_OFF}

@@ -10,7 +10,6 @@ from driftbisect.investigation.narrowing import Narrowing
 from driftbisect.investigation.release_search import ReleaseSearch
 from driftbisect.model.release import Release
 from driftbisect.model.stack import Stack, changes, is_url
-from driftbisect.search.bisection import Boundary
 from driftbisect.search.subsets import Subsets
 from driftbisect.stacks.builder import StackBuilder
 from driftbisect.stacks.partial_upgrades import Upgraded
@@ -82,12 +81,9 @@ class PackageSearch:
         self, name: str, points: tuple[Upgraded, Upgraded], cases: list[str]
     ) -> None:
         """Confirm a change that has no releases to search, such as a new package or a commit."""
-        confirmed = self.narrowing.evidence.tell_apart(*points, cases)
-        boundaries = [Boundary(case, *points, ()) for case in cases]
-        unproven = [boundary for boundary in boundaries if boundary.case not in confirmed]
-        self.answer.doubts += map(self.narrowing.doubt, unproven[:1])
-
-        seen = [self.narrowing.change(b) for b in boundaries if b.case in confirmed]
+        settled = self.narrowing.tell_apart(*points, cases)
+        self.answer.doubts += map(self.narrowing.doubt, settled.doubtful[:1])
+        seen = list(map(self.narrowing.change, settled.confirmed))
         pair = self.narrowing.stack(points[0]), self.narrowing.stack(points[1])
         for finding in findings.between(self.narrowing, name, seen, pair, pair):
             self.answer.add(finding, pair)

@@ -12,6 +12,7 @@ from driftbisect.model.report import Results
 from driftbisect.model.stack import Pair, Stack, changes
 from driftbisect.model.variant import Variant
 from driftbisect.search.bisection import Boundary, grouped, search
+from driftbisect.search.evidence import FEWEST_RUNS
 from driftbisect.stacks import minimal_pairs
 from driftbisect.stacks.builder import StackBuilder
 from driftbisect.stacks.minimal_pairs import Step
@@ -34,7 +35,7 @@ class ReleaseSearch:
         find: Callable[..., list[Boundary[Release]]] = search,
     ) -> None:
         """Search the axis with `find`, and add a finding for each boundary that holds."""
-        settled = narrowing.evidence.settle(axis.releases, cases, find)
+        settled = narrowing.settle(axis.releases, cases, find)
         self.answer.doubts += map(narrowing.doubt, settled.doubtful[:MOST_DOUBTS])
         for group in grouped(settled.confirmed):
             self._isolate(axis, narrowing, group)
@@ -79,7 +80,9 @@ class ReleaseSearch:
         stacks = found.stack(neighbours[0]), found.stack(neighbours[1])
         isolated = self._on_minimal_pair(axis, found, neighbours, cases)
         pair = isolated.stack(neighbours[0]), isolated.stack(neighbours[1])
-        confirmed = isolated.evidence.tell_apart(*neighbours, cases)
+        # Chance has been ruled out already, so fewer runs will do.
+        again = isolated.tell_apart(*neighbours, cases, FEWEST_RUNS)
+        confirmed = [boundary.case for boundary in again.confirmed]
 
         for release in neighbours:
             state, state_again = found.evidence.state, isolated.evidence.state
@@ -90,7 +93,7 @@ class ReleaseSearch:
                 self.blame_other_package(found, release, both, differing)
 
         group = [boundary for boundary in group if boundary.case in cases]
-        doubts = [isolated.doubt(boundary) for boundary in group if boundary.case not in confirmed]
+        doubts = [isolated.doubt(boundary) for boundary in again.doubtful if boundary.case in cases]
         self.answer.doubts += doubts[:MOST_DOUBTS]
         if seen := [found.change(boundary) for boundary in group if boundary.case in confirmed]:
             for finding in findings.at_release(found, group[0], seen, stacks, pair):

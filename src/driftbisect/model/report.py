@@ -1,5 +1,6 @@
 """What a run found. `report.json` is this model, and every other report is a view of it."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Literal
@@ -54,6 +55,13 @@ class Result(Model):
     adapters: list[str] = []
     tensors: dict[Text, float | None] = {}
     series: Series = {}
+    # For each metric: the step of each value, where the log gave one, and where it was read.
+    steps: dict[str, list[int]] = {}
+    sources: dict[str, Text] = {}
+    # The file with what the case computed, under the cache's folder `traces`.
+    trace: str | None = None
+    # Within one search, results with one signature that computed the same values share a group.
+    group: int = Field(default=0, exclude=True)
     # The subject's, and then its baselines.
     training: list[Training] = []
     reproduce: Text = ""
@@ -88,8 +96,11 @@ class Result(Model):
 
     @property
     def state(self) -> str | None:
-        """Equal for two results if nothing changed between them. A skip says nothing."""
-        return None if self.outcome == "skip" else self.signature or self.outcome
+        """What a search compares: equal for two results if nothing changed, and None for a skip."""
+        if self.outcome == "skip":
+            return None
+        verdict = self.signature or self.outcome
+        return f"{verdict}\t{self.group}" if self.group else verdict
 
 
 # By case id.
@@ -110,6 +121,8 @@ class Probe(Model):
     attempt: int = 1
     # Whether it ran only for others to be compared with.
     baseline: bool = False
+    # The `name` of the verdict that it was run for, if any. Its failures then fail nothing.
+    comparison: Text | None = None
     results: list[Result] = []
     # Why the stack could not be resolved or installed.
     problem: Text | None = None
@@ -131,11 +144,31 @@ class Runs(Model):
         return f"{self.failed} of {count(self.total, 'run')}"
 
 
+class Distance(Model):
+    """How far apart two runs are, relative to their size, and how much rounding explains."""
+
+    # None stands for infinity: the shapes differ, or only one of the runs is finite.
+    size: float | None
+    limit: float
+    message: Text
+
+    @property
+    def ratio(self) -> float:
+        """The distance in multiples of the limit."""
+        if self.size is None or (self.size and not self.limit):
+            return math.inf
+        return self.size and self.size / self.limit
+
+
 class Change(Model):
+    """One case's results before and after a boundary."""
+
     before: Result
     after: Result
     runs_before: Runs | None = None
     runs_after: Runs | None = None
+    # Set where only a direct comparison of the two runs tells them apart.
+    distance: Distance | None = None
 
 
 class Commit(Model):
@@ -165,13 +198,37 @@ class Finding(Model):
     # The changes of other packages without which this one does not show.
     together_with: list[Text] = []
     reproduce: Text = ""
-    # For a regression, the requirement that avoids it.
+    # For a regression or a change, the requirement that avoids it.
     constraint: Text | None = None
     # Python and every package, on the two stacks that confirmed it.
     stack_before: dict[str, Text] = {}
     stack_after: dict[str, Text] = {}
     hardware: Text = ""
     issue_file: str | None = None
+
+
+class Difference(Model):
+    """A case that differs between the two stacks of a comparison."""
+
+    case: Text
+    kind: Literal["worse", "better", "moved"]
+    # The `name` of the verdict that it belongs to.
+    comparison: Text
+    change: Change
+    # The matrix file's reason for accepting it, if it does.
+    accepted: Text | None = None
+
+    @property
+    def blocks(self) -> bool:
+        return self.kind != "better" and self.accepted is None
+
+
+class Verdict(Model):
+    """Whether an upgrade is safe: the answer of `compare`, or of a cell that compares."""
+
+    name: Text
+    safe: bool
+    text: Text
 
 
 class Grid(Model):
@@ -193,6 +250,8 @@ class Report(Model):
     setting: Text = ""
     exit_code: int = 3
     error: Text | None = None
+    verdicts: list[Verdict] = []
+    differences: list[Difference] = []
     findings: list[Finding] = []
     grid: Grid | None = None
     notes: list[Note] = []
@@ -205,7 +264,10 @@ class Report(Model):
 
     @property
     def answers(self) -> list[Probe]:
-        return [probe for probe in self.probes if self.lists_results and not probe.baseline]
+        """The probes whose results are the answer."""
+        if not self.lists_results:
+            return []
+        return [probe for probe in self.probes if not (probe.baseline or probe.comparison)]
 
     def note(self, text: str, output: str = "") -> None:
         if (note := Note(text=text, output=output)) not in self.notes:

@@ -1,12 +1,20 @@
-"""Measures the baseline that a command's metrics are judged by, from repeated runs of one stack."""
+"""Sets up the baseline that other stacks are measured against."""
 
-from driftbisect.model.report import Result, Series
+from driftbisect.model.report import Result
 from driftbisect.model.variant import Variant
+from driftbisect.probes.baseline import Baseline
 from driftbisect.probes.prober import Prober
 from driftbisect.util.errors import Unbuildable, UsageError
 from driftbisect.util.text import count, last_lines
 from driftbisect.workloads.base import Workload
-from driftbisect.workloads.command.baseline import FEWEST_RUNS, MOST_RUNS, TOLERANCE, Baseline
+from driftbisect.workloads.command.baseline import (
+    FEWEST_RUNS,
+    MOST_RUNS,
+    TOLERANCE,
+    MetricBaseline,
+    Run,
+    run_of,
+)
 from driftbisect.workloads.command.exit_status import CASE
 from driftbisect.workloads.command.workload import NO_METRIC, Command
 
@@ -21,13 +29,18 @@ def uses_metrics(workload: Workload) -> bool:
     return isinstance(workload, Command) and bool(workload.options.metrics)
 
 
-def calibrate(prober: Prober, name: str, variant: Variant) -> Baseline | None:
-    """Return the baseline. There is none without --metric, or if a metric is not finite here."""
+def calibrate(prober: Prober, name: str, variant: Variant) -> Baseline:
+    """Make the variant the baseline. With --metric, run it several times to learn its noise."""
+    return Baseline(variant.stack, _measure_metrics(prober, name, variant))
+
+
+def _measure_metrics(prober: Prober, name: str, variant: Variant) -> MetricBaseline | None:
+    """Return None if no metric is named, or if one is not finite even here."""
     workload = prober.workload
     if not isinstance(workload, Command) or not workload.options.metrics:
         return None
 
-    runs: list[Series] = []
+    runs: list[Run] = []
     crashes = 0
     while len(runs) < _runs_needed(runs):
         attempt = len(runs) + crashes + 1
@@ -45,9 +58,18 @@ def calibrate(prober: Prober, name: str, variant: Variant) -> Baseline | None:
             )
             return None
         else:
-            runs.append(result.series)
+            if not runs:
+                for metric, source in result.sources.items():
+                    prober.recorder.note(f"{metric}: {source}.")
+            runs.append(run_of(result))
 
-    baseline = Baseline(name, runs, workload.options.tolerance or TOLERANCE)
+    for metric in runs[0]:
+        if not set(runs[0][metric]).intersection(*(run[metric] for run in runs)):
+            raise UsageError(
+                f"The runs of {name} log {metric} at different steps, so they cannot be compared. "
+                "Log it at fixed steps."
+            )
+    baseline = MetricBaseline(name, runs, workload.options.tolerance or TOLERANCE)
     limits = ", ".join(f"{limit:.1%} in {metric}" for metric, limit in baseline.limits().items())
     alike = ", which were identical" if len(runs) == FEWEST_RUNS else ""
     prober.recorder.note(
@@ -57,7 +79,7 @@ def calibrate(prober: Prober, name: str, variant: Variant) -> Baseline | None:
     return baseline
 
 
-def _runs_needed(runs: list[Series]) -> int:
+def _runs_needed(runs: list[Run]) -> int:
     """A seeded command repeats itself exactly. Any other needs more runs to show its noise."""
     return FEWEST_RUNS if all(run == runs[0] for run in runs) else MOST_RUNS
 

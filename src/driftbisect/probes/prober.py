@@ -3,19 +3,22 @@
 import time
 from collections.abc import Iterator, Sequence
 
+from driftbisect.cache import traces
 from driftbisect.cache.store import Store
+from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments.venvs import Environment, Environments
 from driftbisect.machine import disk
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.report import Probe, Result, Results, tally
+from driftbisect.model.stack import Stack
 from driftbisect.model.variant import Variant
+from driftbisect.probes.baseline import Baseline
 from driftbisect.probes.options import ProbeOptions
 from driftbisect.probes.reproduce import Reproducer
 from driftbisect.util import paths, progress
 from driftbisect.util.errors import MachineError
 from driftbisect.workloads.base import Workload
 from driftbisect.workloads.command import exit_status
-from driftbisect.workloads.command.baseline import Baseline
 
 
 class Prober:
@@ -36,6 +39,7 @@ class Prober:
         self._store = store
         # This run's results, by key and attempt. It also has those that may not be stored.
         self._seen: dict[tuple[str, int], Result] = {}
+        self._has_run_anything = False
 
     def probe(
         self,
@@ -48,12 +52,13 @@ class Prober:
     ) -> Results:
         """Return each case's result on the variant, which the report calls `name`.
 
-        Each `attempt` is a run of its own. Metrics are judged against the `baseline`, and
-        `is_baseline` marks a run that only serves to make one.
+        Each `attempt` is a run of its own. Without a `baseline`, the variant is its own.
+        `is_baseline` marks a run that only serves to measure a baseline's metrics.
         """
-        keys = self._keys(variant, cases)
+        baseline = baseline or Baseline(variant.stack)
+        keys = self._keys(variant, cases, baseline)
         results = {
-            case: _judged(self._seen[key, attempt], baseline)
+            case: self._seen[key, attempt]
             for case, key in keys.items()
             if (key, attempt) in self._seen
         }
@@ -71,6 +76,10 @@ class Prober:
                 results[result.case] = self._seen[new[result.case], attempt] = result
         return {case: results[case] for case in cases}
 
+    def discover(self, variant: Variant, cases: list[str]) -> list[str]:
+        """Return the cases, with those that their checks find on this variant."""
+        return self.workload.discover(lambda: self.environments.get(variant), cases)
+
     def repeat(
         self,
         name: str,
@@ -87,27 +96,56 @@ class Prober:
             results |= self.probe(name, variant, passing, attempt, baseline)
         return results
 
-    def _keys(self, variant: Variant, cases: Sequence[str]) -> dict[str, str]:
+    def _keys(self, variant: Variant, cases: Sequence[str], baseline: Baseline) -> dict[str, str]:
         """Return the key under which each case's result is stored."""
-        where = self.environments.identity(variant.stack), repr(self.workload.hardware)
-        return {case: paths.digest(where, case, self.workload.fingerprint(case)) for case in cases}
+        where, saver = self._where(variant.stack), self._where(baseline.stack)
+        # Baselines are always measured anew. So stored metrics are reused only where the command
+        # repeats its baseline exactly, and are never compared with runs of another day.
+        metrics = baseline.metrics and baseline.metrics.runs
+        return {
+            case: paths.digest(
+                where,
+                case,
+                self.workload.fingerprint(case),
+                self.workload.loads_saved_files(case) and saver,
+                metrics,
+            )
+            for case in cases
+        }
+
+    def _where(self, stack: Stack) -> str:
+        """Return a digest of the installed stack and the hardware."""
+        return paths.digest(self.environments.identity(stack), repr(self.workload.hardware))
+
+    def _stored(self, probe: Probe, key: str) -> Result | None:
+        """Return the stored result, if it may stand in for a new run."""
+        # Further attempts confirm a difference. Once any run is new, they must all be new too.
+        if probe.baseline or (probe.attempt > 1 and self._has_run_anything):
+            return None
+        if not self._store.has(key, probe.attempt, self.workload.timeout):
+            return None
+        result = self._store.result(key, probe.attempt)
+        was_pruned = result.trace and not traces.location(result.trace).exists()
+        return None if was_pruned else result
 
     def _fill(
-        self, probe: Probe, variant: Variant, keys: dict[str, str], baseline: Baseline | None
+        self, probe: Probe, variant: Variant, keys: dict[str, str], baseline: Baseline
     ) -> None:
         """Record the probe with its results: the stored ones, and those of a run of the rest."""
         started, timeout = time.monotonic(), self.workload.timeout
-        stored = [case for case in keys if self._store.has(keys[case], probe.attempt, timeout)]
-        missing = [case for case in keys if case not in stored]
+        own, saver = (traces.folder(self._where(s)) for s in (variant.stack, baseline.stack))
+        stored = {case: self._stored(probe, key) for case, key in keys.items()}
+        missing = [case for case in keys if stored[case] is None]
         environment = self.environments.get(variant) if missing else None
 
         self.recorder.add_probe(probe)
-        for case in stored:
-            self._record(self._store.result(keys[case], probe.attempt), variant, baseline)
+        for result in filter(None, stored.values()):
+            self._record(result, variant, baseline)
         if environment:
+            self._has_run_anything |= not probe.baseline
             with progress.doing(f"{probe.name}: starting"):
-                for result in self._run(environment, missing):
-                    if _may_be_stored(result):
+                for result in self._run(environment, missing, TraceFolders(own, saver)):
+                    if _may_be_stored(result) and not probe.baseline:
                         self._store.put_result(keys[result.case], probe.attempt, timeout, result)
                     self._record(result, variant, baseline)
                     progress.update(f"{probe.name}: {len(probe.results)} of {len(keys)} cases")
@@ -117,35 +155,32 @@ class Prober:
         cost = f"{time.monotonic() - started:.0f} s" if missing else "stored"
         progress.say(f"{probe.label}: {tally(probe.results)} ({cost})")
 
-    def _run(self, environment: Environment, cases: Sequence[str]) -> Iterator[Result]:
+    def _run(
+        self, environment: Environment, cases: Sequence[str], folders: TraceFolders
+    ) -> Iterator[Result]:
         """Run the cases. One that runs out of memory gets a second try, with no other beside it."""
         out_of_memory = []
-        for result in self.workload.run(environment, cases):
+        for result in self.workload.run(environment, cases, folders):
             _require_working_machine(result)
             if result.cause == "memory":
                 out_of_memory.append(result.case)
             else:
                 yield result
         for case in out_of_memory:
-            for result in self.workload.run(environment, [case]):
+            for result in self.workload.run(environment, [case], folders):
                 _require_working_machine(result)
                 yield result
 
-    def _record(self, result: Result, variant: Variant, baseline: Baseline | None) -> None:
+    def _record(self, result: Result, variant: Variant, baseline: Baseline) -> None:
         result.file = self.workload.file(result.case)
         has_local_wheel = any("file://" in pin for pin in variant.stack.pins)
         if result.failed and not has_local_wheel:
             result.reproduce = self.reproducer.check(variant.stack, result.case)
-        self.recorder.add_result(_judged(result, baseline))
+        self.recorder.add_result(baseline.judge(result))
         for warning in result.warnings:
             self.recorder.note(warning)
         if "shared_gpu" in result.adapters:
             self.recorder.note("There are fewer free GPUs than ranks, so ranks shared a GPU.")
-
-
-def _judged(result: Result, baseline: Baseline | None) -> Result:
-    """The store has metrics as they were read. Whether they are right depends on the baseline."""
-    return baseline.judge(result) if baseline else result
 
 
 def _require_working_machine(result: Result) -> None:

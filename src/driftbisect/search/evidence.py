@@ -1,4 +1,7 @@
-"""What repeated runs prove. A failure counts when it is seen, and a pass only until one is."""
+"""Repeats runs until they show whether a boundary is real, or could be chance.
+
+One failing run marks a candidate as bad. A pass is provisional, and a later failure overturns it.
+"""
 
 import math
 from collections import defaultdict
@@ -9,55 +12,78 @@ from typing import Generic, TypeVar
 from driftbisect.search.bisection import Boundary, States, search
 
 T = TypeVar("T")
-PASS = "pass"
-# A failure that comes and goes is blamed only if luck would explain the counts this seldom.
-MOST_LUCK = 0.001
-# A side gets this many times `repeat` runs, or at least the second number, to get there.
+
+# The runs that must agree on each side of a boundary. Where every candidate fails alike, half the
+# time, four and four agree by chance in 0.8% of searches.
+CONFIRMING_RUNS = 4
+# Enough where there is other evidence against chance, such as runs that are equal bit for bit.
+FEWEST_RUNS = 2
+# A failure that comes and goes is blamed only if chance would explain its counts this seldom.
+MOST_CHANCE = 0.001
+# To get there, a candidate is run up to this many times `repeat`, and at least LEAST_BUDGET times.
 MOST_ROUNDS, LEAST_BUDGET = 5, 10
+
+
+def is_pass(state: str | None) -> bool:
+    """A state is "pass" or a failure. After a tab, it may say which values were computed."""
+    return state is not None and state.partition("\t")[0] == "pass"
 
 
 @dataclass(frozen=True)
 class Settled(Generic[T]):
     confirmed: list[Boundary[T]]
+    # Differences that were seen, and that further runs did not bear out.
     doubtful: list[Boundary[T]]
 
 
 class Evidence(Generic[T]):
-    """`run` is given a candidate, some cases and the attempt's number, which starts at 1."""
+    def __init__(
+        self,
+        run: Callable[[T, list[str], int], States],
+        repeat: int,
+        is_exact: Callable[[T, str], bool] = lambda candidate, case: False,
+    ) -> None:
+        """`run` is given a candidate, some cases and the attempt's number, which starts at 1.
 
-    def __init__(self, run: Callable[[T, list[str], int], States], repeat: int) -> None:
+        A candidate passes a case once it has passed `repeat` times. `is_exact` says whether a
+        candidate's runs of a case have been equal bit for bit.
+        """
         self._run = run
         self._repeat = repeat
+        self._is_exact = is_exact
         self._budget = max(MOST_ROUNDS * repeat, LEAST_BUDGET)
         self._attempts: dict[tuple[T, str], list[str | None]] = defaultdict(list)
-        self._flaky: set[str] = set()
+        # How often a failure has overturned a pass.
         self._reversals = 0
+        # The cases that have had two different states on one candidate.
+        self.flaky: set[str] = set()
 
     def states(self, candidate: T, cases: Iterable[str], rounds: int = 1) -> States:
         """Run each case until it fails, or has passed `repeat` times in each round."""
-
-        def undecided(case: str) -> bool:
-            made = len(self._attempts[candidate, case])
-            return not made or (self.state(candidate, case) == PASS and made < most)
-
         cases, most = list(cases), rounds * self._repeat
-        while pending := list(filter(undecided, cases)):
-            self._once_more(candidate, pending)
+
+        def is_undecided(case: str) -> bool:
+            made = len(self._attempts[candidate, case])
+            return not made or (is_pass(self.state(candidate, case)) and made < most)
+
+        while pending := list(filter(is_undecided, cases)):
+            self._run_again(candidate, pending)
         return {case: self.state(candidate, case) for case in cases}
 
     def state(self, candidate: T, case: str) -> str | None:
+        """Return the state by the runs so far, without making another."""
         attempts = self._attempts[candidate, case]
-        return attempts[self.telling(candidate, case) - 1] if attempts else None
+        return attempts[self.deciding_attempt(candidate, case) - 1] if attempts else None
 
-    def telling(self, candidate: T, case: str) -> int:
-        """The attempt that stands for them all: the first to fail, or else the first."""
+    def deciding_attempt(self, candidate: T, case: str) -> int:
+        """Return the number of the first attempt that failed, or else 1."""
         attempts = enumerate(self._attempts[candidate, case], start=1)
-        return next((number for number, state in attempts if state not in (PASS, None)), 1)
+        return next((number for number, state in attempts if state and not is_pass(state)), 1)
 
     def count(self, candidate: T, case: str) -> tuple[int, int]:
-        """How many runs failed, and of how many."""
-        runs = self._runs(candidate, case)
-        return len(runs) - runs.count(PASS), len(runs)
+        """Return how many runs failed, and how many there were."""
+        runs = self._tested(candidate, case)
+        return len(runs) - sum(map(is_pass, runs)), len(runs)
 
     def settle(
         self,
@@ -65,82 +91,105 @@ class Evidence(Generic[T]):
         cases: Sequence[str],
         find: Callable[..., list[Boundary[T]]] = search,
     ) -> Settled[T]:
-        """Search and confirm. Where a confirmation overturns a pass, search again."""
+        """Find the boundaries and confirm them. If that overturns a pass, search again."""
         ends = candidates[0], candidates[-1]
         first, last = (self.states(end, cases) for end in ends)
         differing = [c for c in cases if first[c] and last[c] and first[c] != last[c]]
-        self.doubt_agreement(ends, cases)
-
+        self.confirm_agreement(ends, cases)
         while True:
             found = find(candidates, *(self.states(end, cases) for end in ends), self.states)
             reversals = self._reversals
-            confirmed = self._confirm(found)
+            settled = self._confirm(found, CONFIRMING_RUNS)
             if reversals == self._reversals:
                 break
-        vanished = [case for case in differing if case not in {b.case for b in found}]
-        doubtful = [boundary for boundary in found if boundary not in confirmed]
-        return Settled(confirmed, doubtful + [Boundary(case, *ends, ()) for case in vanished])
+        unexplained = [case for case in differing if case not in {b.case for b in found}]
+        at_the_ends = [Boundary(case, *ends, ()) for case in unexplained]
+        return Settled(settled.confirmed, settled.doubtful + at_the_ends)
 
-    def doubt_agreement(self, ends: Sequence[T], cases: Sequence[str]) -> None:
-        """With repeats, "nothing changed" is as easily wrong as any answer, so it is confirmed."""
+    def confirm_agreement(self, ends: Sequence[T], cases: Sequence[str]) -> None:
+        """With repeats, give the cases on which the ends agree a second round.
+
+        For a failure that comes and goes, "nothing changed" is as easily wrong as any answer.
+        """
         first, last = (self.states(end, cases) for end in ends)
-        for end in ends if self._repeat > 1 else []:
-            self.states(end, [case for case in cases if first[case] == last[case]], rounds=2)
+        if self._repeat > 1:
+            for end in ends:
+                self.states(end, [case for case in cases if first[case] == last[case]], rounds=2)
 
-    def tell_apart(self, one: T, other: T, cases: Sequence[str]) -> list[str]:
-        """The cases for which further runs bear out that the two differ."""
-        for side in (one, other):
-            self.states(side, cases)
-        return [b.case for b in self._confirm([Boundary(case, one, other, ()) for case in cases])]
+    def tell_apart(self, before: T, after: T, cases: Sequence[str], runs: int) -> Settled[T]:
+        """Confirm, with that many runs of each, that two candidates differ in these cases."""
+        for candidate in (before, after):
+            self.states(candidate, cases)
+        return self._confirm([Boundary(case, before, after, ()) for case in cases], runs)
 
-    def _confirm(self, boundaries: Sequence[Boundary[T]]) -> list[Boundary[T]]:
-        """A candidate with a boundary on each side runs once for both."""
+    def _confirm(self, boundaries: Sequence[Boundary[T]], runs: int) -> Settled[T]:
+        """Run the candidates around the boundaries in turn, until each is proved or given up.
+
+        Taking turns means that a machine which changes over time affects both candidates alike.
+        """
         while True:
             wanted: dict[T, dict[str, None]] = defaultdict(dict)
             for boundary in boundaries:
-                for side in self._next(boundary.before, boundary.after, boundary.case):
-                    wanted[side][boundary.case] = None
+                for candidate in self._in_need_of_a_run(boundary, runs):
+                    wanted[candidate][boundary.case] = None
             if not wanted:
-                return [b for b in boundaries if self._proven(b.before, b.after, b.case)]
-            for side, cases in wanted.items():
-                self._once_more(side, list(cases))
+                break
+            for candidate, cases in wanted.items():
+                self._run_again(candidate, list(cases))
+        proved = [boundary for boundary in boundaries if self._is_proved(boundary, runs)]
+        return Settled(proved, [boundary for boundary in boundaries if boundary not in proved])
 
-    def _next(self, one: T, other: T, case: str) -> list[T]:
-        """The sides that need another run."""
-        if not self._disjoint(one, other, case) or self._proven(one, other, case):
+    def _in_need_of_a_run(self, boundary: Boundary[T], runs: int) -> list[T]:
+        if not self._is_clean(boundary) or self._is_proved(boundary, runs):
             return []
-        made = {side: len(self._attempts[side, case]) for side in (one, other)}
-        short = [side for side in made if not self._repeated(side, case)]
-        fewest = [side for side in made if made[side] == min(made.values())]
-        return [side for side in short or fewest if made[side] < self._budget]
+        made = {c: len(self._attempts[c, boundary.case]) for c in (boundary.before, boundary.after)}
+        fewest = [candidate for candidate in made if made[candidate] == min(made.values())]
+        candidates = self._with_too_few_runs(boundary, runs) or fewest
+        return [candidate for candidate in candidates if made[candidate] < self._budget]
 
-    def _disjoint(self, one: T, other: T, case: str) -> bool:
-        """Whether they differ, and neither has ever shown the other's failure."""
-        a, b = self.state(one, case), self.state(other, case)
-        shared = {a, b} & set(self._runs(one, case)) & set(self._runs(other, case))
-        return bool(a and b and a != b and shared <= {PASS})
+    def _is_proved(self, boundary: Boundary[T], runs: int) -> bool:
+        if not self._is_clean(boundary) or self._with_too_few_runs(boundary, runs):
+            return False
+        case, before, after = boundary.case, boundary.before, boundary.after
+        chance = max(self._chance(before, after, case), self._chance(after, before, case))
+        return case not in self.flaky or chance <= MOST_CHANCE
 
-    def _repeated(self, side: T, case: str) -> bool:
-        state = self.state(side, case)
-        return self._runs(side, case).count(state) >= 2 * (self._repeat if state == PASS else 1)
+    def _is_clean(self, boundary: Boundary[T]) -> bool:
+        """Return whether the two candidates differ, and neither has shown the other's failure."""
+        case, candidates = boundary.case, (boundary.before, boundary.after)
+        before, after = (self.state(candidate, case) for candidate in candidates)
+        shared = {before, after}.intersection(*(self._tested(c, case) for c in candidates))
+        return bool(before and after and before != after) and all(map(is_pass, shared))
 
-    def _proven(self, one: T, other: T, case: str) -> bool:
-        return self._disjoint(one, other, case) and all(
-            self._repeated(side, case)
-            and (case not in self._flaky or self._luck(side, rival, case) <= MOST_LUCK)
-            for side, rival in [(one, other), (other, one)]
-        )
+    def _with_too_few_runs(self, boundary: Boundary[T], runs: int) -> list[T]:
+        """Return the candidates that have not yet shown their state often enough."""
+        case, candidates = boundary.case, (boundary.before, boundary.after)
+        if all(self._is_exact(candidate, case) for candidate in candidates):
+            runs = FEWEST_RUNS
+        short = []
+        for candidate in candidates:
+            state = self.state(candidate, case)
+            needed = max(runs, FEWEST_RUNS * self._repeat) if is_pass(state) else runs
+            if self._tested(candidate, case).count(state) < needed:
+                short.append(candidate)
+        return short
 
-    def _luck(self, side: T, rival: T, case: str) -> float:
-        """Fisher's exact test: the chance of all these failures on one side, were both alike."""
-        state, own = self.state(side, case), self._runs(side, case)
-        failures, total = own.count(state), len(own) + len(self._runs(rival, case))
-        return 0.0 if state == PASS else math.comb(len(own), failures) / math.comb(total, failures)
+    def _chance(self, candidate: T, rival: T, case: str) -> float:
+        """Return how likely all these failures would fall on one of two candidates that are alike.
 
-    def _runs(self, candidate: T, case: str) -> list[str | None]:
+        This is Fisher's exact test.
+        """
+        state, own = self.state(candidate, case), self._tested(candidate, case)
+        if is_pass(state):
+            return 0.0
+        failures, total = own.count(state), len(own) + len(self._tested(rival, case))
+        return math.comb(len(own), failures) / math.comb(total, failures)
+
+    def _tested(self, candidate: T, case: str) -> list[str | None]:
+        """Return the states of the runs in which the case could be tested."""
         return [state for state in self._attempts[candidate, case] if state]
 
-    def _once_more(self, candidate: T, cases: list[str]) -> None:
+    def _run_again(self, candidate: T, cases: list[str]) -> None:
         by_attempt = defaultdict(list)
         for case in cases:
             by_attempt[len(self._attempts[candidate, case]) + 1].append(case)
@@ -149,6 +198,7 @@ class Evidence(Generic[T]):
             for case in together:
                 before = self.state(candidate, case)
                 self._attempts[candidate, case].append(states.get(case))
-                self._reversals += before not in (None, self.state(candidate, case))
-                if len(set(self._runs(candidate, case))) > 1:
-                    self._flaky.add(case)
+                if before not in (None, self.state(candidate, case)):
+                    self._reversals += 1
+                if len(set(self._tested(candidate, case))) > 1:
+                    self.flaky.add(case)

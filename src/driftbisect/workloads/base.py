@@ -1,8 +1,9 @@
 """The interface that the checks and the user's command share."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
+from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments.venvs import Environment
 from driftbisect.machine.hardware import Hardware
 from driftbisect.model.report import Result
@@ -18,7 +19,9 @@ class Workload(Protocol):
     def fingerprint(self, case: str) -> str:
         """Return a digest that changes with any code or file that the case's result depends on."""
 
-    def run(self, environment: Environment, cases: Sequence[str]) -> Iterator[Result]:
+    def run(
+        self, environment: Environment, cases: Sequence[str], folders: TraceFolders
+    ) -> Iterator[Result]:
         """Yield one result for each case, as soon as it is known."""
 
     def file(self, case: str) -> str | None:
@@ -26,6 +29,18 @@ class Workload(Protocol):
 
     def flags(self, case: str) -> list[str]:
         """Return the flags that make `driftbisect check` run this case alone."""
+
+    def discover(self, install: Callable[[], Environment], cases: list[str]) -> list[str]:
+        """Return the cases, with those that their checks only find inside an installed stack."""
+        return cases
+
+    def loads_saved_files(self, case: str) -> bool:
+        """Return whether the case loads what the baseline's stack saved, and so depends on it."""
+        return False
+
+    def is_seeded(self, case: str) -> bool:
+        """Return whether the case is known to seed everything that is random in it."""
+        return False
 
 
 def requirements(workload: Workload, cases: Iterable[str] | None = None) -> list[str]:

@@ -1,9 +1,8 @@
 import pytest
 
-from driftbisect.workloads.command.baseline import Baseline
-from support.curves import flagged, share_flagged
+from support.curves import baseline_of, flagged, share_flagged
 
-SEEDED = Baseline("good", [{"loss": [4.0, 3.0, 2.0, 1.0]}] * 3)
+SEEDED = baseline_of([{"loss": [4.0, 3.0, 2.0, 1.0]}] * 3)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """The releases of one package as an axis, on stacks that both ends of the range can run on."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
@@ -10,9 +9,10 @@ from driftbisect.investigation.narrowing import Narrowing
 from driftbisect.model.release import Release
 from driftbisect.model.stack import Stack, name_of
 from driftbisect.model.variant import Variant
-from driftbisect.probes.calibration import calibrate, uses_metrics
+from driftbisect.probes.calibration import NoBaseline, calibrate
 from driftbisect.probes.prober import Prober
 from driftbisect.stacks.builder import StackBuilder
+from driftbisect.stacks.holding import HoldingStrategy
 from driftbisect.util.errors import Unbuildable, UsageError
 from driftbisect.workloads.base import Workload, requirements
 
@@ -63,47 +63,75 @@ def cases_using(stacks: StackBuilder, workload: Workload, release: Release) -> l
     return list(workload.needs)
 
 
-def choose_axis(
-    stacks: StackBuilder, prober: Prober, releases: list[Release], cases: list[str]
-) -> tuple[ReleaseAxis, Narrowing[Release]]:
-    """Probe the ends with each way to hold the other packages, until both ends run.
+@dataclass(frozen=True)
+class ReleaseRange:
+    """A release axis whose ends have been probed."""
 
-    If no way does that, take the one on which the ends come furthest.
-    """
-    ends = [releases[0], releases[-1]]
-    strategies = stacks.for_range(ends, requirements(prober.workload, cases))
-    axes = [ReleaseAxis(releases, strategy.stack) for strategy in strategies]
+    axis: ReleaseAxis
+    narrowing: Narrowing[Release]
+    # With those that were found on the stack of the first end.
+    cases: list[str]
 
-    def start(axis: ReleaseAxis) -> Narrowing[Release]:
-        if not uses_metrics(prober.workload):
-            return Narrowing(axis, prober, None)
-        return Narrowing(axis, prober, calibrate(prober, str(ends[0]), axis.variant(ends[0])))
+    @property
+    def ends(self) -> tuple[Release, Release]:
+        return self.axis.releases[0], self.axis.releases[-1]
 
-    def runs(narrowing: Narrowing[Release], end: Release) -> bool:
-        results = narrowing.results(end, cases).values()
+    def ends_that_install(self) -> int:
+        return sum(bool(self.narrowing.results(end, self.cases)) for end in self.ends)
+
+    def runs_at(self, end: Release) -> bool:
+        """Return whether the end can be imported, and some case can be tested on it."""
+        results = self.narrowing.results(end, self.cases).values()
         imports = not any(result.cause == "import" for result in results)
         return imports and any(result.state for result in results)
 
-    def progress_at_ends(position: int) -> tuple[int, int]:
-        installed = sum(bool(tried[position].results(end, cases)) for end in ends)
-        return installed, sum(runs(tried[position], end) for end in ends)
 
-    def working() -> Iterator[int]:
-        for position, axis in enumerate(axes):
-            with contextlib.suppress(Unbuildable):
-                tried[position] = start(axis)
-                if all(runs(tried[position], end) for end in ends):
-                    yield position
+def probe_ends(
+    stacks: StackBuilder, prober: Prober, releases: list[Release], cases: list[str]
+) -> ReleaseRange:
+    """Try each way to hold the other packages, until both ends run.
 
-    tried: dict[int, Narrowing[Release]] = {}
-    chosen = next(working(), None)
-    if chosen is None and not tried:
-        return axes[0], start(axes[0])  # raises the reason why there is no baseline
-    if chosen is None:
-        chosen = max(tried, key=progress_at_ends)
-    if chosen:
+    If no way does that, take the one on which the ends come furthest.
+    """
+    strategies = stacks.for_range([releases[0], releases[-1]], requirements(prober.workload, cases))
+    tried: dict[HoldingStrategy, ReleaseRange] = {}
+    problems = []
+    for strategy in strategies:
+        try:
+            tried[strategy] = found = _start(prober, ReleaseAxis(releases, strategy.stack), cases)
+        except Unbuildable as problem:
+            problems.append(problem)
+            continue
+        if all(map(found.runs_at, found.ends)):
+            break
+    if not tried:
+        raise problems[0]
+
+    def progress(strategy: HoldingStrategy) -> tuple[int, int]:
+        found = tried[strategy]
+        return found.ends_that_install(), sum(map(found.runs_at, found.ends))
+
+    chosen = max(tried, key=progress)
+    if chosen is not strategies[0]:
         prober.recorder.note(
             f"An end does not run with the other packages {strategies[0].description}, "
-            f"so they are {strategies[chosen].description}."
+            f"so they are {chosen.description}."
         )
-    return axes[chosen], tried[chosen]
+    return tried[chosen]
+
+
+def _start(prober: Prober, axis: ReleaseAxis, cases: list[str]) -> ReleaseRange:
+    """Set up the baseline: the first end or, if that cannot be installed, the last."""
+    problems = []
+    for end in (axis.releases[0], axis.releases[-1]):
+        try:
+            variant = axis.variant(end)
+            baseline, found = calibrate(prober, str(end), variant), prober.discover(variant, cases)
+        except NoBaseline:
+            raise
+        except Unbuildable as problem:
+            prober.recorder.add_unbuildable(str(end), str(problem))
+            problems.append(f"{end} cannot be installed, so it cannot be an end.\n{problem}")
+        else:
+            return ReleaseRange(axis, Narrowing(axis, prober, baseline), found)
+    raise Unbuildable(problems[0])

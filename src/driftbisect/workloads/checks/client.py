@@ -4,22 +4,27 @@ import json
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from driftbisect.cache.folders import hold
+from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments.venvs import Environment, with_bytecode
 from driftbisect.machine.hardware import Hardware
 from driftbisect.machine.processes import Process
-from driftbisect.model import case_id
 from driftbisect.model.flags import as_flags
 from driftbisect.model.report import Result
 from driftbisect.util import paths
-from driftbisect.util.errors import MachineError, UsageError, did_you_mean
+from driftbisect.util.errors import MachineError, UsageError
 from driftbisect.util.text import last_lines
+from driftbisect.workloads import causes
+from driftbisect.workloads.base import Workload
 from driftbisect.workloads.checks.options import CheckOptions
+from driftbisect.workloads.checks.selection import Cases, Selection
 from driftbisect.workloads.checks.settings import ProjectChecks, Settings
 
 TIMEOUT = 300.0
@@ -30,6 +35,7 @@ START_SECONDS = 3600.0
 # The time limit holds for each of a case's baselines, its subject and its plain runs.
 MOST_RUNS = 5
 _CRASHES = {128 + number: number.name for number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL)}
+_CASES = TypeAdapter(Cases)
 
 
 class HarnessDied(MachineError):
@@ -39,75 +45,113 @@ class HarnessDied(MachineError):
         self.log = log
 
 
-class Checks:
+class Checks(Workload):
     def __init__(
         self,
         options: CheckOptions,
         project: ProjectChecks,
         hardware: Hardware,
         timeout: float | None,
+        packages: Collection[str] | None = None,
     ) -> None:
+        """With `packages`, the default is to select only the cases that test those."""
         self.hardware = hardware
-        self.timeout = timeout or (TIMEOUT_OF_A_REAL_MODEL if options.model else TIMEOUT)
         self._options = options
+        self._selection = Selection(options, packages)
         self._settings = Settings(options, project, hardware.ranks)
         self._folders = list(dict.fromkeys([paths.CHECKS, *map(Path, project.folders)]))
         self._request = {
             "settings": self._settings.values,
             "folders": list(map(str, self._folders[1:])),
         }
-        cases = _catalogue(self._folders, self._request)
-        named = {
-            name: case for name, case in cases.items() if self._settings.is_from_named_file(name)
-        }
-        chosen = options.expression is not None or options.suite
-        self._cases = (
-            _select(cases, options.expression, options.suite) if chosen or not named else named
-        )
-        self.needs: Mapping[str, Sequence[str]] = {
-            name: case["needs"] for name, case in self._cases.items()
-        }
+        self._cases = self._select(_catalogue(self._folders, self._request))
+        self.needs = {name: case.needs for name, case in self._cases.items()}
+
+        # Cases that save a model always shrink it first.
+        if not all(case.saves for case in self._cases.values()):
+            self._settings.fetch_weights()
+        is_large = options.model and not options.tiny
+        self.timeout = timeout or (TIMEOUT_OF_A_REAL_MODEL if is_large else TIMEOUT)
+        self._jobs = options.jobs or (1 if is_large else hardware.jobs)
+
         shared = [*(paths.CHECKS / "harness").rglob("*.py"), *paths.DS_CONFIGS.glob("*.json")]
         # A check of the user's may import or read whatever lies beside it.
         shared += [file for folder in self._folders[1:] for file in _sources(folder)]
         self._fingerprints = {
             file: paths.digest([(f.name, f.read_bytes()) for f in sorted([Path(file), *shared])])
-            for file in {case["file"] for case in self._cases.values()}
+            for file in {case.file for case in self._cases.values()}
         }
 
+    def _select(self, listed: Cases) -> Cases:
+        """If -k asks only for cases that a stack must find, their check's others stand in."""
+        try:
+            return self._selection.choose(listed)
+        except UsageError:
+            if stand_ins := self._selection.to_discover(listed):
+                return stand_ins
+            raise
+
+    def discover(self, install: Callable[[], Environment], cases: list[str]) -> list[str]:
+        files = sorted({self._cases[case].file for case in cases if self._cases[case].discovers})
+        if not files or self._selection.suite != "full":
+            return cases
+        environment, request = install(), {**self._request, "files": files, "discover": True}
+        (listing,) = _ask([environment.python], environment.variables(), request, START_SECONDS)
+        found = self._selection.choose(_CASES.validate_python(listing))
+        self._cases |= found
+        self.needs = {name: case.needs for name, case in self._cases.items()}
+        return [*(case for case in cases if self._cases[case].file not in files), *found]
+
+    def loads_saved_files(self, case: str) -> bool:
+        return self._cases[case].saves
+
+    def is_seeded(self, case: str) -> bool:
+        return Path(self._cases[case].file).parent == paths.CHECKS
+
     def fingerprint(self, case: str) -> str:
-        return paths.digest(
-            self._fingerprints[self._cases[case]["file"]], self._settings.fingerprint(case)
-        )
+        info = self._cases[case]
+        return paths.digest(self._fingerprints[info.file], self._settings.fingerprint(info))
+
+    def _saving_fingerprint(self) -> str:
+        """Return a digest of all that saved files depend on, besides the stack that saves them."""
+        saving = [name for name, case in self._cases.items() if case.saves]
+        return paths.digest(sorted(set(map(self.fingerprint, saving))))
 
     def file(self, case: str) -> str | None:
-        file, here = Path(self._cases[case]["file"]), Path.cwd()
+        file, here = Path(self._cases[case].file), Path.cwd()
         return str(file.relative_to(here)) if file.is_relative_to(here) else None
 
     def flags(self, case: str) -> list[str]:
         options = replace(self._options, expression=case, suite=None, jobs=None)
-        if self._cases[case]["ranks"] > 1 and self.hardware.gpus:
+        if self._cases[case].ranks > 1 and self.hardware.gpus:
             # The default depends on the number of GPUs, and is part of the case's id.
             options = replace(options, ranks=self._settings.values["ranks"])
         return as_flags(options)
 
-    def run(self, environment: Environment, cases: Sequence[str]) -> Iterator[Result]:
+    def run(
+        self, environment: Environment, cases: Sequence[str], folders: TraceFolders
+    ) -> Iterator[Result]:
         hold(Path(self._settings.values["ops"]))
         request = {
             **self._request,
-            "files": sorted({self._cases[case]["file"] for case in cases}),
+            "files": sorted({self._cases[case].file for case in cases}),
             "cases": cases,
             "device": self.hardware.device,
             "gpus": [gpu.address for gpu in self.hardware.gpus],
-            "jobs": self._options.jobs or (1 if self._options.model else self.hardware.jobs),
+            "jobs": self._jobs,
             "timeout": self.timeout,
+            "traces": str(folders.own),
+            "saved": str(folders.saver / f"saved-{self._saving_fingerprint()}"),
+            "may_save": folders.own == folders.saver,
         }
         python, patience = [str(environment.python), "-u"], MOST_RUNS * self.timeout + START_SECONDS
         answered = False
         try:
             for answer in _ask(python, environment.variables(), request, patience):
                 answered = True
-                yield Result(**answer)
+                result = causes.classified(answer)
+                result.trace = result.trace and f"{folders.own.name}/{result.trace}"
+                yield result
         except HarnessDied as death:
             if answered or death.code not in _CRASHES:
                 raise
@@ -117,31 +161,14 @@ class Checks:
             yield from (failure.model_copy(update={"case": case}) for case in cases)
 
 
-def _catalogue(folders: Sequence[Path], request: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def _catalogue(folders: Sequence[Path], request: Mapping[str, Any]) -> Cases:
     files = [str(file) for folder in folders for file in sorted(folder.glob("[!_.]*.py"))]
     try:
         # -S hides installed packages: a check must be able to list its cases with no stack.
         (cases,) = _ask([sys.executable, "-S"], with_bytecode(), {**request, "files": files}, 60)
-        return cases
+        return _CASES.validate_python(cases)
     except HarnessDied as death:
         raise UsageError(last_lines(death.log)) from None
-
-
-def _select(
-    cases: dict[str, dict[str, Any]], expression: str | None, suite: str | None
-) -> dict[str, dict[str, Any]]:
-    suite = suite or ("quick" if expression is None else "full")
-    names = [name for name, case in cases.items() if suite == "full" or case["quick"]]
-    chosen = case_id.select(expression or "", names)
-    if not chosen:
-        labels = {label for name in names for label in case_id.labels(name)}
-        unknown = [word for word in case_id.words(expression or "") if word not in labels]
-        hint = did_you_mean(unknown[0], labels) if unknown else ""
-        example = f" Case ids look like {names[-1]}."
-        raise UsageError(
-            f"-k '{expression}' matches no case of the {suite} suite.{hint or example}"
-        )
-    return {name: cases[name] for name in chosen}
 
 
 def _sources(folder: Path) -> list[Path]:

@@ -13,6 +13,7 @@ class CheckOptions:
     jobs: int | None = flag("--jobs")
     model: str | None = flag("--model")
     layers: int | None = flag("--layers")
+    tiny: bool = flag("--tiny", False)
     seed: int = flag("--seed", 0)
     dataset: Path | None = flag("--dataset")
     steps: int | None = flag("--steps")

@@ -1,15 +1,16 @@
 """Gathers what the harness is told before it reads any check: the user's choices and files."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from driftbisect.model import case_id
 from driftbisect.util import files, paths
 from driftbisect.util.errors import UsageError
 from driftbisect.workloads.checks import library_configs, user_model
 from driftbisect.workloads.checks.options import CheckOptions
+from driftbisect.workloads.checks.selection import CaseInfo
 
 _DATA_FILES = (".txt", ".csv", ".json", ".jsonl", ".parquet")
 
@@ -29,17 +30,21 @@ class ProjectChecks:
 
 class Settings:
     def __init__(self, options: CheckOptions, project: ProjectChecks, default_ranks: int) -> None:
-        if options.layers and not options.model:
-            raise UsageError("--layers shrinks a model of yours, so it needs --model.")
+        if (options.layers or options.tiny) and not options.model:
+            shrinking = "--layers" if options.layers else "--tiny"
+            raise UsageError(f"{shrinking} shrinks a model of yours, so it needs --model.")
         for named in (options.ds_configs, options.accelerate_configs):
             if len(library_configs.by_label(named)) < len(set(named)):
                 raise UsageError("Two config files have one name, and so would their cases.")
 
         folders = filter(None, [paths.DS_CONFIGS, project.ds_config_folder])
         found = [file for folder in folders for file in sorted(folder.glob("[!.]*.json"))]
-        deepspeed = library_configs.by_label([*found, *options.ds_configs])
+        # A broken file that is only lying in the folder stops its own cases, and no others.
+        deepspeed = {label: library_configs.deepspeed_or_problem(file) for label, file in library_configs.by_label(found).items()}
+        for label, file in library_configs.by_label(options.ds_configs).items():
+            deepspeed[label] = library_configs.deepspeed(file)
         accelerate = library_configs.by_label(options.accelerate_configs)
-        model = options.model and user_model.locate(options.model, shrunk=bool(options.layers))
+        model = options.model and user_model.locate(options.model, shrunk=True)
         dataset, steps = options.dataset or project.dataset, options.steps or project.steps
 
         # Each becomes a constant of `harness.settings`.
@@ -48,29 +53,41 @@ class Settings:
             "seed": options.seed,
             "adapt": options.adapt,
             "ops": str(paths.cache() / "ops"),
-            "ds_configs": {k: library_configs.deepspeed(f) for k, f in deepspeed.items()},
+            "ds_configs": deepspeed,
             "accelerate_configs": {k: library_configs.accelerate(f) for k, f in accelerate.items()},
             "model": model and str(model),
             "layers": options.layers,
+            "tiny": options.tiny,
             "dataset": dataset and str(_require_data(dataset)),
             "axes": project.axes,
             **({"steps": steps} if steps else {}),
         }
-        self._named = library_configs.by_label([*options.ds_configs, *options.accelerate_configs])
-        model_files = model and user_model.identity(model)
-        self._common = paths.digest(options.seed, options.adapt, model_files, options.layers)
+        self._options = options
         self._training_run = paths.digest(_contents(dataset), steps, project.axes)
 
-    def fingerprint(self, case: str) -> str:
-        """Return a digest of the settings that the case reads."""
-        if case.startswith("convergence["):
-            return paths.digest(self._common, self._training_run, self.values["ds_configs"])
-        configs = self.values["ds_configs"] | self.values["accelerate_configs"]
-        return paths.digest(self._common, configs.get(case_id.labels(case)[1]))
+    def fetch_weights(self) -> None:
+        """Make sure that the user's model has its weights, unless it is to be shrunk."""
+        options = self._options
+        if options.model and not (options.layers or options.tiny):
+            self.values["model"] = str(user_model.locate(options.model, shrunk=False))
 
-    def is_from_named_file(self, case: str) -> bool:
-        """Return whether the case is built from a config file that the user named."""
-        return case_id.labels(case)[1] in self._named
+    def fingerprint(self, case: CaseInfo) -> str:
+        """Return a digest of the settings that the case reads."""
+        deepspeed, accelerate = self.values["ds_configs"], self.values["accelerate_configs"]
+        if not case.declared:
+            return paths.digest(self._common, deepspeed, accelerate, self._training_run)
+        return paths.digest(
+            self._common,
+            [deepspeed.get(label) for label in case.reads.ds_configs],
+            [accelerate.get(label) for label in case.reads.accelerate_configs],
+            case.reads.training_run and self._training_run,
+        )
+
+    @functools.cached_property
+    def _common(self) -> str:
+        """A digest of the settings that every case reads."""
+        model = self.values["model"] and user_model.identity(Path(self.values["model"]))
+        return paths.digest(model, [self.values[k] for k in ("seed", "adapt", "layers", "tiny")])
 
 
 def _contents(dataset: Path | None) -> list[str]:

@@ -1,99 +1,145 @@
-"""Judges a run's metrics by some runs of a good stack, and by how much those differ themselves."""
+"""Judges a run's metrics by repeated runs of a good stack, and by how much those runs differ."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import fmean
 
-from driftbisect.model.report import METRIC_NOT_FINITE, METRIC_OFF, Result, Series
+from driftbisect.model.report import METRIC_NOT_FINITE, METRIC_OFF, Distance, Result
 
-# A job that repeats itself exactly this often is seeded. Any other gets more runs.
+# A command that repeats itself exactly in the fewer runs is seeded. Any other gets the more.
 FEWEST_RUNS, MOST_RUNS = 3, 6
 # With six runs, Student's t puts a healthy run beyond this many spreads once in 500 times.
 SPREADS = 6.0
-# Releases round differently, so even a seeded job may move this much.
+# Releases round differently, so even a seeded command may move this much.
 TOLERANCE = 0.01
+# A curve is also compared in this many parts, so that a shift in one does not average out.
 PARTS = 4
-Values = Sequence[float]
+
+# A metric's values by step. Where the log gave no steps, they are numbered from 1.
+Curve = dict[int, float]
+# One run's curves, by metric.
+Run = dict[str, Curve]
+
+
+def run_of(result: Result) -> Run:
+    run = {}
+    for name, values in result.series.items():
+        steps = result.steps.get(name) or range(1, len(values) + 1)
+        run[name] = {s: value for s, value in zip(steps, values, strict=True) if value is not None}
+    return run
 
 
 @dataclass(frozen=True)
-class Baseline:
+class MetricBaseline:
+    # The name of the stack that the runs were made on.
     name: str
-    runs: list[Series]
+    runs: list[Run]
     tolerance: float = TOLERANCE
 
     def judge(self, result: Result) -> Result:
         """Return the result with a verdict on its metrics, if it has finite ones."""
-        if not result.series or result.signature == METRIC_NOT_FINITE:
+        if not _is_measured(result):
             return result
-        verdicts = [self._verdict(name, _finite(values)) for name, values in result.series.items()]
-        faults = [fault for *_, fault in verdicts if fault]
-        judged = result.model_copy()
-        judged.error, judged.limit, _ = max(verdicts, key=lambda verdict: verdict[0] / verdict[1])
+        distances = [
+            self._compare(metric, curve, self._curves(metric), self.name)
+            for metric, curve in run_of(result).items()
+        ]
+        faults = [distance.message for distance in distances if distance.ratio > 1]
+        worst, judged = max(distances, key=lambda distance: distance.ratio), result.model_copy()
         judged.outcome, judged.signature = ("mismatch", METRIC_OFF) if faults else ("pass", "")
-        judged.message = "; ".join(faults)
+        judged.error, judged.limit, judged.message = worst.size, worst.limit, "; ".join(faults)
         return judged
 
+    def distance(self, old: Result, new: Result) -> Distance | None:
+        """Compare two runs directly, allowing for the baseline's noise."""
+        if not (_is_measured(old) and _is_measured(new)):
+            return None
+        before = run_of(old)
+        distances = [
+            self._compare(metric, curve, [before[metric]], "the older stack")
+            for metric, curve in run_of(new).items()
+        ]
+        return max(distances, key=lambda distance: distance.ratio)
+
     def limits(self) -> dict[str, float]:
-        """For each metric, the least shift of the whole series that would show."""
+        """Return for each metric the least shift of the whole curve that would show."""
         return {
-            name: min(self._limit(name, distance) for distance in _DISTANCES)
-            for name in self.runs[0]
+            metric: min(self._limit(metric, measure) for measure in _MEASURES)
+            for metric in self.runs[0]
         }
 
-    def _verdict(self, name: str, values: Values) -> tuple[float, float, str]:
-        """The error, its limit, and what is wrong."""
-        runs = self._runs(name)
-        errors = [(measure(values, runs), self._limit(name, measure)) for measure in _DISTANCES]
-        error, limit = max(errors, key=lambda pair: pair[0] / pair[1])
-        ours, theirs = _aligned(values, runs)
-        if error > limit:
-            means = f"averages {fmean(ours):.4g}, against {fmean(theirs):.4g} on {self.name}"
-            gaps = [abs(a - b) / _size(theirs) for a, b in zip(ours, theirs, strict=True)]
-            first = next((n for n, gap in enumerate(gaps, start=1) if gap > limit), 1)
-            since = f" from value {first}" if len(ours) > 1 else ""
-            return error, limit, f"{name} is off{since}: it {means}"
-        if len(lengths := set(map(len, runs))) == 1 and len(values) not in lengths:
-            fault = f"{name} has {len(values)} values, and {len(runs[0])} on {self.name}"
-            return error, limit, fault
-        return error, limit, ""
+    def _compare(self, metric: str, curve: Curve, others: list[Curve], where: str) -> Distance:
+        """Return the curve's distance from the mean of the others, on the steps that all have."""
+        steps = _shared_steps([curve, *others])
+        if not steps:
+            message = f"{metric} is logged at other steps than on {where}"
+            return Distance(size=None, limit=self.tolerance, message=message)
 
-    def _limit(self, name: str, distance: Callable[[Values, list[Values]], float]) -> float:
-        runs = self._runs(name)
-        apart = [distance(run, runs[:n] + runs[n + 1 :]) for n, run in enumerate(runs)]
+        sizes = [(measure(curve, others), self._limit(metric, measure)) for measure in _MEASURES]
+        size, limit = max(sizes, key=lambda pair: pair[0] / pair[1])
+        if size <= limit and self._ends_alike(metric) and _ends_apart(curve, others[0]):
+            message = f"{metric} ends at step {max(curve)}, and at {max(others[0])} on {where}"
+            return Distance(size=None, limit=limit, message=message)
+
+        ours, theirs = _aligned(curve, others)
+        gaps = [abs(a - b) / _size(theirs) for a, b in zip(ours, theirs, strict=True)]
+        first = next((s for s, gap in zip(steps, gaps, strict=True) if gap > limit), steps[0])
+        since = f" from step {first}" if len(steps) > 1 else ""
+        means = f"averages {fmean(ours):.4g}, against {fmean(theirs):.4g} on {where}"
+        return Distance(size=size, limit=limit, message=f"{metric} is off{since}: it {means}")
+
+    def _ends_alike(self, metric: str) -> bool:
+        """Return whether the baseline's runs all end at the same step."""
+        return len({max(curve) for curve in self._curves(metric)}) == 1
+
+    def _limit(self, metric: str, measure: Callable[[Curve, list[Curve]], float]) -> float:
+        """Return how far a healthy run may stray, by how far each run is from the others."""
+        curves = self._curves(metric)
+        apart = [measure(curve, curves[:n] + curves[n + 1 :]) for n, curve in enumerate(curves)]
         return max(SPREADS * math.hypot(*apart) / math.sqrt(len(apart)), self.tolerance)
 
-    def _runs(self, name: str) -> list[Values]:
-        return [_finite(run[name]) for run in self.runs]
+    def _curves(self, metric: str) -> list[Curve]:
+        return [run[metric] for run in self.runs]
 
 
-def _level(values: Values, runs: list[Values]) -> float:
-    """Noise averages out of it, so it sees a small shift in a job that is not seeded."""
-    ours, theirs = _aligned(values, runs)
+def _is_measured(result: Result) -> bool:
+    return bool(result.series) and result.signature != METRIC_NOT_FINITE
+
+
+def _ends_apart(one: Curve, other: Curve) -> bool:
+    """Return whether one run stopped earlier, by more than the way that it logs can explain."""
+    intervals = [b - a for curve in (one, other) for a, b in pairwise(curve)]
+    return abs(max(one) - max(other)) >= max(intervals, default=1)
+
+
+def _mean_gap(curve: Curve, others: list[Curve]) -> float:
+    """Compare the means. Noise averages out of them, so a small shift shows even with no seed."""
+    ours, theirs = _aligned(curve, others)
     return abs(fmean(ours) - fmean(theirs)) / _size(theirs)
 
 
-def _shape(values: Values, runs: list[Values]) -> float:
-    """Step by step, in the worst part of the run."""
-    ours, theirs = _aligned(values, runs)
+def _worst_part_gap(curve: Curve, others: list[Curve]) -> float:
+    """Compare step by step, in the part of the run where the gaps are largest."""
+    ours, theirs = _aligned(curve, others)
     gaps = [abs(a - b) for a, b in zip(ours, theirs, strict=True)]
     width = math.ceil(len(gaps) / PARTS)
     return max(fmean(gaps[n : n + width]) for n in range(0, len(gaps), width)) / _size(theirs)
 
 
-_DISTANCES = (_level, _shape)
+_MEASURES = (_mean_gap, _worst_part_gap)
 
 
-def _aligned(values: Values, runs: list[Values]) -> tuple[Values, Values]:
-    """The steps that all have: the values, and the mean of the runs."""
-    mean = [fmean(step) for _, *step in zip(values, *runs, strict=False)]
-    return values[: len(mean)], mean
+def _shared_steps(curves: Sequence[Curve]) -> list[int]:
+    return sorted(set(curves[0]).intersection(*curves))
 
 
-def _size(values: Values) -> float:
+def _aligned(curve: Curve, others: list[Curve]) -> tuple[list[float], list[float]]:
+    """Return the curve's values and the mean of the others', on the steps that all have."""
+    steps = _shared_steps([curve, *others])
+    return [curve[s] for s in steps], [fmean(other[s] for other in others) for s in steps]
+
+
+def _size(values: Sequence[float]) -> float:
     return fmean(map(abs, values)) or 1.0
-
-
-def _finite(values: Sequence[float | None]) -> Values:
-    return [value for value in values if value is not None]

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments.venvs import Environment
 from driftbisect.machine.hardware import Hardware
 from driftbisect.machine.processes import Process
@@ -13,6 +14,7 @@ from driftbisect.model.report import METRIC_NOT_FINITE, Result
 from driftbisect.util.errors import UsageError, did_you_mean
 from driftbisect.util.files import CHECKPOINT
 from driftbisect.util.text import some
+from driftbisect.workloads.base import Workload
 from driftbisect.workloads.command import exit_status, fingerprint, metrics
 from driftbisect.workloads.command.exit_status import CASE
 from driftbisect.workloads.command.options import CommandOptions
@@ -22,7 +24,7 @@ TIMEOUT = 3600.0
 NO_METRIC = "no metric"
 
 
-class Command:
+class Command(Workload):
     def __init__(
         self,
         options: CommandOptions,
@@ -50,7 +52,9 @@ class Command:
     def flags(self, case: str) -> list[str]:
         return as_flags(self.options)
 
-    def run(self, environment: Environment, cases: Sequence[str]) -> Iterator[Result]:
+    def run(
+        self, environment: Environment, cases: Sequence[str], folders: TraceFolders
+    ) -> Iterator[Result]:
         result = self._once(environment)
         if self._crashed(result) and result.cause != "import":
             result = self._once(environment)
@@ -61,7 +65,7 @@ class Command:
 
     def _crashed(self, result: Result) -> bool:
         unrelated = (
-            result.failed and result.signature != METRIC_NOT_FINITE and result.cause != "machine"
+            result.failed and result.signature != METRIC_NOT_FINITE and result.cause not in ("machine", "memory")
         )
         return bool(self._metrics) and unrelated
 

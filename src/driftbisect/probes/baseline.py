@@ -1,0 +1,37 @@
+"""The older end of a search or a comparison, which the other stacks are measured against."""
+
+import functools
+from dataclasses import dataclass
+
+from driftbisect.cache import traces
+from driftbisect.model.report import Distance, Result
+from driftbisect.model.stack import Stack
+from driftbisect.workloads.command.baseline import MetricBaseline
+
+
+@dataclass(frozen=True)
+class Baseline:
+    # The stack that saves the models and tokenizers which the other stacks load.
+    stack: Stack
+    # With --metric: repeated runs of the user's command on that stack.
+    metrics: MetricBaseline | None = None
+
+    def judge(self, result: Result) -> Result:
+        """Return the result with a verdict on its metrics, if it has any."""
+        return self.metrics.judge(result) if self.metrics else result
+
+    def distance(self, old: Result, new: Result) -> Distance | None:
+        """Compare two results' metrics or traces. Return None if there is nothing to compare."""
+        if self.metrics:
+            return self.metrics.distance(old, new)
+        if old.trace and new.trace:
+            return _trace_distance(old.trace, new.trace)
+        return None
+
+
+@functools.cache
+def _trace_distance(old: str, new: str) -> Distance | None:
+    # It imports numpy, which takes longer than many commands do.
+    from driftbisect.workloads.checks import trace_distance
+
+    return trace_distance.distance(*(traces.read(traces.location(name)) for name in (old, new)))

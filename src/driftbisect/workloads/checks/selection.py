@@ -1,0 +1,111 @@
+"""Chooses cases from the harness's listing: by suite, by -k, or by what a team really uses."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from driftbisect.model import case_id
+from driftbisect.util.errors import Error, UsageError, did_you_mean
+from driftbisect.util.text import some
+from driftbisect.workloads.checks.library_configs import by_label
+from driftbisect.workloads.checks.options import CheckOptions
+
+# The checks use these to build their models and references, whichever library they test.
+_TOOLS = {"numpy", "torch", "transformers"}
+
+
+class Reads(BaseModel):
+    """The settings that a case reads, besides those that all do. Files are given by label."""
+
+    ds_configs: list[str]
+    accelerate_configs: list[str]
+    training_run: bool
+
+
+class CaseInfo(BaseModel):
+    """What the harness says of a case before it runs."""
+
+    file: str
+    quick: bool
+    needs: list[str]
+    ranks: int
+    # Whether its file finds more cases when it is loaded inside a stack.
+    discovers: bool
+    # Whether it loads files that the older stack saved.
+    saves: bool
+    # Whether it says what it `reads`. If not, it may read any setting.
+    declared: bool
+    reads: Reads
+
+
+Cases = dict[str, CaseInfo]
+
+
+@dataclass(frozen=True)
+class Selection:
+    options: CheckOptions
+    # In a comparison, the packages that the user's two stacks hold.
+    packages: Collection[str] | None = None
+
+    @property
+    def suite(self) -> str:
+        return self.options.suite or ("quick" if self.options.expression is None else "full")
+
+    def choose(self, cases: Mapping[str, CaseInfo]) -> Cases:
+        """Return the selected cases. Raise an error that says why, if there are none."""
+        names = self._matching(cases)
+        if self.packages is not None and self.options.expression is None:
+            names = [name for name in names if _tests_one_of(cases[name], self.packages)]
+            if not names:
+                raise Error(
+                    f"No check covers any of these packages: {some(sorted(self.packages), 8)}. "
+                    "Give your own command with --run, or select cases with -k."
+                )
+        if not names:
+            raise UsageError(self._why_nothing_matches(cases))
+        return {name: cases[name] for name in names}
+
+    def to_discover(self, cases: Mapping[str, CaseInfo]) -> Cases:
+        """Return the cases of the checks that -k names, and that find more inside a stack."""
+        words = case_id.words(self.options.expression or "")
+        named = {case_id.labels(word)[0] for word in words}
+        return {
+            name: case
+            for name, case in cases.items()
+            if case.discovers and self.suite == "full" and case_id.labels(name)[0] in named
+        }
+
+    def _matching(self, cases: Mapping[str, CaseInfo]) -> list[str]:
+        in_suite = [name for name, case in cases.items() if self.suite == "full" or case.quick]
+        if self.options.expression is not None or self.options.suite:
+            return case_id.select(self.options.expression or "", in_suite)
+
+        from_files = [name for name, case in cases.items() if self._is_from_named_file(case)]
+        if self.packages is None or not from_files:
+            return from_files or in_suite
+        # A team's own files say how it uses DeepSpeed, so no other way can reach it.
+        if any("deepspeed" in cases[name].needs for name in from_files):
+            in_suite = [name for name in in_suite if "deepspeed" not in cases[name].needs]
+        return list(dict.fromkeys([*from_files, *in_suite]))
+
+    def _is_from_named_file(self, case: CaseInfo) -> bool:
+        """Whole training runs read such files too, but take too long to be chosen unasked."""
+        named = by_label([*self.options.ds_configs, *self.options.accelerate_configs])
+        reads = [*case.reads.ds_configs, *case.reads.accelerate_configs]
+        return not case.reads.training_run and any(label in named for label in reads)
+
+    def _why_nothing_matches(self, cases: Mapping[str, CaseInfo]) -> str:
+        expression = self.options.expression or ""
+        names = [name for name, case in cases.items() if self.suite == "full" or case.quick]
+        labels = {label for name in names for label in case_id.labels(name)}
+        unknown = [word for word in case_id.words(expression) if word not in labels]
+        hint = did_you_mean(unknown[0], labels) if unknown else ""
+        example = f" Case ids look like {names[-1]}."
+        return f"-k '{expression}' matches no case of the {self.suite} suite.{hint or example}"
+
+
+def _tests_one_of(case: CaseInfo, packages: Collection[str]) -> bool:
+    """Return whether the case tests some of these packages, and no library besides them."""
+    needs = set(case.needs) - {"numpy"}
+    return needs - _TOOLS <= set(packages) and not needs.isdisjoint(packages)
