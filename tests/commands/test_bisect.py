@@ -130,7 +130,7 @@ def test_a_flaky_command_gets_no_answer(tool, index):
     index.series("lib", [GOOD, once])
     run = bisect(tool, "1.1")
     assert (run.code, run.findings) == (3, [])
-    assert "failed 0 of 2 runs on lib 1.0 and 1 of 10 runs on lib 1.1" in run.stderr
+    assert "failed 0 of 4 runs on lib 1.0 and 1 of 10 runs on lib 1.1" in run.stderr
 
 
 def test_the_same_failure_at_both_ends_shows_its_output(tool, index):

@@ -11,6 +11,7 @@ class Score:
     searches: int = 0
     answered: int = 0
     wrong: int = 0
+    blamed: int = 0
     runs: int = 0
 
 
@@ -26,6 +27,7 @@ def simulate(searches, releases, repeat, chance, background=0.0, seed=0):
             return {"case": "off" if fails else "pass"}
 
         settled = Evidence(run, repeat).settle(range(releases), ["case"])
+        score.blamed += bool(settled.confirmed)
         # "Nothing changed" is an answer too.
         if not settled.doubtful:
             score.answered += 1

@@ -19,7 +19,8 @@ CONFIRMING_RUNS = 4
 # Enough where there is other evidence against chance, such as runs that are equal bit for bit.
 FEWEST_RUNS = 2
 # A failure that comes and goes is blamed only if chance would explain its counts this seldom.
-MOST_CHANCE = 0.001
+# Without repeats the limit is tighter, so that all routes together stay under 1% of searches.
+MOST_CHANCE, MOST_CHANCE_WITHOUT_REPEATS = 0.001, 0.0001
 # To get there, a candidate is run up to this many times `repeat`, and at least LEAST_BUDGET times.
 MOST_ROUNDS, LEAST_BUDGET = 5, 10
 
@@ -51,6 +52,7 @@ class Evidence(Generic[T]):
         self._run = run
         self._repeat = repeat
         self._is_exact = is_exact
+        self._most_chance = MOST_CHANCE if repeat > 1 else MOST_CHANCE_WITHOUT_REPEATS
         self._budget = max(MOST_ROUNDS * repeat, LEAST_BUDGET)
         self._attempts: dict[tuple[T, str], list[str | None]] = defaultdict(list)
         # How often a failure has overturned a pass.
@@ -152,7 +154,7 @@ class Evidence(Generic[T]):
             return False
         case, before, after = boundary.case, boundary.before, boundary.after
         chance = max(self._chance(before, after, case), self._chance(after, before, case))
-        return case not in self.flaky or chance <= MOST_CHANCE
+        return case not in self.flaky or chance <= self._most_chance
 
     def _is_clean(self, boundary: Boundary[T]) -> bool:
         """Return whether the two candidates differ, and neither has shown the other's failure."""

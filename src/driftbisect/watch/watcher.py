@@ -7,7 +7,7 @@ from datetime import datetime
 from packaging.version import Version
 
 from driftbisect import known_bugs
-from driftbisect.investigation.axes.releases import cases_using, choose_axis
+from driftbisect.investigation.axes.releases import cases_using, probe_ends
 from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.release_search import ReleaseSearch
 from driftbisect.known_bugs import KnownFailure
@@ -15,6 +15,7 @@ from driftbisect.model.release import Release
 from driftbisect.model.report import Results
 from driftbisect.model.stack import Stack
 from driftbisect.packages.index import Index
+from driftbisect.probes.baseline import Baseline
 from driftbisect.probes.calibration import calibrate, uses_metrics
 from driftbisect.probes.prober import Prober
 from driftbisect.stacks.builder import StackBuilder
@@ -23,7 +24,6 @@ from driftbisect.util.text import count, some
 from driftbisect.watch import regressions
 from driftbisect.watch.state import State, Watched
 from driftbisect.workloads.base import requirements
-from driftbisect.workloads.command.baseline import Baseline
 
 
 class Watcher:
@@ -135,10 +135,14 @@ class Watcher:
     ) -> None:
         """Explain the failures that the release has `now`, on the stack of its own date."""
         cases, releases = list(now), self._stacks.index.between(base, release)
-        axis, narrowing = choose_axis(self._stacks, self._prober, releases, cases)
-        if not all(narrowing.results(end, cases) for end in (base, release)):
+        try:
+            probed = probe_ends(self._stacks, self._prober, releases, cases)
+        except Unbuildable:
+            probed = None
+        if not probed or probed.ends_that_install() < 2:
             answer.doubts.append(f"{release.pin} fails, and cannot be compared with {base.pin}.")
             return
+        axis, narrowing = probed.axis, probed.narrowing
         search = ReleaseSearch(self._stacks, answer)
         search.narrow(axis, narrowing, cases)
 
@@ -150,7 +154,7 @@ class Watcher:
             search.blame_other_package(narrowing, release, stacks, passing)
 
         # So does it if the base release fails on this stack, and still passes on its own.
-        failing = [case for case in cases if last[case].failed and first[case].state != "pass"]
+        failing = [case for case in cases if last[case].failed and first[case].outcome != "pass"]
         once_good = [c for c in failing if self._watched.passed.get(c) == str(base.version)]
         if once_good and (tried := self._try(base, once_good)):
             base_stack, results = tried

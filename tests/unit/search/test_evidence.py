@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -30,10 +31,12 @@ def test_too_few_repeats_give_no_answer_and_seldom_a_wrong_release():
 
 
 @given(st.integers(1, 30), st.integers(1, 30))
-def test_steady_results_cost_one_more_run_of_each_side(good, bad):
+def test_steady_results_cost_three_more_runs_of_each_neighbour_in_turn(good, bad):
     _, settled, made = scripted(["p"] * good + ["x"] * bad)
     assert [(b.before, b.after) for b in settled.confirmed] == [(good - 1, good)]
-    assert [run for run in made if run[1] > 1] == [(good - 1, 2), (good, 2)]
+    assert [run for run in made if run[1] > 1] == [
+        (c, n) for n in (2, 3, 4) for c in (good - 1, good)
+    ]
 
 
 def test_a_confirmation_that_overturns_a_pass_moves_the_answer():
@@ -51,3 +54,21 @@ def test_one_failure_that_never_returns_is_blamed_on_nothing():
 def test_ends_that_turn_out_alike_are_no_answer():
     _, settled, _ = scripted(["px", "x"])
     assert (settled.confirmed, len(settled.doubtful)) == ([], 1)
+
+
+def test_runs_that_are_equal_bit_for_bit_need_only_one_more():
+    made = []
+
+    def run(candidate, cases, attempt):
+        made.append((candidate, attempt))
+        return {"case": "off" if candidate else "pass"}
+
+    settled = Evidence(run, 1, is_exact=lambda candidate, case: True).settle([0, 1], ["case"])
+    assert (len(settled.confirmed), made) == (1, [(0, 1), (1, 1), (0, 2), (1, 2)])
+
+
+@pytest.mark.parametrize("releases", [2, 11])
+@pytest.mark.parametrize("chance", [0.1, 0.3, 0.5])
+def test_a_failure_that_every_release_has_alike_is_seldom_blamed_on_one(releases, chance):
+    score = simulate(4000, releases, repeat=1, chance=chance, background=chance)
+    assert score.blamed <= 0.01 * score.searches

@@ -40,7 +40,10 @@ class Settings:
         folders = filter(None, [paths.DS_CONFIGS, project.ds_config_folder])
         found = [file for folder in folders for file in sorted(folder.glob("[!.]*.json"))]
         # A broken file that is only lying in the folder stops its own cases, and no others.
-        deepspeed = {label: library_configs.deepspeed_or_problem(file) for label, file in library_configs.by_label(found).items()}
+        deepspeed = {
+            label: library_configs.deepspeed_or_problem(file)
+            for label, file in library_configs.by_label(found).items()
+        }
         for label, file in library_configs.by_label(options.ds_configs).items():
             deepspeed[label] = library_configs.deepspeed(file)
         accelerate = library_configs.by_label(options.accelerate_configs)

@@ -65,7 +65,9 @@ class Command(Workload):
 
     def _crashed(self, result: Result) -> bool:
         unrelated = (
-            result.failed and result.signature != METRIC_NOT_FINITE and result.cause not in ("machine", "memory")
+            result.failed
+            and result.signature != METRIC_NOT_FINITE
+            and result.cause not in ("machine", "memory")
         )
         return bool(self._metrics) and unrelated
 
