@@ -15,6 +15,7 @@ from driftbisect.commands.matrix import matrix
 from driftbisect.commands.prefetch import prefetch
 from driftbisect.commands.scan import scan
 from driftbisect.commands.watch import watch
+from driftbisect.util import shell, streams
 from driftbisect.util.errors import Error
 from driftbisect.util.redact import clean
 
@@ -32,6 +33,11 @@ def driftbisect() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run the command line, and exit with its code. No error gets past this function."""
+    streams.guard()
+    # Before parsing, since a message about bad usage may quote an argument.
+    for argument in sys.argv[1:] if arguments is None else arguments:
+        shell.remember_secrets(argument.removeprefix("--run="))
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:

@@ -1,9 +1,9 @@
-"""The format of version_matrix.toml."""
+"""Reads version_matrix.toml, and declares the keys that it may have."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
-import tomli
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -16,9 +16,9 @@ from pydantic import (
 from driftbisect.known_bugs import KnownFailure
 from driftbisect.model import parsing
 from driftbisect.model.parsing import Device, Expression, Moment, Package, RequirementText, Versions
-from driftbisect.util import paths
+from driftbisect.util import paths, shell
 from driftbisect.util.errors import UsageError
-from driftbisect.util.validation import Table, first_problem
+from driftbisect.util.validation import Table, first_problem, read_toml
 
 
 class RunSettings(Table):
@@ -26,7 +26,7 @@ class RunSettings(Table):
 
     suite: Literal["quick", "full"] | None = None
     k: Expression | None = None
-    run: str | None = None
+    run: Annotated[str, AfterValidator(shell.remember_secrets)] | None = None
     metric: Annotated[list[str], BeforeValidator(lambda m: [m] if isinstance(m, str) else m)] = []
     tolerance: float | None = Field(default=None, gt=0, lt=1)
     from_path: str | None = Field(default=None, alias="from")
@@ -43,7 +43,7 @@ class RunSettings(Table):
     runner: list[str] = []
 
     @model_validator(mode="after")
-    def _one_kind_of_work(self) -> "RunSettings":
+    def _either_checks_or_a_command(self) -> "RunSettings":
         if self.run is not None and (self.k or self.suite or self.model):
             raise ValueError("run replaces the checks, so it cannot go with k, suite or model.")
         if self.metric and self.run is None:
@@ -59,7 +59,7 @@ class Cell(RunSettings):
     pull_requests: bool = True
 
     @model_validator(mode="after")
-    def _exclusions_name_listed_versions(self) -> "Cell":
+    def _exclusions_name_given_versions(self) -> "Cell":
         if {} in self.exclude:
             raise ValueError("an empty entry in exclude would remove every combination.")
         for package, version in (pair for entry in self.exclude for pair in entry.items()):
@@ -96,31 +96,26 @@ class MatrixFile(Table):
 
     @property
     def folder(self) -> Path:
-        """That of the user's own file, or else the current one."""
+        """The folder of the user's matrix file. With the bundled file, it is the current one."""
         return self._folder
 
 
 def find(chosen: Path | None) -> Path | None:
-    """The user's own file: the chosen one, or else the one in the current folder."""
+    """Return the user's matrix file: the one from --config, or else that in the current folder."""
     local = Path(paths.MATRIX.name)
     return chosen or (local if local.exists() else None)
 
 
 def load(chosen: Path | None) -> MatrixFile:
+    """Read the user's matrix file, or the bundled one. Its paths start from its own folder."""
     file = find(chosen) or paths.MATRIX
     try:
-        config = MatrixFile.model_validate(tomli.loads(file.read_text("utf-8-sig")))
-    except OSError as error:
-        raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{file} is not UTF-8. Save it as UTF-8.") from None
-    except tomli.TOMLDecodeError as error:
-        raise UsageError(f"{file} is not valid TOML: {error}.") from None
+        config = MatrixFile.model_validate(read_toml(file))
     except ValidationError as error:
         raise UsageError(f"{file}: {first_problem(error)}") from None
 
     config._folder = Path() if file == paths.MATRIX else file.parent
-    config.checks = [str((file.parent / folder).resolve()) for folder in config.checks]
+    config.checks = [os.path.realpath(file.parent / folder) for folder in config.checks]
     for table in [*config.cells.values(), config.watch]:
         table.from_path = table.from_path and str(file.parent / table.from_path)
     for folder in config.checks:

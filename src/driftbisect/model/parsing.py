@@ -1,4 +1,8 @@
-"""Reads the values that people type."""
+"""Reads the values that people type, in flags and in the matrix file.
+
+Each function takes the typed text and returns the value, or raises a ValueError that says what a
+right value looks like.
+"""
 
 import re
 from datetime import date, datetime, time, timedelta, timezone
@@ -65,7 +69,7 @@ def python(typed: str) -> str:
 
 
 def moment(typed: str) -> datetime:
-    """A bare date includes the whole day. Times are in UTC unless they say otherwise."""
+    """Read a date or a time, in UTC by default. A bare date means the end of that day."""
     try:
         if re.fullmatch(r"[\d-]+", typed):
             return datetime.combine(date.fromisoformat(typed), time(), timezone.utc) + timedelta(1)
@@ -76,7 +80,8 @@ def moment(typed: str) -> datetime:
 
 
 def file_or_date(typed: str) -> Path | datetime:
-    if Path(typed).exists() or not re.match(r"\d+[-/.]\d+[-/.]\d+(T|\s|$)", typed):
+    """Read a date, unless the text does not look like one or a file has that name."""
+    if not re.match(r"\d+[-/.]\d+[-/.]\d+(T|\s|$)", typed) or Path(typed).exists():
         return Path(typed)
     try:
         return moment(typed)
@@ -86,7 +91,10 @@ def file_or_date(typed: str) -> Path | datetime:
 
 def share(typed: str) -> float:
     match = re.fullmatch(r"(\d*\.?\d+(?:e-?\d+)?) ?(%?)", typed)
-    if not match or not 0 < (value := float(match[1]) / (100 if match[2] else 1)) < 1:
+    value = float(match[1]) if match else 0.0
+    if match and match[2]:
+        value /= 100
+    if not 0 < value < 1:
         raise ValueError(f"'{typed}' is not a share between 0 and 1, such as 0.05 or 5%.")
     return value
 
@@ -101,8 +109,9 @@ def size(typed: str) -> int:
     match = re.fullmatch(r"(\d*\.?\d+) ?(?:([kmgt])(i?)b?|b)|0", typed.strip().lower())
     if not match:
         raise ValueError(f"'{typed}' is not a size with a unit, such as 20GB.")
-    unit = (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
-    return int(float(match[1] or 0) * unit)
+    number, prefix, is_binary = match.groups()
+    power = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}[prefix]
+    return int(float(number or 0) * (1024 if is_binary else 1000) ** power)
 
 
 # The same values, as the types of pydantic fields.

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 
 class Error(Exception):
+    """The run gave no answer, for the reason in the message."""
+
     exit_code = 3
 
 
@@ -23,7 +25,7 @@ class Unbuildable(Error):
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence to append to a message, or nothing if no choice is near."""
+    """Return a sentence that suggests the nearest choices, or nothing if none is near."""
     names = list(choices)
     very_near = difflib.get_close_matches(word, names, cutoff=0.8)
     near = very_near or difflib.get_close_matches(word, names)

@@ -8,7 +8,7 @@ from pathlib import Path
 import platformdirs
 
 _PACKAGE = Path(__file__).parents[1]
-# A wheel carries them inside the package. A checkout has them at its top.
+# The bundled checks and defaults lie inside the package in a wheel, and at the top of a checkout.
 DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1]
 CHECKS = DATA / "checks"
 DS_CONFIGS = DATA / "ds_configs"
@@ -16,10 +16,11 @@ MATRIX = DATA / "version_matrix.toml"
 
 
 def cache() -> Path:
+    """Return the folder that holds environments and results between runs."""
     chosen = os.environ.get("DRIFTBISECT_CACHE") or platformdirs.user_cache_dir("driftbisect")
     return Path(chosen).expanduser().resolve()
 
 
 def digest(*parts: object) -> str:
-    """The name under which the cache keeps whatever these values describe."""
+    """Return a short hash of the values, for use as a key or a file name in the cache."""
     return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:24]
