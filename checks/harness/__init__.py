@@ -18,7 +18,7 @@ from . import (
     trace,
     training,
 )
-from .cases import Case, Reads, Skip, grid, pairs
+from .cases import Case, Reads, SavedCase, Skip, grid, pairs
 from .libraries.deepspeed import config as ds_config
 from .libraries.deepspeed import engines
 from .trace import Trace
@@ -31,6 +31,7 @@ sys.modules[f"{__name__}.engines"] = engines
 __all__ = [
     "Case",
     "Reads",
+    "SavedCase",
     "Skip",
     "Trace",
     "Training",

@@ -58,7 +58,7 @@ def test_every_planted_fault_is_caught(planted):
     assert outcomes.pop("faulty[zero,other_stage]") == "skip"
     assert outcomes == {case: "pass" if "none" in case else "mismatch" for case in outcomes}
     assert "moved 1.1 times" in run.by_case["faulty[zero,scaled_gradient]"]["message"]
-    checks = {file.stem for file in CHECKS.glob("*.py")} - {"injection", "hybrid"}
+    checks = {file.stem for file in CHECKS.glob("*.py")} - {"drift", "injection", "hybrid"}
     assert {f"faulty[{check},none]" for check in checks} <= outcomes.keys()
 
 
@@ -77,6 +77,38 @@ def test_the_users_own_model_and_files_are_checked(real):
         "trainer[my_zero.json,fp32,accum2,ranks2]": "pass",
         "zero[my_zero.json,fp32,accum4,ranks2]": "pass",
     }
+
+
+def test_a_files_settings_are_applied_or_named(real):
+    real.write("half.json", '{communication_data_type: "bf16", zero_optimization: {stage: "auto"}}')
+    real.write("autocast.json", '{"torch_autocast": {"enabled": true, "dtype": "bfloat16"}}')
+    section = "{zero_stage: 3, zero3_init_flag: true}"
+    real.write("init.yaml", f"distributed_type: DEEPSPEED\ndeepspeed_config: {section}")
+    real.write("fp8.yaml", "distributed_type: MULTI_GPU\nmixed_precision: fp8")
+    real.write("ds_configs/broken.json", "{")
+    files = [f"--ds-config={name}.json" for name in ("half", "autocast")]
+    files += [f"--accelerate-config={name}.yaml" for name in ("init", "fp8")]
+    half = "zero[half.json,fp32,accum4,ranks2,stage2]"
+    init = "accelerator[init.yaml,fp32,accum4,ranks2]"
+    skips = {
+        "zero[autocast.json,bf16,accum4,ranks2]": "this release has no option torch_autocast",
+        "zero[broken.json,fp32,accum4,ranks2]": "broken.json is not valid JSON",
+        "accelerator[fp8.yaml,fp32,accum4,ranks2]": "cannot apply the file's mixed_precision: fp8",
+    }
+    cases = " or ".join([half, init, *skips])
+    results = real("check", "deepspeed==0.14.1", "-k", cases, *files, *SHARED).by_case
+    assert (results[half]["outcome"], results[init]["outcome"]) == ("pass", "pass")
+    assert results[half]["error"] > 1e-4  # so the gradients did go through bf16
+    for case, reason in skips.items():
+        assert (results[case]["outcome"], reason in results[case]["message"]) == ("skip", True)
+
+
+def test_trainer_takes_more_rows_than_the_model_has_tokens(real):
+    check = "from trainer import Epochs\nFULL = [Epochs('plain', accum=4, rows=96, ranks=1)]"
+    real.write("mine/many_rows.py", check)
+    real.write("version_matrix.toml", "checks = ['mine']")
+    run = real("check", "deepspeed==0.14.1", "-k", "many_rows", *SHARED)
+    assert [result["outcome"] for result in run.results] == ["pass"]
 
 
 def test_a_whole_run_on_the_users_data_reaches_tensorboard(real):

@@ -32,12 +32,46 @@ def from_git(folder):
     return f"git+{folder.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [from_wheel, from_git])
-def test_bisects_in_an_empty_folder(tool, index, tmp_path, source):
-    uv("venv", "--python", sys.executable, tmp_path / "venv")
-    uv("pip", "install", "--python", tmp_path / "venv", source(tmp_path / "source"))
-    tool.program = [tmp_path / "venv" / "bin" / "driftbisect"]
+def install(source, folder):
+    """Install the tool in a fresh environment, and return its command."""
+    uv("venv", "--python", sys.executable, folder / "venv")
+    uv("pip", "install", "--python", folder / "venv", source(folder / "source"))
+    return [folder / "venv" / "bin" / "driftbisect"]
 
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    return install(from_wheel, tmp_path_factory.mktemp("wheel"))
+
+
+@pytest.fixture
+def repository(tmp_path):
+    return install(from_git, tmp_path)
+
+
+def test_real_checks_run_from_the_wheel(real, wheel):
+    """There the checks lie in site-packages, and must still not count as a library."""
+    real.program = wheel
+    mapped, repeated = "stream[table,map]", "stream[table,repeat]"
+    cases = f"{mapped} or {repeated}"
+    run = real("bisect", "datasets", "3.2.0", "3.3.0", "-k", cases, "--device", "cpu", "--rerun")
+    assert (run.code, run.findings) == (0, [])
+    outcomes = {
+        (probe["versions"]["datasets"], result["case"]): result["outcome"]
+        for probe in run.report["probes"]
+        for result in probe["results"]
+    }
+    assert outcomes == {
+        ("3.2.0", mapped): "pass",
+        ("3.2.0", repeated): "skip",  # the method is new in 3.3.0
+        ("3.3.0", mapped): "pass",
+        ("3.3.0", repeated): "pass",
+    }
+
+
+@pytest.mark.parametrize("source", ["wheel", "repository"])
+def test_bisects_in_an_empty_folder(tool, index, request, source):
+    tool.program = request.getfixturevalue(source)
     index.series("lib", [0, 0, 1])
     run = tool("bisect", "lib", "1.0", "1.2", "--run", "python -c 'import lib; exit(lib.VALUE)'")
     assert run.findings == [("lib", "regression", "1.1", "1.2")]

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...cases import Skip
 from ...stack import deepspeed
-from .config import Config, autocast_dtype, lookup, stage
+from .config import Config, autocast_dtype, lookup
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,9 @@ def require_checkable(config: Config) -> None:
         raise Skip(f"plain PyTorch has no equivalent of the file's {', '.join(keys)}")
     if keys := [key for key in _NEED_THE_USERS_SCRIPT if lookup(config, key)]:
         raise Skip(f"the checks cannot apply the file's {', '.join(keys)}")
-    if autocast_dtype(config) == "fp16" and stage(config) == 0:
-        raise Skip("with torch_autocast in fp16 and no ZeRO, the checks cannot set the loss scale")
+    if autocast_dtype(config) == "fp16":
+        # Its scaler starts at 65536 and skips the steps that overflow, unlike the plain runs.
+        raise Skip("with torch_autocast in fp16, DeepSpeed chooses a loss scale of its own")
     if autocast_dtype(config):
         require({"torch_autocast": None})
 

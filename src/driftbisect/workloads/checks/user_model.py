@@ -26,7 +26,9 @@ _CONFIG_AND_TOKENIZER = [
     "chat_template.*",
     "vocab.*",
     "merges.txt",
-    "*.model",  # SentencePiece
+    "tokenizer*.model",
+    "spiece.model",
+    "sentencepiece*.model",
     "*.tiktoken",
 ]
 # The formats of weights, the preferred one first.
