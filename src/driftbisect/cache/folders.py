@@ -1,4 +1,4 @@
-"""The cache's entries: which a run is using, how large they are, and which to remove first."""
+"""Tracks the folders in the cache: which are in use, how large they are, and which go first."""
 
 import fcntl
 import functools
@@ -12,7 +12,7 @@ from typing import IO
 
 from driftbisect.util import paths
 
-# In an environment that is finished. It lists the pins.
+# The file that marks an environment as finished. It lists the environment's pins.
 READY = "driftbisect-ready"
 # Python keeps the bytecode of /a/b under this folder's a/b.
 BYTECODE = "bytecode"
@@ -33,7 +33,10 @@ def hold(folder: Path) -> IO[bytes]:
 
 @dataclass(frozen=True)
 class Entry:
+    """A folder that can be removed on its own: an environment, a build or a clone."""
+
     folder: Path
+    # When a run last used it.
     used: float
     files: frozenset[File]
 
@@ -47,23 +50,23 @@ class Entry:
         return mark.read_text("utf-8").splitlines() if mark.exists() else []
 
     def remove(self) -> bool:
-        """Unless a run holds it."""
+        """Delete the entry. Return False if it is in use."""
         with _lease(self.folder).open("ab") as lease:
             try:
                 fcntl.flock(lease, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 return False
-            # In one step, so that an interruption leaves nothing that looks whole.
-            doomed = self.folder.with_suffix(f".removed-{os.getpid()}")
+            # Rename it first, so that an interruption leaves nothing that looks complete.
+            renamed = self.folder.with_suffix(f".removed-{os.getpid()}")
             if self.folder.exists():
-                self.folder.rename(doomed)
-            for folder in (doomed, _bytecode(self.folder)):
+                self.folder.rename(renamed)
+            for folder in (renamed, _bytecode(self.folder)):
                 shutil.rmtree(folder, ignore_errors=True)
         return True
 
 
 def entries() -> list[Entry]:
-    """The longest unused first."""
+    """Return the entries, starting with the one that has gone unused longest."""
     folders = [f for pattern in _ENTRIES for f in paths.cache().glob(pattern) if f.is_dir()]
     found = [
         Entry(
@@ -77,11 +80,11 @@ def entries() -> list[Entry]:
 
 
 def prune(limit: int) -> list[Entry]:
-    """Returns those that it removed."""
-    listed, removed = entries(), []
-    links = Counter(file for entry in listed for file in entry.files)
+    """Remove entries until the cache is within `limit` bytes, and return them."""
+    present, removed = entries(), []
+    links = Counter(file for entry in present for file in entry.files)
     total = size(files(paths.cache()))
-    for entry in listed:
+    for entry in present:
         if total > limit and entry.remove():
             removed.append(entry)
             links.subtract(entry.files)
@@ -90,16 +93,18 @@ def prune(limit: int) -> list[Entry]:
 
 
 def files(folder: Path) -> Iterator[File]:
+    """Yield every file under the folder."""
     for parent, _, names in os.walk(folder):
         for name in names:
             try:
                 status = os.lstat(f"{parent}/{name}")
             except FileNotFoundError:
-                continue  # a run is at work there
+                continue  # a run has just removed it
             yield status.st_ino, status.st_blocks * 512
 
 
 def size(some: Iterable[File]) -> int:
+    """Add up the bytes on disk. Hard links to one file count once."""
     return sum(dict(some).values())
 
 

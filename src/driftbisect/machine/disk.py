@@ -1,4 +1,4 @@
-"""Guards against a disk that fills up, which looks like any other failure."""
+"""Notices a full disk, which would otherwise look like a failure of the release under test."""
 
 import re
 import shutil
@@ -7,14 +7,14 @@ import tempfile
 from driftbisect.util import paths
 from driftbisect.util.errors import MachineError
 
-LEAST_FREE = 1 << 20
+LEAST_FREE_BYTES = 1 << 20
 _FULL = re.compile(r"^.*(No space left on device|Disk quota exceeded)", re.M)
 
 
 def require_room(log: str) -> None:
-    """The job may have freed its files by now, so its log counts too."""
+    """Raise an error if a disk is full, or if the log of a run says that one was."""
     if said := _FULL.search(log):
         raise MachineError(f"The disk is full: {said[0][-200:]}")
     for folder in (paths.cache(), tempfile.gettempdir()):
-        if shutil.disk_usage(folder).free < LEAST_FREE:
+        if shutil.disk_usage(folder).free < LEAST_FREE_BYTES:
             raise MachineError(f"The disk of {folder} is full. Try `driftbisect cache --limit`.")

@@ -1,4 +1,4 @@
-"""The machine that results belong to."""
+"""Describes the machine that probes run on. A stored result holds only for such a machine."""
 
 import functools
 import os
@@ -10,18 +10,14 @@ from pathlib import Path
 
 import psutil
 
-from driftbisect.machine import gpus
+from driftbisect.machine import gpus, variables
 from driftbisect.machine.gpus import Gpu
+from driftbisect.util import paths
 from driftbisect.util.errors import MachineError, UsageError
 
 # A container may see every core of its host, and be allowed only a few.
 MOST_JOBS = 4
-# Variables that can change what these libraries compute, and so are part of a result's key.
-_SETTINGS = re.compile(
-    r"(ACCELERATE|ATEN|CUBLAS|CUDA|CUDNN|DS|DEEPSPEED|HF|MKL|NCCL|NVIDIA|OMP|ONEDNN|PYTORCH|TORCH"
-    r"|TRANSFORMERS)_(?!VISIBLE_DEVICES)"
-)
-# Where torch looks for the two, in its order.
+# Prints the versions of the C++ compiler and of nvcc, looking for them where torch does.
 _COMPILERS = """${CXX:-c++} --version
 "${CUDA_HOME:-$CUDA_PATH}/bin/nvcc" --version || nvcc --version || /usr/local/cuda/bin/nvcc -V"""
 
@@ -30,19 +26,28 @@ _COMPILERS = """${CXX:-c++} --version
 class Hardware:
     device: str
     processor: str
-    settings: dict[str, str]
-    # Those that are visible and not busy.
+    # A digest of the environment variables that can change a result.
+    settings: str
+    # The GPUs that are visible and not busy.
     gpus: list[Gpu] = field(default_factory=list)
     driver_cuda: int | None = None
     compilers: str = ""
-    # What "many ranks" means here. It counts busy GPUs too, so that case ids stay the same.
+    # The number of processes for multi-rank cases. Busy GPUs count, so that case ids stay the same.
     ranks: int = field(default=2, repr=False)
 
     @property
     def jobs(self) -> int:
-        """Ranks mostly wait for each other, so it takes a case for each core to keep them busy."""
+        """How many cases run at once. Ranks mostly wait, so each core can take a whole case."""
         cores = len(psutil.Process().cpu_affinity() or [])
         return 1 if self.gpus else max(1, min(cores, MOST_JOBS))
+
+    def gpu_variables(self) -> dict[str, str]:
+        """Return the variables that make a process see exactly these GPUs."""
+        return {
+            "CUDA_VISIBLE_DEVICES": ",".join(gpu.address for gpu in self.gpus),
+            # By default, CUDA numbers the fastest GPU first, and nvidia-smi does not.
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        }
 
     @property
     def description(self) -> str:
@@ -54,9 +59,9 @@ class Hardware:
 
 @functools.cache
 def detect(device: str | None) -> Hardware:
-    """With no device chosen, take the GPUs if there are any."""
+    """Describe this machine. With no device chosen, use the GPUs if there are any."""
     visible = [] if device == "cpu" else gpus.visible(os.environ.get("CUDA_VISIBLE_DEVICES"))
-    settings = {name: value for name, value in sorted(os.environ.items()) if _SETTINGS.match(name)}
+    settings = paths.digest(variables.lasting())
     if not visible and device == "cuda":
         raise UsageError(
             "--device cuda needs an NVIDIA GPU, and none is visible. Try --device cpu."
@@ -76,6 +81,7 @@ def detect(device: str | None) -> Hardware:
 
 
 def many_ranks(gpu_count: int) -> int:
+    """Return the number of processes for multi-rank cases: 2, 4 or 8, as the GPUs allow."""
     return max(ranks for ranks in (2, 4, 8) if ranks <= max(gpu_count, 2))
 
 

@@ -1,7 +1,7 @@
-"""Child processes with a time limit and a capped log, which leave nothing behind."""
+"""Runs child processes with a time limit and a capped log, and leaves none of them behind."""
 
 import contextlib
-import json
+import marshal
 import os
 import subprocess
 import sys
@@ -16,8 +16,11 @@ _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 
 
 class Process:
-    """Use as a context manager. With `answers`, standard output is kept apart from the log.
-    A `reader` is given every line of the log, of which only the end is kept."""
+    """A running command. Use it as a context manager: leaving it kills all that it started.
+
+    With `answers`, standard output is kept apart from the log. Only the end of the log is kept, but
+    a `reader` is given every line of it.
+    """
 
     def __init__(
         self,
@@ -32,18 +35,18 @@ class Process:
         self._log = bytearray()
         log_reader, log_writer = os.pipe()
         self._supervisor = subprocess.Popen(
-            [sys.executable, _SUPERVISOR],
+            [sys.executable, "-I", "-S", _SUPERVISOR],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE if answers else log_writer,
             stderr=log_writer,
             start_new_session=True,
-            encoding="utf-8",
         )
         os.close(log_writer)
         self._logger = threading.Thread(target=self._keep_tail, args=[log_reader], daemon=True)
         self._logger.start()
-        request = json.dumps([list(map(str, command)), dict(env), cwd])
-        print(request, file=self._supervisor.stdin, flush=True)
+        assert self._supervisor.stdin
+        marshal.dump((list(map(str, command)), dict(env), cwd), self._supervisor.stdin)
+        self._supervisor.stdin.flush()
 
     def __enter__(self) -> "Process":
         return self
@@ -57,17 +60,17 @@ class Process:
         return clean(self._log.decode(errors="replace"))
 
     def answers(self, patience: float | None = None) -> Iterator[str]:
-        """Lines of standard output, until it ends or is silent for that many seconds."""
+        """Yield the lines of standard output, until it ends or is silent for that many seconds."""
         assert self._supervisor.stdout
         while True:
             with self._limit(patience):
                 line = self._supervisor.stdout.readline()
-            if not line.endswith("\n"):
+            if not line.endswith(b"\n"):
                 return
-            yield line
+            yield line.decode(errors="replace")
 
     def wait(self, seconds: float | None = None) -> int:
-        """The exit code, which is 128 and the signal's number where a signal ended it."""
+        """Return the exit code. After a signal, that is 128 plus the number of the signal."""
         with self._limit(seconds):
             code = self._supervisor.wait()
         self._logger.join()

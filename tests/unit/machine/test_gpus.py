@@ -15,7 +15,7 @@ TABLE = """0, GPU-aaaa, NVIDIA H100 80GB HBM3, 580.178.04, 9.0, 81000
 @pytest.mark.parametrize(
     ("setting", "found"),
     [
-        (None, [("GPU-aaaa", False), ("GPU-bbbb", True), ("GPU-cccc", False)]),
+        (None, [("0", False), ("1", True), ("2", False)]),
         ("2, 0", [("2", False), ("0", False)]),
         ("GPU-bb", [("GPU-bb", True)]),
         ("0,7,2", [("0", False)]),
@@ -69,3 +69,17 @@ def test_an_op_is_known_by_its_sources_and_the_headers_that_they_reach(tmp_path)
 
     assert digest("1") == digest("2") == digest("3", c="unrelated")
     assert len({digest("4"), digest("5", b="changed"), digest("6", op="")}) == 3
+
+
+def test_a_warning_of_nvidia_smi_does_not_hide_the_gpus(tmp_path, monkeypatch):
+    warning = "WARNING: infoROM is corrupted at gpu 0000:00:04.0"
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{TABLE}\n{warning}'\nexit 14")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    machine = hardware.detect.__wrapped__("cuda")
+    assert str(machine) == "2 x NVIDIA H100 80GB HBM3"
+    assert machine.gpu_variables() == {
+        "CUDA_VISIBLE_DEVICES": "0,2",
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+    }
