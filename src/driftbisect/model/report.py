@@ -26,11 +26,24 @@ class Model(BaseModel):
     model_config = ConfigDict(validate_assignment=True, serialize_by_alias=True)
 
 
+# A known failure's error may be this many times larger or smaller than its entry says.
+KNOWN_ERROR_RATIO = 1.25
+
+
 class Expectation(Model):
     """A known failure from the matrix file."""
 
     signature: Text
     link: Text
+    # The size of the error, if the entry gives one.
+    error: float | None = None
+
+    def describes(self, result: "Result") -> bool:
+        """Return whether the result has this failure's signature, and about its size."""
+        if self.error is None or self.signature != result.signature:
+            return self.signature == result.signature
+        lowest, highest = self.error / KNOWN_ERROR_RATIO, self.error * KNOWN_ERROR_RATIO
+        return result.error is not None and lowest <= result.error <= highest
 
 
 class Training(Model):
@@ -80,7 +93,7 @@ class Result(Model):
 
     @property
     def known(self) -> bool:
-        return self.expected is not None and self.expected.signature == self.signature
+        return self.expected is not None and self.expected.describes(self)
 
     @property
     def unexpected(self) -> bool:

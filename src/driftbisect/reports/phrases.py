@@ -20,6 +20,8 @@ def detail(result: Result) -> str:
     signature, link = result.expected.signature, result.expected.link
     if result.known:
         return f"{result.message} ({link})"
+    if result.signature == signature:
+        return f"{result.message} (known to fail with an error of {result.expected.error:.2g})"
     if result.failed:
         return f"{result.message} (known to fail as '{signature}', but is now '{result.signature}')"
     return f"passes, so its entry in known_failures is out of date ({link})"

@@ -87,7 +87,7 @@ def curves(runs: Mapping[str, Result]) -> dict[str, dict[str, Curve]]:
 def curve(result: Result, metric: str) -> Curve:
     """Return a metric's values by step. If it was logged without steps, count them from 1."""
     values = result.series.get(metric, [])
-    steps = getattr(result, "steps", {}).get(metric) or range(1, len(values) + 1)
+    steps = result.steps.get(metric) or range(1, len(values) + 1)
     return dict(zip(steps, values, strict=True))
 
 
