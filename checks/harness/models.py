@@ -120,6 +120,8 @@ def config(blueprint: Blueprint) -> Any:
         raise Skip("the case needs a special model, so it cannot use --model")
     elif settings.TINY:
         fields = shrunk(users_config(), shrinking.Size(blueprint.hidden, blueprint.positions))
+        # The checks feed only text, and would leave the rest of a multimodal model untrained.
+        fields = text_model(fields) or fields
     else:
         fields = _users_fields()
     made = config_from(fields)
@@ -141,6 +143,16 @@ def shrunk(fields: dict[str, Any], size: shrinking.Size) -> dict[str, Any]:
     """Return the fields of a config.json for a tiny model of the same architecture."""
     defaults = config_from(fields).to_dict()
     return shrinking.shrink(shrinking.with_default_sizes(fields, defaults), size)
+
+
+def text_model(fields: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the fields of a multimodal model's language model, if that can stand alone."""
+    if not fields.get("text_config"):
+        return None
+    text = config_from(fields).text_config
+    if type(text) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return None
+    return {**fields["text_config"], "model_type": text.model_type}
 
 
 def users_config() -> dict[str, Any]:

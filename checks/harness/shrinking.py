@@ -24,7 +24,9 @@ _WIDTH = re.compile(r"hidden_size|n_embd|d_model|emb_dim|embed_dim|embedding_dim
 _QUERY_HEADS = re.compile(r"(\w+_)?(attention|n|num)_heads?(_per_layer)?")
 _KEY_HEADS = re.compile(r"\w*(key_value|kv|kv_n|key)_heads|num_query_groups")
 _LAYER_NUMBERS = re.compile(r"(?!no_rope|kv_source)\w+_(layers|layer_ids|idxs|indices|indexes)")
-_CONTEXT = re.compile(r"max_position_embeddings|n_positions|n_ctx|max_seq_len|max_\w*positions")
+_LAYER_PERIOD = re.compile(r"\w+_(period|pattern|interval|layer_step|n_layers)|layer_group_size")
+_LAYER_OFFSET = re.compile(r"\w+_layer_offset|first_k_dense_replace|num_dense_(layers|blocks)")
+_CONTEXT = re.compile(r"\w*max_position_embeddings|n_positions|n_ctx|max_seq_len|max_\w*positions")
 _SPECIAL_TOKENS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 # These describe a checkpoint's files, and not the model.
 _DROPPED = re.compile(
@@ -83,6 +85,9 @@ def _shrink_field(name: str, value: Any, fields: Fields, size: Size, head: int) 
     if name in ("short_factor", "long_factor") and value:
         pairs = len(value) * head // _real_head_size(fields)
         return [value[index * len(value) // pairs] for index in range(pairs)]
+    if name in ("partial_rotary_factor", "rotary_pct") and value:
+        rotated = int(head * value)
+        return (rotated + 1) / head if rotated % 2 else value  # values rotate in pairs
     if isinstance(value, list):
         return [_shrink_field(name, item, fields, size, head) for item in value]
     if not _is_count(value):
@@ -114,9 +119,6 @@ def _shrink_count(name: str, value: int, fields: Fields, size: Size, head: int) 
         # Spans of tokens, so that every input goes past them.
         r"\w*window(_size|_len)?|local_attention|attention_chunk_size|\w+_chunk_length"
         r"|(mamba_)?chunk_size|floor_scale|\w+_n_floor|index_topk|indexer_budget": WINDOW,
-        # Rules that choose layers by their number.
-        r"\w+_(period|pattern|interval|layer_step|every_n_layers)|layer_group_size": 2,
-        r"\w+_layer_offset|first_k_dense_replace|num_dense_(layers|blocks)": 1,
         r"\w*encoder_layers|num_layers_per_stack|n_(input|output|recurrent)_layers": FEWEST_LAYERS,
         r"\w*(per_tok|per_token|moe_top_?k|moe_k|top_k_experts|shared_experts)": 2,
         r"n_group|num_expert_group|(mamba_)?n_?groups|o_groups": 2,
@@ -170,7 +172,7 @@ def _contexts(fields: Fields, size: Size) -> Fields:
     """Context lengths. Rotary scaling reads their ratio, and dynamic scaling starts past them."""
     scalings = list(_scalings(fields))
     originals = [part.get("original_max_position_embeddings") for part in [fields, *scalings]]
-    original = next(filter(None, originals), None)
+    original = next(filter(None, originals), None) if scalings else None
     lengths = {}
     for name, value in fields.items():
         if not (_CONTEXT.fullmatch(name) and _is_count(value)):
@@ -186,10 +188,11 @@ def _contexts(fields: Fields, size: Size) -> Fields:
 
 
 def _scalings(fields: Fields) -> Iterator[Fields]:
+    """Yield the rotary scalings that read a context length. Kinds of layer may each have one."""
     for value in fields.values():
         if isinstance(value, dict) and "model_type" not in value:
             kind = value.get("rope_type") or value.get("type")
-            if kind in ("linear", "dynamic", "yarn", "longrope", "su", "llama3"):
+            if kind in ("dynamic", "yarn", "longrope", "su", "llama3"):
                 yield value
             yield from _scalings(value)
 
@@ -231,8 +234,12 @@ def _with_few_layers(fields: Fields) -> Fields:
             changes[name] = [new for new, layer in enumerate(kept) if layer in value]
         elif name == "per_layer_config" and value:
             changes[name] = {str(n): overrides[k] for n, k in enumerate(kept) if k in overrides}
+        elif _LAYER_PERIOD.fullmatch(name) and _is_count(value):
+            changes[name] = min(value, len(kept))
+        elif _LAYER_OFFSET.fullmatch(name) and _is_count(value):
+            changes[name] = min(value, len(kept) - 1)
         elif name == "max_window_layers" and value:
-            changes[name] = len(kept) if value >= depth else 1
+            changes[name] = len(kept) if value >= depth else min(value, len(kept) - 1)
         elif name == "block_types":  # a cycle
             changes[name] = list(dict.fromkeys(value))
         elif name == "attention_types":  # cycles, each with its number of turns
@@ -243,8 +250,10 @@ def _with_few_layers(fields: Fields) -> Fields:
 
 def _first_of_each_kind(kinds: list[str]) -> list[int]:
     firsts = [kinds.index(kind) for kind in dict.fromkeys(kinds)][:MOST_LAYERS]
-    others = [layer for layer in range(len(kinds)) if layer not in firsts]
-    return sorted(firsts + others[: max(0, FEWEST_LAYERS - len(firsts))])
+    if firsts[-1] >= MOST_LAYERS:
+        return firsts
+    # Layers keep their numbers where they can, since some releases tell their kinds by number.
+    return list(range(len(kinds)))[: max(firsts[-1] + 1, FEWEST_LAYERS)]
 
 
 def _first(fields: Fields, names: re.Pattern[str]) -> int:

@@ -150,6 +150,9 @@ def reply_to(case: Case, device: str, folder: Path, run: Callable[[], list[Trace
         if failure := preload.require(case.needs, device):
             return Reply([], failure, libraries.active_adapters)
         return Reply(run(), None, libraries.active_adapters)
+    except saved_files.Removed as error:
+        traceback.print_exc()
+        return Reply([], Verdict("crash", "API removed", str(error)), libraries.active_adapters)
     except (Exception, SystemExit) as error:
         traceback.print_exc()
         return Reply([], errors.from_exception(error), libraries.active_adapters)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import hashlib
 import json
+import re
 import shutil
 import traceback
 from collections.abc import Iterable
@@ -12,11 +13,17 @@ from pathlib import Path
 from typing import Any
 
 from ..cases import SavedCase, Skip
-from ..judging import errors, tensors
+from ..judging import frames, tensors
 from ..trace import Trace
 
 # Lists the quantities that the saving stack could compute. Every other stack must compute the same.
 QUANTITIES = "quantities.json"
+# An error that may be the machine's must not keep a quantity out of the saved list for good.
+_MAYBE_THE_MACHINE = re.compile(r"memory|alloc|CUDA|Errno", re.I)
+
+
+class Removed(Exception):
+    """Raised when this stack lacks a class, method or argument that the saving stack had."""
 
 
 def run(case: SavedCase, folder: Path, may_save: bool, device: str) -> list[Trace]:
@@ -30,7 +37,13 @@ def run(case: SavedCase, folder: Path, may_save: bool, device: str) -> list[Trac
             if not folder.exists():
                 return _save_and_run(case, folder, device)
     names = json.loads((folder / QUANTITIES).read_bytes())
-    trace = _measure(case, case.load(folder, device), names, device)
+    try:
+        trace = _measure(case, case.load(folder, device), names, device)
+    except Exception as error:
+        # In another check that would be a skip. Here it is what breaks the user's program.
+        if frames.is_missing_api(error):
+            raise Removed(_reason(error)) from error
+        raise
     return _with_nudged(case, trace, folder, device)
 
 
@@ -64,7 +77,7 @@ def _measure_what_runs(case: SavedCase, loaded: Any, device: str) -> Trace:
                 raise Skip(f"NaN or infinity in the {name}")
             trace.steps[name] = steps
         except Exception as error:
-            if not trace.steps:
+            if not trace.steps or _MAYBE_THE_MACHINE.search(_reason(error)):
                 raise
             traceback.print_exc()
             left_out.append(f"without {name}: {_reason(error)}")
@@ -73,9 +86,6 @@ def _measure_what_runs(case: SavedCase, loaded: Any, device: str) -> Trace:
 
 
 def _reason(error: Exception) -> str:
-    """Describe the error. One that the machine caused is raised again, as it explains nothing."""
-    if errors.from_exception(error).cause:
-        raise error
     text = " ".join(str(error).split())[:200]
     return text if isinstance(error, Skip) else f"{type(error).__name__}: {text}"
 

@@ -247,6 +247,21 @@ def test_what_the_older_stack_cannot_do_is_asked_of_no_other(saved_case):
     assert saved_case("2", saved="saved")["values"] == older["values"] == {"square": 0}
 
 
+def test_an_api_that_the_newer_stack_dropped_is_a_crash(ask, tmp_path):
+    source = SAVED.replace('1 / float(os.environ["STACK"])', '__import__("numpy").NAME')
+    request = {"cases": ["mine[a]"], "saved": "saved", "may_save": True}
+    assert ask(source.replace("NAME", "pi"), "1", **request)["mine[a]"]["outcome"] == "pass"
+    answer = ask(source.replace("NAME", "gone"), "1", **request)["mine[a]"]
+    assert (answer["outcome"], answer["signature"]) == ("crash", "API removed")
+
+
+def test_a_failure_of_the_machine_saves_nothing(ask, tmp_path):
+    source = SAVED.replace('1 / float(os.environ["STACK"])', "bytearray(1 << 60)")
+    answer = ask(source, "1", cases=["mine[a]"], saved="saved", may_save=True)["mine[a]"]
+    assert "MemoryError" in answer["facts"]["tracebacks"][0]
+    assert not [file for file in (tmp_path / "saved").iterdir() if file.is_dir()]
+
+
 def test_runs_that_share_a_folder_agree_on_one_set_of_files(saved_case):
     with ThreadPoolExecutor() as pool:
         runs = list(pool.map(lambda n: saved_case(n, saved="saved", may_save=True), "1234"))

@@ -84,10 +84,10 @@ def _save(folder: Path, fields: dict[str, Any]) -> dict[str, Any]:
     try:
         model = _build(fields)
     except (AttributeError, ValueError):
-        if not fields.get("text_config"):
+        text = models.text_model(fields)
+        if not text:
             raise
-        text = models.config_from(fields).text_config.model_type
-        return _save(folder, {**fields["text_config"], "model_type": text})
+        return _save(folder, text)
     model.save_pretrained(folder)
     return fields
 
