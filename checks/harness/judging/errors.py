@@ -53,7 +53,7 @@ def from_exception(error: BaseException) -> Verdict:
         return Verdict("skip", message=f"the check does not fit this stack's API: {message}")
     function = frames.innermost_library_function(error)
     if function is None:
-        message += " (raised in the check's own code, not in a library)"
+        message += " (no installed library is in the traceback)"
     return Verdict("crash", f"{kind} in {function or 'the check'}", message, facts=_facts(error))
 
 
