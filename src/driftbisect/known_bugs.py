@@ -1,6 +1,7 @@
-"""Marks the results that the matrix file expects to fail."""
+"""Marks the results that the matrix file's `known_failures` expect to fail."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 
 from packaging.requirements import Requirement
 from pydantic import Field
@@ -11,6 +12,10 @@ from driftbisect.model.report import Expectation, Result
 from driftbisect.model.stack import Stack, name_of
 from driftbisect.util.validation import Table
 
+# Two ways to cut a case id into pieces. A word of an entry matches only whole pieces.
+_LABELS = re.compile(r"[\[\],]|[^\[\],]+")
+_NUMBERS_AND_CHARACTERS = re.compile(r"\d+(?:\.\d+)?|.")
+
 
 class KnownFailure(Table):
     cases: Expression
@@ -18,20 +23,64 @@ class KnownFailure(Table):
     signature: str = Field(min_length=1)
     link: str
     device: Device | None = None
+    # The size of the error. If it is given, a failure of another size is a new failure.
+    error: float | None = Field(default=None, gt=0, allow_inf_nan=False)
 
 
 def mark(
-    results: Sequence[Result], known: Sequence[KnownFailure], stack: Stack, device: str
+    results: Sequence[Result],
+    known: Sequence[KnownFailure],
+    stack: Stack,
+    device: str,
+    all_cases: Collection[str] = (),
 ) -> None:
-    """Where two entries cover a case, the one with its signature wins."""
+    """Set `expected` on each result that an entry covers on this stack and device.
+
+    Where several entries cover a case, the one that describes its failure wins. `all_cases` are the
+    ids of every case that exists, so that an entry means the same whichever cases were selected.
+    """
+    ids = {*all_cases, *(result.case for result in results)}
     for entry in known:
-        if entry.device in (None, device) and all(_met(r, stack) for r in entry.versions):
-            covered = set(case_id.select(entry.cases, [result.case for result in results]))
+        if entry.device in (None, device) and all(_is_met(r, stack) for r in entry.versions):
+            covered = cases_named(entry.cases, ids)
             for result in results:
                 if result.case in covered and not result.known:
-                    result.expected = Expectation(signature=entry.signature, link=entry.link)
+                    result.expected = Expectation(
+                        signature=entry.signature, link=entry.link, error=entry.error
+                    )
 
 
-def _met(requirement: str, stack: Stack) -> bool:
+def cases_named(expression: str, ids: Collection[str]) -> set[str]:
+    """Return the cases that an entry's expression names, which are never more than -k selects.
+
+    Words stand for whole labels, so `adam` does not name `adamw`. Only if that names no case at all
+    may a word be part of a label, as `ranks` is of `ranks2`. Even then a number is matched whole,
+    so `accum1` never names `accum16`.
+    """
+    selected = case_id.select(expression, ids)
+    by_labels = _select_whole(expression, selected, _LABELS)
+    return by_labels or _select_whole(expression, selected, _NUMBERS_AND_CHARACTERS)
+
+
+def _select_whole(expression: str, ids: Collection[str], piece: re.Pattern[str]) -> set[str]:
+    """Select as -k does, but with a bar around each piece of the words and of the ids.
+
+    So `accum1` becomes `|accum1|`, which `|zero|[|accum16|]|` does not contain.
+    """
+    words = case_id.words(expression)
+
+    def with_bars(text: str) -> str:
+        return f"|{'|'.join(piece.findall(text))}|"
+
+    def rewrite(token: re.Match[str]) -> str:
+        return with_bars(token[0]) if token[0] in words else token[0]
+
+    rewritten = re.sub(r"[^\s()]+", rewrite, expression.lower())
+    by_rewritten_id = {with_bars(case): case for case in ids}
+    return {by_rewritten_id[found] for found in case_id.select(rewritten, by_rewritten_id)}
+
+
+def _is_met(requirement: str, stack: Stack) -> bool:
     version = stack.version(name_of(requirement))
-    return version is not None and Requirement(requirement).specifier.contains(version, True)
+    specifier = Requirement(requirement).specifier
+    return version is not None and specifier.contains(version, prereleases=True)

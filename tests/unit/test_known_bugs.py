@@ -1,0 +1,69 @@
+from pathlib import Path
+
+import pytest
+
+from driftbisect import known_bugs
+from driftbisect.config import matrix_file
+from driftbisect.known_bugs import KnownFailure
+from driftbisect.model import case_id
+from driftbisect.model.report import Result
+from driftbisect.model.stack import Recipe, Stack
+from driftbisect.util import paths
+
+IDS = [
+    ADAM := "zero[stage2,adam,accum1,ranks2]",
+    ADAMW := "zero[stage2,adamw,accum16,ranks2]",
+    OFFLOAD := "zero[stage2,adamw,accum16,ranks2,offload]",
+    TRAINER := "trainer[zero2_offload.json,lr1.5,ranks2]",
+]
+STACK = Stack(Recipe(("lib",), "3.11", None), {"lib": "1.0"})
+
+
+@pytest.mark.parametrize(
+    ("expression", "named"),
+    [
+        ("accum1", {ADAM}),
+        ("zero and ADAM", {ADAM}),
+        ("zero", {ADAM, ADAMW, OFFLOAD}),
+        ("adamw and accum1", set()),
+        ("lr1", set()),
+        (ADAMW, {ADAMW}),
+        ("zero[stage2,adamw and (ranks2] or ranks4])", {ADAMW}),
+        ("ranks2 and not offload", {ADAM, ADAMW}),
+        ("trainer and offload", {TRAINER}),
+        ("zero[stage2,adam,accum1,ranks and (ranks2] or ranks4])", {ADAM}),
+    ],
+)
+def test_an_entry_names_whole_labels_and_else_parts_that_cut_no_number(expression, named):
+    assert known_bugs.cases_named(expression, IDS) == named
+
+
+def test_the_bundled_entries_name_what_they_select():
+    ids = (Path(__file__).parents[1] / "commands/released/cases.txt").read_text().split()
+    for entry in matrix_file.load(paths.MATRIX).known_failures:
+        named = known_bugs.cases_named(entry.cases, ids)
+        assert named and named == set(case_id.select(entry.cases, ids))
+
+
+def is_known(case, error, *entries):
+    common = {"cases": "zero", "versions": ["lib"], "signature": "weights off", "link": ""}
+    result = Result(case=case, outcome="mismatch", signature="weights off", error=error)
+    known = [KnownFailure(**common | entry) for entry in entries]
+    known_bugs.mark([result], known, STACK, "cpu", IDS)
+    assert result.unexpected != result.known
+    return result.known
+
+
+def test_an_entry_excuses_no_more_when_fewer_cases_are_selected():
+    assert is_known(ADAM, 1, {}) and not is_known(TRAINER, 1, {})
+
+
+@pytest.mark.parametrize(
+    ("error", "known"), [(1.28, True), (1.2, True), (0.99, False), (1e3, False), (None, False)]
+)
+def test_a_failure_of_another_size_is_a_new_failure(error, known):
+    assert is_known(ADAM, error, {"error": 1.28}) == known
+
+
+def test_the_entry_of_the_right_size_wins():
+    assert is_known(ADAM, 0.99, {"error": 1.28}, {"error": 1.0}, {"error": 127})
