@@ -3,7 +3,9 @@
 # Needs docker with the NVIDIA Container Toolkit, curl and jq. See docs/runners.md.
 set -euo pipefail
 
-: "${REPOSITORY:?set it to OWNER/NAME}" "${TOKEN_FILE:?set it to the file with the token}"
+: "${REPOSITORY:?set it to OWNER/NAME}"
+# systemd puts the unit's LoadCredential files in this folder.
+: "${TOKEN_FILE:=${CREDENTIALS_DIRECTORY:?set TOKEN_FILE to the file with the token}/token}"
 request=$(jq --null-input --arg name "$(hostname)-$(date +%s)" --arg labels "${LABELS:-self-hosted,gpu}" \
   '{name: $name, runner_group_id: 1, labels: ($labels | split(","))}')
 
