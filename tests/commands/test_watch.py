@@ -104,6 +104,27 @@ def test_old_and_known_failures_open_no_issue(watch, index, github, tool):
     assert (watch(2).code, github.issues) == (0, [])
 
 
+def test_a_failure_that_gets_worse_or_turns_into_another_is_announced_once(watch, index, github):
+    index.series("lib", [{"a": BAD}, {"a": 100}, {"a": 100}, {"a": "text"}, GOOD])
+    watch(1)
+    assert watch(4).findings == [("lib", "change", "1.0", "1.1"), ("lib", "change", "1.2", "1.3")]
+    assert issues(github) == [("CHANGED in lib 1.1", "open"), ("CHANGED in lib 1.3", "open")]
+    assert len(github.chats["slack"]) == 2
+    watch(5)
+    assert [state for _, state in issues(github)] == ["closed", "closed"]
+
+
+def test_a_case_that_can_no_longer_be_run_fails_one_run(watch, index, tool):
+    skip = "from lib import VALUE\n        if VALUE == 0 and self.name == 'a': raise Skip('gone')"
+    check = toy.CHECK.replace("from lib import VALUE", skip + "\n        VALUE = 1")
+    tool.write("mine/toy.py", check.replace("import Case,", "import Case, Skip,"))
+    index.series("lib", [1, 0, 0])
+    watch(1)
+    run = watch(2)
+    assert run.code == 3 and "Lost coverage: 1 case ran before" in run.stderr
+    assert watch(3).code == 0
+
+
 def test_a_release_that_cannot_be_installed_yet_is_not_lost(watch, index, github):
     index.series("lib", [GOOD])
     watch(1)

@@ -17,6 +17,8 @@ class GitHub(Server):
         self.chats = {"slack": [], "teams": []}
         # Each is (method, end of the path, status, headers, whether the request takes effect).
         self.faults = []
+        # The status and the body with which each webhook answers.
+        self.chat_answers = {"slack": (200, "ok"), "teams": (202, "")}
         self.after_write = lambda: None
 
     @property
@@ -89,7 +91,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def act(self, github, url, body):
         if url.path.startswith("/hooks/"):
-            github.chats[url.path.removeprefix("/hooks/")].append(body)
+            chat = url.path.removeprefix("/hooks/")
+            github.chats[chat].append(body)
+            return *github.chat_answers[chat], {}
+        if url.path == "/home":
             return 200, "ok", {}
         if self.headers["Authorization"] != f"Bearer {TOKEN}":
             return 401, {}, {}

@@ -1,4 +1,4 @@
-"""The `watch` command: checks the releases that are new, and bisects what got worse."""
+"""The `watch` command: checks the releases that are new, and bisects what got worse or moved."""
 
 from datetime import datetime
 from pathlib import Path
@@ -34,7 +34,7 @@ from driftbisect.watch.watcher import Watcher, published
 def watch(
     packages: tuple[str, ...], file: Path, as_of: datetime | None, dry_run: bool, options: Options
 ) -> int:
-    """Check releases not yet seen, and bisect what got worse.
+    """Check releases not yet seen, and bisect what got worse or moved.
 
     Keeps issues if GITHUB_TOKEN and GITHUB_REPOSITORY are set, and posts to SLACK_WEBHOOK_URL and
     TEAMS_WEBHOOK_URL.
@@ -55,13 +55,14 @@ def watch(
         current = state.load(file)
 
         def save() -> None:
+            regressions.accept(current, [])
             if not dry_run:
                 state.save(current, file)
 
         def notify() -> None:
             save()
             if dry_run:
-                notifier.rehearse(current)
+                notifier.preview(current)
             else:
                 notifier.announce(current, save)
 

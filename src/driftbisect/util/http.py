@@ -1,6 +1,7 @@
-"""HTTP requests that wait out rate limits and passing failures."""
+"""Sends HTTP requests, and tries again after a rate limit or a temporary failure."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import requests
@@ -8,6 +9,7 @@ import requests
 from driftbisect.util.errors import MachineError
 
 TRIES = 4
+# In seconds: the time limit of one request, and the longest rate limit that is waited out.
 TIMEOUT = 30
 LONGEST_WAIT = 900
 
@@ -17,39 +19,54 @@ class Uncertain(MachineError):
 
 
 def send(
-    who: str,
+    service: str,
     method: str,
     url: str,
+    is_success: Callable[[requests.Response], bool],
     repeatable: bool = True,
-    missing_ok: bool = False,
     **options: Any,
 ) -> requests.Response:
-    """Errors name `who` and never the URL, since a webhook's URL is its secret."""
+    """Send a request, and return the response only if `is_success` accepts it.
+
+    A status of 200 proves little, since a proxy's login page has it too. Errors name the `service`
+    and never the URL, which for a webhook is a secret. A request that is not `repeatable` is sent
+    again only after a rate limit.
+    """
+    # A redirect would turn a POST into a GET, and the message would be lost.
+    options["allow_redirects"] = method == "GET"
     for attempt in range(TRIES):
         try:
             response = requests.request(method, url, timeout=TIMEOUT, **options)
         except requests.RequestException as error:
-            problem, limited = type(error).__name__, None
+            problem, wait = type(error).__name__, None
         else:
-            if response.ok or (missing_ok and response.status_code == 404):
+            if is_success(response):
                 return response
-            problem, limited = f"{response.status_code} {response.reason}", _rate_limit(response)
-            if limited is None and response.status_code < 500:
+            problem, wait = _describe(response), _rate_limit(response)
+            if wait is None and response.status_code < 500:
                 break
-        if limited is None and not repeatable:
-            raise Uncertain(f"{who} failed: {problem}")
-        if attempt + 1 == TRIES or (limited or 0) > LONGEST_WAIT:
+        if wait is None and not repeatable:
+            raise Uncertain(f"{service} failed: {problem}")
+        if attempt + 1 == TRIES or (wait or 0) > LONGEST_WAIT:
             break
-        time.sleep(backoff(attempt) if limited is None else limited)
-    raise MachineError(f"{who} failed: {problem}")
+        time.sleep(backoff(attempt) if wait is None else wait)
+    raise MachineError(f"{service} failed: {problem}")
 
 
 def backoff(attempt: int) -> float:
+    """Return the seconds to wait after a failed attempt. The first attempt is number 0."""
     return float(2**attempt)
 
 
+def _describe(response: requests.Response) -> str:
+    status = f"{response.status_code} {response.reason}"
+    if response.status_code < 400:
+        return f"{status}, which is not how that service confirms a request. Check its address."
+    return status
+
+
 def _rate_limit(response: requests.Response) -> float | None:
-    """Seconds to wait, if the request was refused for coming too soon."""
+    """Return the seconds to wait if the request was refused for coming too soon."""
     headers = response.headers
     if response.status_code not in (403, 429):
         return None

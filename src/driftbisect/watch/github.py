@@ -1,9 +1,10 @@
-"""The only module that talks to GitHub."""
+"""A client for the parts of GitHub's API that the watch needs: issues, and one file on a branch."""
 
+import itertools
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Any
 
 import requests
@@ -14,14 +15,26 @@ from driftbisect.util.errors import UsageError
 Json = dict[str, Any]
 
 
+def _is_json(response: requests.Response) -> bool:
+    return response.status_code in (200, 201) and response.text.lstrip().startswith(("{", "["))
+
+
+def _is_found_or_missing(response: requests.Response) -> bool:
+    return response.status_code in (200, 404)
+
+
 @dataclass(frozen=True)
 class GitHub:
+    # The API's address for one repository.
     url: str
     token: str = field(repr=False)
 
     @classmethod
     def from_environment(cls) -> "GitHub | None":
-        """Takes the token out of the environment."""
+        """Return a client if the variables name a repository and a token.
+
+        The token is removed from the environment, so that no release under test inherits it.
+        """
         token = os.environ.pop("GITHUB_TOKEN", "").strip()
         repository = os.environ.get("GITHUB_REPOSITORY")
         api = os.environ.get("GITHUB_API_URL") or "https://api.github.com"
@@ -29,13 +42,17 @@ class GitHub:
 
     @classmethod
     def required(cls) -> "GitHub":
+        """Return a client as `from_environment` does, or raise an error."""
         if github := cls.from_environment():
             return github
         raise UsageError("This step needs GITHUB_TOKEN and GITHUB_REPOSITORY.")
 
     def find_issue(self, label: str, marker: str) -> Json | None:
-        """Open or closed. Outsiders can write a marker, but cannot set a label."""
-        for page in count(1):
+        """Return the oldest issue, open or closed, with this label and a body that starts so.
+
+        Anyone can copy the marker into an issue, but only the repository's members can set a label.
+        """
+        for page in itertools.count(1):
             query = {
                 "labels": label,
                 "state": "all",
@@ -52,7 +69,10 @@ class GitHub:
         return None
 
     def find_or_open_issue(self, label: str, marker: str, content: Json) -> Json:
-        """A failed request may have opened it all the same, so look again before each try."""
+        """Return the issue that `find_issue` finds, or open one with this title and body.
+
+        A failed request may have opened the issue all the same, so each try starts with a search.
+        """
         attempt = 0
         while not (issue := self.find_issue(label, marker)):
             try:
@@ -69,15 +89,19 @@ class GitHub:
         self._send("PATCH", f"issues/{number}", json=changes)
 
     def read_file(self, branch: str, name: str) -> bytes | None:
-        raw = "application/vnd.github.raw+json"
+        """Return the file's content, or None if the branch or the file does not exist."""
         response = self._send(
-            "GET", f"contents/{name}", raw, missing_ok=True, params={"ref": branch}
+            "GET",
+            f"contents/{name}",
+            _is_found_or_missing,
+            accept="application/vnd.github.raw+json",
+            params={"ref": branch},
         )
         return response.content if response.ok else None
 
     def write_file(self, branch: str, name: str, text: str, message: str) -> None:
-        """As the only file of the branch, which is created with no history if need be."""
-        head = self._send("GET", f"git/ref/heads/{branch}", missing_ok=True)
+        """Commit the text as the branch's only file. A new branch shares no history with others."""
+        head = self._send("GET", f"git/ref/heads/{branch}", _is_found_or_missing)
         parents = [head.json()["object"]["sha"]] if head.ok else []
         entry = {"path": name, "mode": "100644", "type": "blob", "content": text}
         tree = self._send("POST", "git/trees", json={"tree": [entry]}).json()["sha"]
@@ -89,12 +113,17 @@ class GitHub:
             self._send("POST", "git/refs", json={"ref": f"refs/heads/{branch}", "sha": sha})
 
     def _send(
-        self, method: str, path: str, accept: str = "application/vnd.github+json", **options: Any
+        self,
+        method: str,
+        path: str,
+        is_success: Callable[[requests.Response], bool] = _is_json,
+        accept: str = "application/vnd.github+json",
+        **options: Any,
     ) -> requests.Response:
         headers = {
             "Accept": accept,
             "Authorization": f"Bearer {self.token}",
             "X-GitHub-Api-Version": "2022-11-28",
         }
-        who = f"GitHub ({method} {path})"
-        return http.send(who, method, f"{self.url}/{path}", headers=headers, **options)
+        service, url = f"GitHub ({method} {path})", f"{self.url}/{path}"
+        return http.send(service, method, url, is_success, headers=headers, **options)

@@ -1,4 +1,4 @@
-"""What an issue and a chat message say about a regression."""
+"""Writes the GitHub issue, and the Slack and Teams messages, about a regression."""
 
 from typing import Any
 
@@ -6,32 +6,51 @@ from driftbisect.reports import markdown, phrases
 from driftbisect.util.text import count, some
 from driftbisect.watch.state import Regression
 
+# Within the limits of GitHub, Slack and Teams.
 ISSUE_BYTES = 60_000
+TITLE_CHARACTERS = 140
 CHAT_CHARACTERS = 1_500
 Json = dict[str, Any]
 
 
 def marker(regression: Regression) -> str:
+    """Return the hidden comment that starts an issue's body, and by which the issue is found."""
     return f"<!-- driftbisect: {regression.name} -->"
 
 
 def title(regression: Regression) -> str:
-    return f"Regression in {regression.name}"[:140]
+    what = "CHANGED" if regression.finding.kind == "change" else "Regression"
+    return f"{what} in {regression.release}"[:TITLE_CHARACTERS]
 
 
 def status(regression: Regression) -> str:
+    """Say in a sentence where the regression stands."""
     if regression.fixed_in:
         return f"Fixed: every case passes again at {regression.fixed_in}."
+    if regression.accepted:
+        return f"Accepted in the matrix file: {regression.accepted}"
+    if not regression.failing:
+        changed = count(len(regression.finding.cases), "case")
+        return f"{changed} changed at {regression.finding.after}, on {regression.device}."
     failing = count(len(regression.failing), "case")
     return f"{failing} still failing at {regression.last_bad}, on {regression.device}."
 
 
 def issue(regression: Regression) -> Json:
+    """Return the title and the body of the regression's issue."""
+    finding = regression.finding
     blocks = [
         marker(regression),
         f"**{markdown.text(status(regression))}**",
-        *markdown.finding_blocks(regression.finding),
+        *markdown.finding_blocks(finding),
     ]
+    names_one_release = not (finding.untested or finding.moved_with)
+    if finding.kind == "change" and regression.status == "open" and names_one_release:
+        entry = f'package = "{finding.package}"\nrelease = "{finding.after}"\nreason = "..."'
+        blocks += [
+            "If the change is intended, add this to the matrix file, and the issue is closed:",
+            markdown.fenced(f"[[accepted]]\n{entry}"),
+        ]
     return {"title": title(regression), "body": markdown.fitted(blocks, ISSUE_BYTES)}
 
 
@@ -42,7 +61,7 @@ def _summary(regression: Regression) -> list[str]:
 
 
 def slack(regression: Regression, link: str | None) -> Json:
-    """Block Kit. Slack reads no markup and no mention in plain_text."""
+    """Return a Block Kit message. Its texts are plain_text, which can mention nobody."""
 
     def block(kind: str, text: str) -> Json:
         return {"type": kind, "text": {"type": "plain_text", "text": text, "emoji": False}}
@@ -55,7 +74,7 @@ def slack(regression: Regression, link: str | None) -> Json:
 
 
 def teams(regression: Regression, link: str | None) -> Json:
-    """An Adaptive Card, for a Workflows webhook. Unlike a TextBlock, a TextRun is not Markdown."""
+    """Return an Adaptive Card for a Workflows webhook. Its TextRuns are not read as Markdown."""
 
     def block(text: str, **style: str) -> Json:
         return {"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": text, **style}]}

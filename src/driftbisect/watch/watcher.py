@@ -1,23 +1,24 @@
 """Runs one package's new releases in order, and updates the watch's state with what they show."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
 
 from packaging.version import Version
 
 from driftbisect import known_bugs
-from driftbisect.investigation.axes.releases import cases_using, probe_ends
+from driftbisect.investigation.axes.releases import ReleaseRange, cases_using, probe_ends
 from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.release_search import ReleaseSearch
 from driftbisect.known_bugs import KnownFailure
 from driftbisect.model.release import Release
-from driftbisect.model.report import Results
+from driftbisect.model.report import METRIC_OFF, Result, Results
 from driftbisect.model.stack import Stack
 from driftbisect.packages.index import Index
 from driftbisect.probes.baseline import Baseline
 from driftbisect.probes.calibration import calibrate, uses_metrics
 from driftbisect.probes.prober import Prober
+from driftbisect.search.bisection import Boundary
 from driftbisect.stacks.builder import StackBuilder
 from driftbisect.util.errors import Unbuildable, UsageError
 from driftbisect.util.text import count, some
@@ -83,7 +84,7 @@ class Watcher:
             )
 
     def _examine(self, release: Release) -> bool:
-        """Run the release, and bisect what got worse. Return whether that gave a full answer."""
+        """Run the release, and bisect what got worse or moved. Return whether all was answered."""
         tried = self._try(release)
         if not tried:
             return False
@@ -93,76 +94,124 @@ class Watcher:
             return self._run(release, stack, cases, turn=2)
 
         for fixed in regressions.update(self._state, stack, self._device, results, run_again):
-            self._note(f"The regression in {fixed.name} is gone in {fixed.fixed_in}.")
-        worse = [
-            case
-            for case, result in results.items()
-            if result.failed
-            and not result.known
-            and self._watched.inherited.get(case) != result.signature
-            and not regressions.explains(self._state, stack, self._device, result)
-        ]
-        if lost := [c for c, r in results.items() if not r.state and c in self._watched.passed]:
-            self._note(f"Lost coverage at {release}: {some(lost)}")
+            self._note(f"The regression in {fixed.release} is gone in {fixed.fixed_in}.")
+        self._record_skips(release, results)
 
         found = Answer()
-        for base, cases in self._by_base(release, worse).items():
+        worse = [case for case, result in results.items() if self._is_new_failure(stack, result)]
+        failed_before = {
+            *self._watched.inherited,
+            *regressions.failing_on(self._state, stack, self._device),
+        }
+        for base, cases in self._by_base(release, worse, failed_before).items():
             self._bisect(found, base, release, stack, {case: results[case] for case in cases})
+        # A move shows in a trace. Metrics that pass have already been compared with a baseline.
+        others = [
+            case
+            for case, result in results.items()
+            if case not in worse and (result.trace or result.signature == METRIC_OFF)
+        ]
+        self._find_moves(found, release, others)
+
         for finding, pair in zip(found.findings, found.pairs, strict=True):
             self._answer.add(finding, pair)
             regressions.record(self._state, finding, stack, self._device, results)
+            for case in results.keys() & finding.cases:
+                self._watched.inherited.pop(case, None)  # from here on, the finding explains it
         self._record_passes(release, results)
         if found.doubts:
             self.unanswered[release] = "\n".join(found.doubts)
         return not found.doubts
 
-    def _by_base(self, release: Release, cases: list[str]) -> dict[Release, list[str]]:
+    def _is_new_failure(self, stack: Stack, result: Result) -> bool:
+        """Return whether the case fails in a way that neither the user nor the watch knows of."""
+        return (
+            result.failed
+            and not result.known
+            and self._watched.inherited.get(result.case) != result.signature
+            and not regressions.explains(self._state, stack, self._device, result)
+        )
+
+    def _previous(self, release: Release) -> Release | None:
+        """Return the nearest release below this one that has given an answer."""
+        earlier = [other for other in self._releases if other.version < release.version]
+        answered = [other for other in earlier if other not in self.unanswered]
+        return (answered or earlier)[-1] if earlier else None
+
+    def _by_base(
+        self, release: Release, cases: list[str], failed_before: Collection[str] = ()
+    ) -> dict[Release, list[str]]:
         """Group the cases by the release to compare with: the last one at which each passed.
 
-        For a backport, or a case that never passed, that is the release just below.
+        For a backport, and for a case that `failed_before` or never passed, it is the previous one.
         """
-        earlier = [other for other in self._releases if other.version < release.version]
-        if not earlier:
+        previous = self._previous(release)
+        if previous is None:
             return {}
-        by_version = {str(other.version): other for other in earlier}
+        earlier = {str(r.version): r for r in self._releases if r.version < release.version}
         groups = defaultdict(list)
         for case in cases:
-            groups[by_version.get(self._watched.passed.get(case, ""), earlier[-1])].append(case)
+            last_pass = earlier.get(self._watched.passed.get(case, ""), previous)
+            groups[previous if case in failed_before else last_pass].append(case)
         return groups
+
+    def _probe_ends(self, base: Release, release: Release, cases: list[str]) -> ReleaseRange | None:
+        """Run both releases with the other packages held still, if both can be installed so."""
+        releases = self._stacks.index.between(base, release)
+        try:
+            probed = probe_ends(self._stacks, self._prober, releases, cases)
+        except Unbuildable:
+            return None
+        return probed if probed.ends_that_install() == len(probed.ends) else None
+
+    def _find_moves(self, answer: Answer, release: Release, cases: list[str]) -> None:
+        """Compare the release directly with the previous one, in cases that did not get worse."""
+        previous = self._previous(release)
+        if not (cases and previous):
+            return
+        probed = self._probe_ends(previous, release, cases)
+        if not probed:
+            self._note(f"{release.pin} cannot be run beside {previous.pin}, so no move would show.")
+            return
+        narrowing, stack = probed.narrowing, probed.axis.stack(release)
+        self._mark_known(narrowing.results(release, probed.cases), stack)
+        boundaries = [Boundary(case, previous, release, ()) for case in probed.cases]
+        changes = [narrowing.change(b) for b in boundaries if narrowing.differs(b)]
+        # A case that loads what the previous release saved can fail only in this comparison.
+        news = [c.after.case for c in changes if c.distance or self._is_new_failure(stack, c.after)]
+        if news:
+            ReleaseSearch(self._stacks, answer).narrow(probed.axis, narrowing, news)
 
     def _bisect(
         self, answer: Answer, base: Release, release: Release, own_stack: Stack, now: Results
     ) -> None:
         """Explain the failures that the release has `now`, on the stack of its own date."""
-        cases, releases = list(now), self._stacks.index.between(base, release)
-        try:
-            probed = probe_ends(self._stacks, self._prober, releases, cases)
-        except Unbuildable:
-            probed = None
-        if not probed or probed.ends_that_install() < 2:
+        cases = list(now)
+        probed = self._probe_ends(base, release, cases)
+        if not probed:
             answer.doubts.append(f"{release.pin} fails, and cannot be compared with {base.pin}.")
             return
         axis, narrowing = probed.axis, probed.narrowing
         search = ReleaseSearch(self._stacks, answer)
         search.narrow(axis, narrowing, cases)
 
-        # If both releases pass on one stack, another package explains what the watch saw.
+        # If the two releases agree on one stack, another package may explain what the watch saw.
         first, last = (narrowing.results(end, cases) for end in (base, release))
         agreed = [case for case in cases if first[case].state == last[case].state]
-        if passing := [case for case in agreed if not last[case].failed]:
+        if elsewhere := [case for case in agreed if last[case].signature != now[case].signature]:
             stacks = axis.stack(release), own_stack
-            search.blame_other_package(narrowing, release, stacks, passing)
+            search.blame_other_package(narrowing, release, stacks, elsewhere)
 
-        # So does it if the base release fails on this stack, and still passes on its own.
-        failing = [case for case in cases if last[case].failed and first[case].outcome != "pass"]
-        once_good = [c for c in failing if self._watched.passed.get(c) == str(base.version)]
-        if once_good and (tried := self._try(base, once_good)):
-            base_stack, results = tried
-            if still_good := [case for case in once_good if results[case].state == "pass"]:
-                search.blame_other_package(
-                    narrowing, base, (base_stack, axis.stack(base)), still_good
-                )
-            failing = [case for case in failing if case not in still_good]
+        # It also does if the base release fails in this way here, but not on its own stack.
+        failing = [case for case in agreed if case not in elsewhere]
+        if failing and (tried := self._try(base, failing)):
+            base_stack, before = tried
+            turned = [c for c in failing if before[c].state not in (None, now[c].state)]
+            if turned:
+                search.blame_other_package(narrowing, base, (base_stack, axis.stack(base)), turned)
+            failing = [case for case in failing if case not in turned]
+
+        failing += [case for case in cases if last[case].failed and not first[case].state]
         if failing:
             self._watched.inherited |= {case: now[case].signature for case in failing}
             self._note(
@@ -193,8 +242,11 @@ class Watcher:
     def _run(self, release: Release, stack: Stack, cases: list[str], turn: int = 1) -> Results:
         variant = self._stacks.variant(stack, [release.pin])
         results = self._prober.repeat(str(release), variant, cases, self._baseline(release), turn)
-        known_bugs.mark(list(results.values()), self._known, stack, self._device)
+        self._mark_known(results, stack)
         return results
+
+    def _mark_known(self, results: Results, stack: Stack) -> None:
+        known_bugs.mark(list(results.values()), self._known, stack, self._device)
 
     def _baseline(self, release: Release) -> Baseline | None:
         """Metrics are compared with those of the release that a bisect would start from."""
@@ -210,6 +262,19 @@ class Watcher:
             if result.outcome == "pass" and release.version >= highest:
                 self._watched.passed[case] = str(release.version)
                 self._watched.inherited.pop(case, None)
+
+    def _record_skips(self, release: Release, results: Results) -> None:
+        """Report, once, the cases that ran at an earlier release and are skipped at this one."""
+        if any(release.version < Version(seen) for seen in self._watched.seen):
+            return  # a backport may lack what the newer releases have
+        skipped = [case for case, result in results.items() if result.outcome == "skip"]
+        ran_before = {*self._watched.passed, *self._watched.inherited} - {*self._watched.skipped}
+        if lost := [case for case in skipped if case in ran_before]:
+            self._answer.doubts.append(
+                f"Lost coverage: {count(len(lost), 'case')} ran before, and cannot be run at "
+                f"{release} ({results[lost[0]].message}): {some(lost)}"
+            )
+        self._watched.skipped = skipped
 
 
 def published(index: Index, package: str, as_of: datetime | None) -> list[Release]:

@@ -86,6 +86,28 @@ def test_a_channel_that_is_down_is_told_next_time_and_its_url_is_never_shown(ann
     assert [len(github.issues), *map(len, github.chats.values())] == [1, 1, 1]
 
 
+@pytest.mark.parametrize("chat", ["slack", "teams"])
+@pytest.mark.parametrize("answer", ["redirect", (200, "<html>Sign in"), (304, ""), (404, "")])
+def test_only_the_services_own_confirmation_counts_as_sent(announce, github, chat, answer):
+    if answer == "redirect":
+        github.faults = [("POST", chat, 302, {"Location": f"{github.url}/home"}, False)]
+    else:
+        github.chat_answers[chat] = answer
+    with pytest.raises(MachineError, match=f"{chat.upper()}_WEBHOOK_URL failed"):
+        announce(found := regression())
+    assert set(found.told) == {"github", "slack", "teams"} - {chat}
+
+
+def test_a_redirected_edit_of_an_issue_is_made_again_next_time(announce, github):
+    announce(found := regression())
+    found.fixed_in = "3"
+    github.faults = [("PATCH", "issues/1", 302, {"Location": f"{github.url}/home"}, False)]
+    with pytest.raises(MachineError, match="302"):
+        announce(found)
+    announce(found)
+    assert github.issues[0]["state"] == "closed"
+
+
 def test_a_state_cannot_flood_or_forge(announce, github):
     announce(*(regression(f"1.{minor}") for minor in range(1, 40)))
     assert len(github.issues) == MOST_PER_RUN
