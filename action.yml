@@ -1,5 +1,5 @@
 name: driftbisect
-description: Check that a stack of releases computes what plain PyTorch computes, or bisect it.
+description: Check that an upgrade leaves your training's numbers alone, or find the release that changed them.
 
 inputs:
   command:
@@ -31,22 +31,49 @@ outputs:
 runs:
   using: composite
   steps:
+    # These three steps run outside the repository. Its uv settings, such as a required version,
+    # constraints or a date, are meant for its own packages and could rule out the tool's.
     - uses: astral-sh/setup-uv@20cfd1bf945f4377ade1205e4dbc17946fc9a30d # v10.0.1
       with:
+        working-directory: ${{ runner.temp }}
+        ignore-empty-workdir: true
         enable-cache: false
 
     - name: Create an environment
       shell: bash
+      working-directory: ${{ runner.temp }}
       run: uv venv --quiet --clear --no-project --python '>=3.10' "$RUNNER_TEMP/driftbisect"
 
     - name: Install driftbisect
       shell: bash
+      working-directory: ${{ runner.temp }}
       env:
-        # Beside a token, not even the tool's own dependencies are freshly published.
+        # A step that holds a token installs no dependency that was published in the last week.
         AGE: ${{ inputs.github-token && '7 days' || '' }}
-      run: >-
-        uv pip install --quiet --python "$RUNNER_TEMP/driftbisect" ${AGE:+--exclude-newer "$AGE"}
-        --editable "$GITHUB_ACTION_PATH"
+      run: |
+        unset UV_BUILD_CONSTRAINT UV_CONSTRAINT UV_EXCLUDE_NEWER UV_OVERRIDE UV_REQUIRE_HASHES
+        uv pip install --quiet --python "$RUNNER_TEMP/driftbisect" ${AGE:+--exclude-newer "$AGE"} \
+          --no-sources --editable "$GITHUB_ACTION_PATH"
+
+    # A hosted runner starts empty, so each push to a pull request would run its base again.
+    # Environments are too large to keep. Steps that keep no artifact run no cases.
+    - name: Find the cache
+      id: cache
+      if: github.event_name == 'pull_request' && runner.environment != 'self-hosted' && inputs.artifact != ''
+      shell: bash
+      env:
+        DRIFTBISECT_COMMAND: ci cache-paths
+        DRIFTBISECT_ARGUMENTS: ""
+      run: exec "$RUNNER_TEMP/driftbisect/bin/python" -I -m driftbisect.ci
+
+    # Whoever re-runs a job wants its cases run again, so only a first attempt restores them.
+    - name: Restore results and traces
+      if: steps.cache.outputs.paths && github.run_attempt == '1'
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ steps.cache.outputs.paths }}
+        key: driftbisect/${{ inputs.artifact }}/${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: driftbisect/${{ inputs.artifact }}/
 
     - name: Run driftbisect
       id: run
@@ -59,6 +86,13 @@ runs:
         TEAMS_WEBHOOK_URL: ${{ inputs.teams-webhook }}
       # With exec, a cancellation reaches the tool. With -I, no file in the workspace is imported.
       run: exec "$RUNNER_TEMP/driftbisect/bin/python" -I -m driftbisect.ci
+
+    - name: Save results and traces
+      if: ${{ !cancelled() && steps.cache.outputs.paths }}
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ steps.cache.outputs.paths }}
+        key: driftbisect/${{ inputs.artifact }}/${{ github.run_id }}-${{ github.run_attempt }}
 
     - id: keep
       if: always() && inputs.artifact != ''

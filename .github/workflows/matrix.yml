@@ -1,5 +1,8 @@
 # Runs the cells of version_matrix.toml: their own suite on pull requests, and the full suite once
 # a week or on demand. Make "gate" the required check. See docs/pipeline.md.
+#
+# Other repositories can call this workflow. `uses: ./` would then look in the caller's repository,
+# so each job checks out the commit of driftbisect that this file comes from.
 name: matrix
 
 on:
@@ -8,11 +11,12 @@ on:
   schedule:
     - cron: "17 3 * * 0"
   workflow_dispatch:
+  workflow_call:
 
 permissions: {}
 
 concurrency:
-  group: matrix-${{ github.event_name }}-${{ github.ref }}
+  group: driftbisect-matrix-${{ github.workflow }}-${{ github.event_name }}-${{ github.ref }}
   cancel-in-progress: true
 
 jobs:
@@ -27,8 +31,15 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
+      - name: Check out driftbisect
+        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          repository: ${{ job.workflow_repository }}
+          ref: ${{ job.workflow_sha }}
+          path: .driftbisect
+          persist-credentials: false
       - id: plan
-        uses: ./
+        uses: ./.driftbisect
         with:
           command: ci plan
           artifact: ""
@@ -47,8 +58,17 @@ jobs:
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
+          # A cell that compares needs the base's commit, and 0 fetches every commit.
+          fetch-depth: ${{ matrix.compares && '0' || '1' }}
           persist-credentials: false
-      - uses: ./
+      - name: Check out driftbisect
+        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          repository: ${{ job.workflow_repository }}
+          ref: ${{ job.workflow_sha }}
+          path: .driftbisect
+          persist-credentials: false
+      - uses: ./.driftbisect
         with:
           command: matrix
           arguments: |
@@ -77,8 +97,11 @@ jobs:
           fail_on_parse_error: true
           require_tests: true
           annotations_limit: 50
-          # A fork's token cannot create a check.
-          annotate_only: ${{ github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository }}
+          # Creating a check takes a write token, which forks and Dependabot may not have.
+          annotate_only: >-
+            ${{ github.event_name == 'pull_request'
+            && (github.event.pull_request.head.repo.full_name != github.repository
+            || github.event.pull_request.user.type == 'Bot') }}
 
   gate:
     needs: [plan, cell]
@@ -88,14 +111,18 @@ jobs:
     permissions:
       contents: read
     steps:
-      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+      - name: Check out driftbisect
+        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
+          repository: ${{ job.workflow_repository }}
+          ref: ${{ job.workflow_sha }}
+          path: .driftbisect
           persist-credentials: false
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           pattern: cell-*
           path: ${{ runner.temp }}/reports
-      - uses: ./
+      - uses: ./.driftbisect
         env:
           NEEDS: ${{ toJSON(needs) }}
         with:

@@ -1,11 +1,22 @@
 # Checks new releases, bisects what got worse, and keeps an issue for each regression. The job that
 # runs the releases gets no secret and no write token. See docs/watch.md.
+#
+# Other repositories can call this workflow. `uses: ./` would then look in the caller's repository,
+# so each job checks out the commit of driftbisect that this file comes from.
 name: watch
 
 on:
   schedule:
     - cron: "43 */6 * * *"
   workflow_dispatch:
+  workflow_call:
+    secrets:
+      SLACK_WEBHOOK_URL:
+        description: The URL of a Slack incoming webhook
+        required: false
+      TEAMS_WEBHOOK_URL:
+        description: The URL of a Teams Workflows webhook
+        required: false
 
 permissions: {}
 
@@ -24,8 +35,15 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
+      - name: Check out driftbisect
+        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          repository: ${{ job.workflow_repository }}
+          ref: ${{ job.workflow_sha }}
+          path: .driftbisect
+          persist-credentials: false
       - id: plan
-        uses: ./
+        uses: ./.driftbisect
         with:
           command: ci plan-watch driftbisect-out/watch.json
           github-token: ${{ github.token }}
@@ -41,11 +59,18 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
+      - name: Check out driftbisect
+        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          repository: ${{ job.workflow_repository }}
+          ref: ${{ job.workflow_sha }}
+          path: .driftbisect
+          persist-credentials: false
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: state-before
           path: driftbisect-out
-      - uses: ./
+      - uses: ./.driftbisect
         with:
           command: watch --state driftbisect-out/watch.json
           arguments: --device=${{ fromJSON(needs.plan.outputs.plan).device }}
@@ -61,14 +86,18 @@ jobs:
       contents: write # to keep the state on its branch
       issues: write # to open, update and close issues
     steps:
-      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+      - name: Check out driftbisect
+        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
+          repository: ${{ job.workflow_repository }}
+          ref: ${{ job.workflow_sha }}
+          path: .driftbisect
           persist-credentials: false
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: watch
           path: ${{ runner.temp }}/watch
-      - uses: ./
+      - uses: ./.driftbisect
         with:
           command: ci publish
           arguments: ${{ runner.temp }}/watch/watch.json

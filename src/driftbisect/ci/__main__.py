@@ -1,6 +1,7 @@
 """The action's entry point. Its inputs arrive as variables, and never pass through a shell."""
 
 import os
+import re
 import shlex
 
 from driftbisect.ci.steps import ci
@@ -8,13 +9,12 @@ from driftbisect.cli import driftbisect, main
 
 
 def words(command: str, arguments: str) -> list[str]:
-    """Each line of `arguments` is one word. An option with an empty value is left out."""
+    """Return the command line: the command's words, and then each line of `arguments` as one word.
+
+    An option with an empty value, such as `--run=`, is left out.
+    """
     lines = [line.strip() for line in arguments.splitlines()]
-    given = [
-        line
-        for line in lines
-        if line and not (line[0] == "-" and line.partition("=")[1:] == ("=", ""))
-    ]
+    given = [line for line in lines if line and not re.fullmatch(r"-[^=]*=", line)]
     return shlex.split(command) + given
 
 

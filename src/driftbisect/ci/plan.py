@@ -10,25 +10,30 @@ Json = dict[str, Any]
 HOSTED = Runners()
 
 
-def placement(job: RunSettings, runners: Runners, trusted: bool = True) -> Json:
-    """A job that asks for a label which no runner has waits a day, so GPUs must be declared."""
+def placement(settings: RunSettings, runners: Runners, trusted: bool = True) -> Json:
+    """Return a job's runner labels and device. Code that is not `trusted` gets a hosted runner.
+
+    A job gets a GPU only if the matrix file has labels for one, because GitHub lets a job wait a
+    whole day for a label that no runner has.
+    """
     if not trusted:
         return {"runner": HOSTED.cpu, "device": "cpu"}
-    if job.device != "cpu" and (job.runner or runners.cuda):
-        return {"runner": job.runner or runners.cuda, "device": "cuda"}
-    return {"runner": job.runner or runners.cpu, "device": "cpu"}
+    if settings.device != "cpu" and (settings.runner or runners.cuda):
+        return {"runner": settings.runner or runners.cuda, "device": "cuda"}
+    return {"runner": settings.runner or runners.cpu, "device": "cpu"}
 
 
 def jobs(config: MatrixFile, event_name: str, event: Json) -> list[Json]:
+    """Return the workflow's job matrix: one entry for each cell that this event runs."""
     weekly = event_name in ("schedule", "workflow_dispatch")
     planned = []
     for name, cell in cells.select(config.cells).items():
         if weekly or cell.pull_requests:
-            place = placement(cell, config.runners, not _from_fork(event))
+            place = placement(cell, config.runners, trusted=not _from_fork(event))
             label = name if place["device"] == "cuda" else f"{name} (CPU only)"
-            planned.append(
-                {"cell": name, "label": label, "suite": "full" if weekly else "", **place}
-            )
+            # A cell with a command of its own runs no checks, so it has no suite to widen.
+            suite = "full" if weekly and cell.run is None else ""
+            planned.append({"cell": name, "label": label, "suite": suite, **place})
     if not planned:
         raise UsageError("Every cell has pull_requests = false, so nothing would be checked.")
     return planned
@@ -37,6 +42,6 @@ def jobs(config: MatrixFile, event_name: str, event: Json) -> list[Json]:
 def _from_fork(event: Json) -> bool:
     if "pull_request" not in event:
         return False
-    # A deleted fork leaves no repository.
-    head, base = (event["pull_request"][side]["repo"] or {} for side in ("head", "base"))
+    # The head's repository is null if the fork has been deleted.
+    head, base = (event["pull_request"][end]["repo"] or {} for end in ("head", "base"))
     return bool(head.get("full_name") != base["full_name"])

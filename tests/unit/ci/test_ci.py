@@ -43,6 +43,11 @@ def test_the_weekly_run_has_every_cell_and_the_full_suite():
     assert places(GPU, "schedule", {})[-1] == ("d", "gpu", "full")
 
 
+def test_the_weekly_run_keeps_a_cells_own_command():
+    config = MatrixFile(cells={"a": {"run": "make test"}})
+    assert places(config, "schedule", {}) == [("a (CPU only)", "ubuntu-latest", "")]
+
+
 def report(*outcomes, exit_code=0):
     results = [Result(case="x", outcome=outcome) for outcome in outcomes]
     made = Report(command="matrix", exit_code=exit_code, probes=[Probe(name="a", results=results)])
