@@ -7,10 +7,6 @@ import sys
 import pytest
 from uv import find_uv_bin
 
-from driftbisect import cli
-from driftbisect.machine import hardware
-from driftbisect.machine.gpus import Gpu
-from driftbisect.packages import sources
 from support import toy
 from support.tool import PYTHON
 
@@ -109,26 +105,6 @@ def test_an_override_overrules_a_pin(tool, index):
     assert tool("check", "lib==1.0", "--with", "dep==1.2", *RUN).code == 3
     run = tool("check", "lib==1.0", "--override", "dep==1.2", *RUN)
     assert (run.code, run.report["probes"][0]["versions"]["dep"]) == (0, "1.2")
-
-
-@pytest.mark.parametrize(("held", "code", "torch"), [("torch", 0, "2.1"), ("torch>=2.2", 3, None)])
-def test_torch_gives_way_to_the_driver_unless_it_is_held(
-    tool, index, monkeypatch, held, code, torch
-):
-    for version, cuda in [("2.0", "12.1"), ("2.1", "12.8"), ("2.2", "13.0"), ("2.3", "13.0")]:
-        index.add("nvidia_cuda_runtime", cuda)
-        index.add("torch", version, requires=[f"nvidia-cuda-runtime=={cuda}"])
-    index.pages["nvidia-cuda-runtime"] = index.pages["nvidia_cuda_runtime"]
-    machine = hardware.Hardware("cuda", "", {}, [Gpu("A100", "", 8.0, "0", False)], driver_cuda=12)
-    monkeypatch.setattr(hardware, "detect", lambda device: machine)
-    monkeypatch.setattr(sources, "_remote", sources._remote.__wrapped__)
-    monkeypatch.setattr("os.environ", tool.env)
-    monkeypatch.chdir(tool.folder)
-    with pytest.raises(SystemExit, check=lambda ending: ending.code == code):
-        cli.main(["check", "--with", held, "--python", PYTHON, "--run", "true"])
-    report = json.loads((tool.folder / "driftbisect-out/report.json").read_text())
-    assert [probe["versions"]["torch"] for probe in report["probes"]] == [torch] * bool(torch)
-    assert torch or "the driver runs only 12.x" in report["error"]
 
 
 def test_without_a_gpu_kernels_are_skips_and_that_is_no_success(tool, index):

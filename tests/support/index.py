@@ -1,10 +1,13 @@
 """A tiny package index on loopback. uv installs from it as from any other."""
 
+import base64
+import hashlib
 import io
 import json
 import tarfile
 import zipfile
 from http.server import BaseHTTPRequestHandler
+from urllib.parse import unquote
 
 from support.servers import Server
 
@@ -54,6 +57,8 @@ class Index(Server):
         self.pages, self.files = {}, {}
         self.status = 200
         self.broken = set()
+        # How indexes differ: the status for an unknown package, upload times, HTML, and a login.
+        self.absent, self.dated, self.html, self.login = 404, True, False, None
 
     def add(self, name, version, code="", date="2024-01-01", yanked=False, build=None, **options):
         files = options.pop("files", None) or {f"{name}/__init__.py": code}
@@ -62,7 +67,8 @@ class Index(Server):
         if build is not None:
             filename, content = f"{name}-{version}.tar.gz", sdist(name, version, content, build)
         self.files[filename] = content
-        entry = {"filename": filename, "url": f"/files/{filename}", "hashes": {}, "yanked": yanked}
+        entry = {"filename": filename, "url": f"/files/{filename}", "yanked": yanked}
+        entry["hashes"] = {"sha256": hashlib.sha256(content).hexdigest()}
         time = {"upload-time": f"{date}T12:00:00Z", "size": len(content)}
         self.pages.setdefault(name, []).append(entry | time)
 
@@ -72,22 +78,45 @@ class Index(Server):
             date = f"2024-02-{minor + 1:02}"
             self.add(name, f"1.{minor}", f"VALUE = {value!r}", date, requires=requires)
 
+    def mirror_to(self, other, *names):
+        for name in names:
+            other.pages[name] = list(self.pages[name])
+            other.files |= {e["filename"]: self.files[e["filename"]] for e in self.pages[name]}
+
+    def page(self, name):
+        """Return the content type and the text of a package's page."""
+        files = [dict(file) for file in self.pages[name]]
+        if not self.dated:
+            for file in files:
+                del file["upload-time"]
+        if not self.html:
+            page = {"meta": {"api-version": "1.1"}, "name": name, "files": files, "versions": []}
+            return "application/vnd.pypi.simple.v1+json", json.dumps(page)
+        links = []
+        for file in files:
+            time = f'data-upload-time="{file["upload-time"]}"' if self.dated else ""
+            links.append(f'<a href="{file["url"]}" {time}>{file["filename"]}</a>')
+        return "text/html", "".join(links)
+
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        index, name = self.server, self.path.strip("/").split("/")[-1]
-        status, body = index.status, b""
-        if name in index.broken:
+        index, name = self.server, unquote(self.path).strip("/").split("/")[-1]
+        status, kind, body = index.status, "text/html", b""
+        login = index.login and f"Basic {base64.b64encode(index.login.encode()).decode()}"
+        if login and self.headers["Authorization"] != login:
+            status = 401
+        elif name in index.broken:
             status = 502
         elif name in index.files:
             body = index.files[name]
         elif name in index.pages:
-            page = {"meta": {"api-version": "1.1"}, "name": name, "files": index.pages[name]}
-            body = json.dumps({**page, "versions": []}).encode()
+            kind, page = index.page(name)
+            body = page.encode()
         elif status == 200:
-            status = 404
+            status = index.absent
         self.send_response(status)
-        self.send_header("Content-Type", "application/vnd.pypi.simple.v1+json")
+        self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         if self.command == "GET":

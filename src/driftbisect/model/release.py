@@ -22,6 +22,8 @@ class Release:
     yanked: bool = False
     # Whether it has wheels for particular platforms, and so holds compiled code.
     compiled: bool = False
+    # The address of the fallback index that has it, if no ordinary index does.
+    fallback: str | None = None
 
     def __str__(self) -> str:
         return f"{self.package} {self.version}"
@@ -38,6 +40,7 @@ class ReleaseRecord(BaseModel):
     uploaded: AwareDatetime | None = None
     yanked: bool = False
     compiled: bool = False
+    fallback: str | None = None
 
     @classmethod
     def of(cls, release: Release) -> "ReleaseRecord":
@@ -46,10 +49,12 @@ class ReleaseRecord(BaseModel):
             uploaded=release.uploaded,
             yanked=release.yanked,
             compiled=release.compiled,
+            fallback=release.fallback,
         )
 
     def release(self, package: str) -> Release:
-        return Release(package, Version(self.version), self.uploaded, self.yanked, self.compiled)
+        version = Version(self.version)
+        return Release(package, version, self.uploaded, self.yanked, self.compiled, self.fallback)
 
 
 def just_after(*releases: Release) -> datetime | None:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime
+from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 # A commit of a branch counts as newer than every release.
@@ -16,16 +17,26 @@ def name_of(requirement: str) -> str:
 
 
 def is_url(version: str) -> bool:
-    """In a stack, an address takes the place of a version for a commit or a file."""
+    """Return whether a stack's version of a package is the address of a commit or a file."""
     return "://" in version
 
 
+def wheel_version(url: str) -> Version | None:
+    """Return the version in the name of a wheel, or None if the address is no wheel's."""
+    try:
+        return parse_wheel_filename(unquote(urlsplit(url).path.rpartition("/")[2]))[1]
+    except InvalidWheelFilename:
+        return None
+
+
 def exact(requirement: Requirement) -> Version | None:
+    """Return the one version that the requirement pins, if it pins one."""
     pins = [clause.version for clause in requirement.specifier if clause.operator in ("==", "===")]
     return next((Version(pin) for pin in pins if not pin.endswith("*")), None)
 
 
 def unpinned(requirement: str) -> str:
+    """Return the requirement's name and extras, without its version or address."""
     parsed = Requirement(requirement)
     extras = f"[{','.join(sorted(parsed.extras))}]" if parsed.extras else ""
     return canonicalize_name(parsed.name) + extras
@@ -39,22 +50,28 @@ class Recipe:
     python: str
     as_of: datetime | None
     prefer: tuple[str, ...] = ()
-    # From a lock file: its many lesser packages, and its pins that other packages object to.
-    lesser: tuple[str, ...] = ()
+    # The many other packages of the user's file. Reports do not name them among the main pins.
+    minor: tuple[str, ...] = ()
+    # Requirements that take the place of what other packages require.
     overrides: tuple[str, ...] = ()
+    # Limits on packages that are installed only if something requires them.
+    constraints: tuple[str, ...] = ()
 
     @property
     def wanted(self) -> tuple[str, ...]:
-        return (*self.requirements, *self.lesser)
+        """All the requirements."""
+        return (*self.requirements, *self.minor)
 
 
 @dataclass(frozen=True)
 class Stack:
     recipe: Recipe
-    # Each package's version, or a URL that names a commit.
+    # Each package's version, or the URL of a commit or a file.
     versions: dict[str, str]
     # The date of the packages that nothing has moved.
     date: datetime | None = None
+    # The packages that come from a place with no upload times, so that no date limits them.
+    undated: tuple[str, ...] = ()
 
     @property
     def python(self) -> str:
@@ -66,7 +83,7 @@ class Stack:
 
     @property
     def main_pins(self) -> dict[str, str]:
-        """By name, the packages that someone asked for, and torch."""
+        """The pins of the packages that were asked for by name, and of torch."""
         asked = [r for r in self.recipe.requirements if r not in ("numpy", "setuptools")]
         spellings = sorted(map(unpinned, [*asked, "torch"]))
         return {name_of(s): self.pin(s) for s in spellings if name_of(s) in self.versions}
@@ -76,15 +93,18 @@ class Stack:
         return f"{name} @ {version}" if is_url(version) else f"{name}=={version}"
 
     def version(self, name: str) -> Version | None:
+        """Return the package's version, also where it is pinned to a wheel's address."""
         found = self.versions.get(name)
-        return Version(_UNRELEASED if is_url(found) else found) if found else None
+        if found and is_url(found):
+            return wheel_version(found) or Version(_UNRELEASED)
+        return Version(found) if found else None
 
     def without(self, *names: str) -> "Stack":
         kept = {name: version for name, version in self.versions.items() if name not in names}
         return replace(self, versions=kept)
 
     def conflicts(self, other: "Stack") -> list[str]:
-        """The packages that both hold, at different versions."""
+        """List the packages that both stacks hold, at different versions."""
         shared = sorted(self.versions.keys() & other.versions.keys())
         return [name for name in shared if self.versions[name] != other.versions[name]]
 

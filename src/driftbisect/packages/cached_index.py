@@ -6,12 +6,13 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from driftbisect.model.release import Release, ReleaseRecord
+from driftbisect.packages.locations import local_path
 from driftbisect.packages.remote_index import RemoteIndex
 from driftbisect.util import paths
 from driftbisect.util.errors import MachineError
 from driftbisect.util.files import write_atomically
 
-# For this long the index is not asked. After it, the list stands in only if the index fails.
+# For this long the index is not asked. After it, the cached list is used only if the index fails.
 TRUSTED_SECONDS = 3600
 _LIST = TypeAdapter(list[ReleaseRecord])
 
@@ -19,15 +20,18 @@ _LIST = TypeAdapter(list[ReleaseRecord])
 class CachedIndex:
     name = RemoteIndex.name
 
-    def __init__(self, remote: RemoteIndex, trusting: bool) -> None:
+    def __init__(self, remote: RemoteIndex, use_cache: bool) -> None:
         self.identity = remote.identity
-        self._remote, self._trusting = remote, trusting
+        self._remote = remote
+        # A folder is quick to read, and its files come and go.
+        places = [*remote.locations.links, *(entry.url for entry in remote.locations.searched)]
+        self._use_cache = use_cache and not any(map(local_path, places))
         self._folder = paths.cache() / "releases" / remote.identity
         self._folder.mkdir(parents=True, exist_ok=True)
 
     def releases(self, package: str, current: bool = False) -> list[Release]:
         file = self._folder / f"{package}.json"
-        kept = _read(file, package) if self._trusting and not current else []
+        kept = _read(file, package) if self._use_cache and not current else []
         if kept and time.time() - file.stat().st_mtime < TRUSTED_SECONDS:
             return kept
         try:
@@ -42,6 +46,6 @@ class CachedIndex:
 
 def _read(file: Path, package: str) -> list[Release]:
     try:
-        return [listed.release(package) for listed in _LIST.validate_json(file.read_bytes())]
+        return [record.release(package) for record in _LIST.validate_json(file.read_bytes())]
     except (FileNotFoundError, ValidationError):
         return []

@@ -17,18 +17,22 @@ from driftbisect.util.errors import UsageError, did_you_mean
 AT_ONCE = 8
 
 
-class Source(Protocol):
+class ReleaseSource(Protocol):
+    """An index or a wheelhouse."""
+
     name: str
     # The same name and version from another source can be another package.
     identity: str
 
     def releases(self, package: str, current: bool = False) -> list[Release]:
-        """In version order, which is not always the order of upload. Unless they must be current,
-        the newest may be missing."""
+        """Return the releases in version order, which is not always the order of upload.
+
+        Unless they must be `current`, they may come from a cache that lacks the newest.
+        """
 
 
 class Index:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ReleaseSource) -> None:
         self._source = source
         self._releases: dict[str, list[Release]] = {}
 
@@ -42,7 +46,7 @@ class Index:
         return self._releases[name]
 
     def load(self, packages: Iterable[str]) -> None:
-        """Ask for many at once, as a lock file needs."""
+        """Fetch the releases of many packages at once, as a lock file needs."""
         names = sorted(set(packages) - self._releases.keys())
         with ThreadPoolExecutor(AT_ONCE) as pool:
             self._releases.update(zip(names, pool.map(self._source.releases, names), strict=True))
@@ -58,7 +62,10 @@ class Index:
         return (same or self.matching(f"{package}=={wanted}"))[-1]
 
     def matching(self, requirement: str, current: bool = False) -> list[Release]:
-        """Those that uv would consider: a yanked release only where nothing else matches."""
+        """Return the releases that uv would consider, or raise an error if there are none.
+
+        A yanked release, or one from a fallback index, counts only if nothing else matches.
+        """
         parsed = Requirement(requirement)
         releases = self.releases(parsed.name, current)
         versions = set(parsed.specifier.filter(release.version for release in releases))
@@ -69,10 +76,22 @@ class Index:
             wanted = str(parsed.specifier).removeprefix("==")
             nearest = " and ".join(_nearest(releases, parsed.specifier))
             raise UsageError(f"{parsed.name} has no release {wanted}. Nearest: {nearest}.")
+        matches = [release for release in matches if not release.fallback] or matches
         return [release for release in matches if not release.yanked] or matches
 
+    def fallback_for(self, requirement: str) -> str | None:
+        """Return the fallback index that alone meets the requirement. No index is asked anew."""
+        parsed = Requirement(requirement)
+        known = self._releases.get(canonicalize_name(parsed.name), [])
+        places = [r.fallback for r in known if parsed.specifier.contains(r.version, True)]
+        return places[-1] if places and None not in places else None
+
+    def later_than(self, package: str, date: datetime) -> list[Version]:
+        """List the package's versions that are known to be from that date or later."""
+        return [r.version for r in self.releases(package) if r.uploaded and r.uploaded >= date]
+
     def newest(self, requirement: str, before: datetime | None = None) -> Release:
-        """If there is none before that date, then of any date."""
+        """Return the newest match from before that date, or else the newest of any date."""
         releases = self.matching(requirement, current=not exact(Requirement(requirement)))
         known = [r for r in releases if not (before and r.uploaded and r.uploaded >= before)]
         return (known or releases)[-1]
@@ -84,18 +103,28 @@ class Index:
                 self.matching(requirement)
 
     def between(self, one: Release, other: Release) -> list[Release]:
-        """Oldest first, with both ends. A pre-release counts only as an end."""
+        """Return the releases from one to the other, oldest first. Only an end is a pre-release.
+
+        A release with several builds, such as +cpu and +cu121, counts once: as the ends' build.
+        """
         first, last = sorted([one, other], key=lambda release: release.version)
-        inner = [
-            release
-            for release in self.releases(first.package)
-            if first.version < release.version < last.version and not release.version.is_prerelease
-        ]
-        return [first, *inner, last]
+        ends = {first.version.public, last.version.public}
+        builds: dict[str, list[Release]] = {}
+        for release in self.releases(first.package):
+            version = release.version
+            inside = first.version < version < last.version and version.public not in ends
+            if inside and not version.is_prerelease:
+                builds.setdefault(version.public, []).append(release)
+
+        def likeness(release: Release) -> tuple[bool, ...]:
+            label = release.version.local
+            return label == last.version.local, label == first.version.local, label is None
+
+        return [first, *(max(same, key=likeness) for same in builds.values()), last]
 
 
 def _nearest(releases: list[Release], specifier: SpecifierSet) -> list[str]:
-    """The releases on either side of the version that was asked for."""
+    """Return the releases just below and just above the version that was asked for."""
     wanted = Version(min(clause.version for clause in specifier).removesuffix(".*"))
     below = [release for release in releases if release.version <= wanted]
     above = [release for release in releases if release.version > wanted]

@@ -1,140 +1,248 @@
-"""Reads packages from wherever uv is set to look."""
+"""Lists and downloads the files of packages, from the same places and by the same rules as uv.
+
+uv has no command that lists a package's releases, so this is the one job that it cannot be given.
+"""
 
 import contextlib
 import functools
+import hashlib
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
-from itertools import chain, islice
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 import pypi_simple
 import requests
 from packaging import tags
-from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
+from pydantic import AwareDatetime, TypeAdapter, ValidationError
 from pypi_simple import DistributionPackage, Link
-from requests.adapters import HTTPAdapter, Retry
 
 from driftbisect.model.release import Release
-from driftbisect.packages.uv import Sources
+from driftbisect.packages import credentials
+from driftbisect.packages.index_client import REFUSED, IndexClient
+from driftbisect.packages.locations import IndexEntry, Locations, local_path
+from driftbisect.packages.uv import LOGIN_ADVICE
 from driftbisect.util.errors import MachineError
 from driftbisect.util.paths import digest
-from driftbisect.util.redact import clean
 
-TIMEOUT = 30
 # A release's files take hours to upload. Those that come later are wheels for newer Pythons.
 UPLOAD_WINDOW = timedelta(days=2)
+_CHUNK = 2**20
+_TIME = TypeAdapter(AwareDatetime)
+
 Files = dict[Version, list[DistributionPackage]]
 
 
 class RemoteIndex:
     name = "index"
 
-    def __init__(self, sources: Sources) -> None:
-        self.identity = digest(clean(" ".join(sources.indexes + sources.links)))
-        self._sources = sources
-        self._files: dict[str, Files] = {}
-        self._session = requests.Session()
-        retry = Retry(3, backoff_factor=0.5, status_forcelist=[429, 500, 502, 503, 504])
-        for scheme in ("http://", "https://"):
-            self._session.mount(scheme, HTTPAdapter(max_retries=retry))
+    def __init__(self, locations: Locations) -> None:
+        self.locations = locations
+        # `main_identity` leaves out ties and fallbacks. Older wheelhouses record that one.
+        addresses = [entry.url for entry in locations.searched] + list(locations.links)
+        self.main_identity = self.identity = digest(" ".join(addresses))
+        others = [entry.url for entry in locations.fallbacks]
+        if others or locations.ties or locations.merges_indexes:
+            self.identity = digest(addresses, others, locations.ties, locations.strategy)
+        self._client = IndexClient(locations.trusted_hosts)
+        self._undated: set[str] = set()
+        self._unreachable: set[str] = set()
+        self._links = functools.cache(self._read_links)
+        self._listings = functools.cache(self._read_listings)
 
     def releases(self, package: str) -> list[Release]:
-        files = self.files(package)
-        return [_release(package, version, files[version]) for version in sorted(files)]
-
-    def files(self, package: str) -> Files:
-        if package not in self._files:
-            try:
-                self._files[package] = _by_version(self._read(package))
-            except (OSError, pypi_simple.UnsupportedContentTypeError, ValueError) as error:
-                raise MachineError(f"cannot read {package} from the index: {error}") from error
-        return self._files[package]
+        """Return the package's releases in version order."""
+        listings = self._listings(package)
+        releases: dict[Version, Release] = {}
+        for entry, files in listings:
+            for version in files:
+                release = _release(package, version, files[version], entry)
+                first = releases.setdefault(version, release)
+                releases[version] = replace(first, uploaded=first.uploaded or release.uploaded)
+        # A build such as 2.5.1+cu121 is as old as the release that it was built from.
+        for version, release in releases.items():
+            if not release.uploaded and (plain := releases.get(Version(version.public))):
+                releases[version] = replace(release, uploaded=plain.uploaded)
+        return [releases[version] for version in sorted(releases)]
 
     def installable(
         self, name: str, version: str, python: str, as_of: datetime | None
     ) -> list[DistributionPackage]:
-        """The wheels that fit, or else one source archive."""
-        files = self.files(name).get(Version(version), [])
-        files = [f for f in files if not (as_of and f.upload_time and f.upload_time >= as_of)]
+        """Return the release's wheels that fit the Python, best first, or else a source archive."""
+        files: list[DistributionPackage] = []
+        for entry, listed in self._listings(name):
+            if files and entry.fallback:
+                break
+            own = listed.get(Version(version), [])
+            files += [f for f in own if not (as_of and f.upload_time and f.upload_time >= as_of)]
+            if files and entry.url not in self.locations.links:
+                break
         wheels = [f for f in files if f.package_type == "wheel" and runs_on(python, f.filename)]
+        wheels.sort(key=lambda wheel: _rank(python, wheel.filename))
         return wheels or [file for file in files if file.package_type == "sdist"][:1]
+
+    def undated_indexes(self, packages: Sequence[str]) -> set[str]:
+        """Read these packages' pages, and return all indexes seen to have no upload times."""
+        for package in packages:
+            self._listings(package)
+        return set(self._undated)
 
     def download(self, file: DistributionPackage, folder: Path) -> Path:
         target = folder / Path(file.filename).name
-        if source := _local(file.url):
+        if source := local_path(file.url):
             return Path(shutil.copy(source, target))
-        client = pypi_simple.PyPISimple(session=self._session)
         try:
-            client.download_package(file, target, verify=bool(file.digests), timeout=TIMEOUT)
-        except (OSError, pypi_simple.DigestMismatchError) as error:
-            raise MachineError(f"cannot download {file.filename}: {error}") from error
+            with self._client.get(file.url) as response, target.open("wb") as stream:
+                response.raise_for_status()
+                stream.writelines(response.iter_content(_CHUNK))
+        except OSError as error:
+            raise MachineError(f"Cannot download {file.filename}: {error}") from error
+        if "sha256" in file.digests and sha256(target) != file.digests["sha256"]:
+            raise MachineError(f"The download of {file.filename} does not have the index's hash.")
         return target
 
-    def _read(self, name: str) -> list[DistributionPackage]:
-        """As in uv, the first index that has the package usually hides the others."""
-        pages = (self._page(index, name) for index in self._sources.indexes)
-        links = [link for source in self._sources.links for link in self._links(source)]
-        chosen = islice(filter(None, pages), None if self._sources.merged else 1)
-        return [*chain(*chosen), *_packages(name, links)]
+    def _read_listings(self, name: str) -> list[tuple[IndexEntry, Files]]:
+        """Return each place that offers the package with its files, in uv's order."""
+        if tied := self.locations.tied_index(name):
+            return [(replace(tied, fallback=False), self._files(tied, name))]
+        links = [IndexEntry(link, flat=True) for link in self.locations.links]
+        listings = [(entry, self._files(entry, name)) for entry in links]
+        for entry in self.locations.searched:
+            listings.append((entry, files := self._files(entry, name)))
+            if files and not self.locations.merges_indexes:
+                break
+        for entry in self.locations.fallbacks:
+            try:
+                if entry.url not in self._unreachable:
+                    listings.append((entry, self._files(entry, name)))
+            except MachineError:  # pip, too, goes on without an extra index
+                if not any(files for _, files in listings):
+                    raise
+                self._unreachable.add(entry.url)
+        return listings
 
-    def _page(self, index: str, name: str) -> list[DistributionPackage]:
-        if folder := _local(index):
-            page = folder.resolve() / name / "index.html"
-            return _packages(
-                name, _parse(page.read_bytes(), page.as_uri()) if page.is_file() else []
-            )
+    def _files(self, entry: IndexEntry, name: str) -> Files:
         try:
-            client = pypi_simple.PyPISimple(index, session=self._session)
-            return client.get_project_page(name, timeout=TIMEOUT).packages
-        except pypi_simple.NoSuchProjectError:
-            return []
+            files = (
+                _of_package(name, self._links(entry.url)) if entry.flat else self._page(entry, name)
+            )
+        except (OSError, ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
+            raise MachineError(f"cannot read {name} from the index {entry.url}: {error}") from error
+        if files and not any(file.upload_time for file in files):
+            self._undated.add(entry.url)
+        by_version = defaultdict(list)
+        for file in files:
+            with contextlib.suppress(InvalidVersion):
+                by_version[Version(file.version or "")].append(file)
+        return dict(by_version)
 
-    def _links(self, source: str) -> list[Link]:
-        if folder := _local(source):
-            return [Link(file.name, file.as_uri(), {}) for file in folder.resolve().glob("*")]
-        response = self._session.get(source, timeout=TIMEOUT)
-        response.raise_for_status()
-        return _parse(response.content, response.url)
+    def _page(self, entry: IndexEntry, name: str) -> list[DistributionPackage]:
+        if folder := local_path(entry.url):
+            page = folder / name / "index.html"
+            return _of_package(name, self._read_links(page.as_uri())) if page.is_file() else []
+        url = f"{entry.url}/{name}/"
+        with self._client.get(url, entry.url, pypi_simple.ACCEPT_JSON_PREFERRED) as response:
+            if self._means_absent(entry, response):
+                return []
+            _require_success(response, entry.url)
+            if "json" in response.headers.get("content-type", ""):
+                return pypi_simple.ProjectPage.from_json_data(
+                    response.json(), response.url
+                ).packages
+            return _of_package(name, _parse(response.content, response.url))
+
+    def _means_absent(self, entry: IndexEntry, response: requests.Response) -> bool:
+        """Some indexes, such as PyTorch's, answer 403 for a package that they lack."""
+        if response.status_code == 404 or response.status_code in entry.ignored_codes:
+            return True
+        if response.status_code != 403 or credentials.for_request(entry.url):
+            return False
+        among_several = self.locations.merges_indexes and entry != self.locations.default
+        return among_several or urlsplit(entry.url).hostname == "torch.example"
+
+    def _read_links(self, url: str) -> list[Link]:
+        path = local_path(url)
+        if path is None:
+            with self._client.get(url, url) as response:
+                _require_success(response, url)
+                return _parse(response.content, response.url)
+        if path.is_file():
+            return _parse(path.read_bytes(), url)
+        return [Link(file.name, file.as_uri(), {}) for file in sorted(path.glob("*"))]
 
 
 def runs_on(python: str, wheel: str) -> bool:
-    return not _tags(python).isdisjoint(parse_wheel_filename(wheel)[3])
+    return _rank(python, wheel) < len(python_tags(python))
 
 
 @functools.cache
-def _tags(python: str) -> set[tags.Tag]:
+def python_tags(python: str) -> dict[tags.Tag, int]:
+    """Return the wheel tags that a Python accepts on this machine, with 0 for the best."""
     version, short = Version(python).release, "cp" + python.replace(".", "")
-    return {*tags.cpython_tags(version, [short]), *tags.compatible_tags(version, short)}
+    ordered = [*tags.cpython_tags(version, [short]), *tags.compatible_tags(version, short)]
+    return {tag: rank for rank, tag in enumerate(dict.fromkeys(ordered))}
 
 
-def _local(source: str) -> Path | None:
-    if source.startswith("file://"):
-        return Path(unquote(source.removeprefix("file://")))
-    return None if "://" in source else Path(source)
+def content_id(file: DistributionPackage) -> str:
+    """Return what tells this file from others of its name: its hash, or else its address."""
+    if "sha256" in file.digests:
+        return file.digests["sha256"]
+    path = local_path(file.url)
+    return sha256(path) if path and path.is_file() else file.url
+
+
+def sha256(file: Path) -> str:
+    hashed = hashlib.sha256()
+    with file.open("rb") as stream:
+        while chunk := stream.read(_CHUNK):
+            hashed.update(chunk)
+    return hashed.hexdigest()
+
+
+def _rank(python: str, wheel: str) -> int:
+    ranks = python_tags(python)
+    try:
+        return min(ranks.get(tag, len(ranks)) for tag in parse_wheel_filename(wheel)[3])
+    except InvalidWheelFilename:
+        return len(ranks)
+
+
+def _require_success(response: requests.Response, index: str) -> None:
+    if response.status_code in REFUSED:
+        advice = LOGIN_ADVICE
+        if response.status_code == 403:
+            advice += " If it answers so for packages that it lacks, set uv's ignore-error-codes."
+        raise MachineError(f"The index {index} refused access ({response.status_code}). {advice}")
+    response.raise_for_status()
 
 
 def _parse(html: bytes, address: str) -> list[Link]:
     return pypi_simple.RepositoryPage.from_html(html, address).links
 
 
-def _packages(name: str, links: Iterable[Link]) -> list[DistributionPackage]:
-    files = [DistributionPackage.from_link(link, name) for link in links]
-    return [file for file in files if canonicalize_name(file.project or "") == name]
+def _of_package(name: str, links: Iterable[Link]) -> list[DistributionPackage]:
+    """Return the package's files. As in uv, a file's name is in its address, not its link text."""
+    files = []
+    for link in links:
+        filename = unquote(urlsplit(link.url).path.rpartition("/")[2])
+        if not canonicalize_name(filename).startswith(name):
+            continue
+        file = DistributionPackage.from_link(replace(link, text=filename), name)
+        with contextlib.suppress(ValidationError):
+            file.upload_time = _TIME.validate_python(link.get_str_attrib("data-upload-time"))
+        if canonicalize_name(file.project or "") == name:
+            files.append(file)
+    return files
 
 
-def _by_version(files: Iterable[DistributionPackage]) -> Files:
-    by_version = defaultdict(list)
-    for file in files:
-        with contextlib.suppress(InvalidVersion):
-            by_version[Version(file.version or "")].append(file)
-    return dict(by_version)
-
-
-def _release(name: str, version: Version, files: list[DistributionPackage]) -> Release:
+def _release(
+    name: str, version: Version, files: list[DistributionPackage], entry: IndexEntry
+) -> Release:
     times = sorted(file.upload_time for file in files if file.upload_time)
     wheels = [file.filename for file in files if file.package_type == "wheel"]
     return Release(
@@ -143,4 +251,5 @@ def _release(name: str, version: Version, files: list[DistributionPackage]) -> R
         uploaded=max((time for time in times if time - times[0] < UPLOAD_WINDOW), default=None),
         yanked=all(file.is_yanked for file in files),
         compiled=any(not wheel.endswith("-any.whl") for wheel in wheels),
+        fallback=entry.url if entry.fallback else None,
     )

@@ -1,5 +1,6 @@
-"""Where a stack's Python and packages come from: the index or a wheelhouse, and the host."""
+"""Where a stack's Python and packages come from: indexes or a wheelhouse, and --host-torch."""
 
+import copy
 import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -7,20 +8,19 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from driftbisect.model.stack import Recipe, Stack, name_of
-from driftbisect.packages import host_torch, uv
+from driftbisect.model.stack import Recipe, Stack, is_url, name_of, unpinned
+from driftbisect.packages import host_torch, locations, settings, uv
 from driftbisect.packages.cached_index import CachedIndex
-from driftbisect.packages.index import Index, Source
+from driftbisect.packages.index import Index, ReleaseSource
+from driftbisect.packages.locations import IndexEntry, Locations
 from driftbisect.packages.lockfiles import DeclaredRequirements
 from driftbisect.packages.remote_index import RemoteIndex
 from driftbisect.packages.wheelhouse import Wheelhouse
 from driftbisect.util.errors import Unbuildable, UsageError
 from driftbisect.util.paths import digest
 
-
-@functools.cache
-def _remote(variables: uv.Variables) -> RemoteIndex:
-    return RemoteIndex(uv.sources(variables))
+# The cells of a matrix share what they have read from an index.
+_remote = functools.cache(RemoteIndex)
 
 
 class PackageSources:
@@ -30,78 +30,169 @@ class PackageSources:
         host_python: str | None,
         wheelhouse: Path | None,
         overrides: tuple[str, ...],
-        listings: Sequence[DeclaredRequirements],
+        files: Sequence[DeclaredRequirements],
         rerun: bool,
     ) -> None:
-        """The listings are the user's own files, which may name indexes and a Python."""
-        self._variables = uv.looking_in(
-            list(dict.fromkeys(index for one in listings for index in one.indexes)),
-            next((one.default_index for one in listings if one.default_index), None),
-            list(dict.fromkeys(link for one in listings for link in one.links)),
-        )
+        """`files` are the user's own, which may name indexes and a Python."""
+        self.settings = settings.read()
         self.host = host_torch.inspect(host_python) if host_python else None
         self.wheelhouse = Wheelhouse.open(wheelhouse) if wheelhouse else None
-        source: Source = self.wheelhouse or CachedIndex(self.remote, trusting=not rerun)
-        self.index = Index(source)
-        self.identity = digest(source.identity, self.host and self.host.folder.name)
-        named = next(filter(None, (listing.only_python for listing in listings)), None)
+        named = next((file.only_python for file in files if file.only_python), None)
         self.python = self.host.python if self.host else python or named
         if python and python != self.python:
             raise UsageError(f"The host's torch is for Python {self.python}, not {python}.")
-        self._overrides = overrides
+        self._overrides, self._rerun = overrides, rerun
+        self._for_files: dict[Locations, PackageSources] = {}
+        each = [(self._in_effect(file), file.requirements) for file in files]
+        self._look_in(locations.union(each) if each else self._in_effect(None))
 
-    @property
-    def remote(self) -> RemoteIndex:
-        return _remote(self._variables)
+    def for_file(self, file: DeclaredRequirements | None) -> "PackageSources":
+        """Return the sources that this file has alone, without those of the command's others."""
+        if self.wheelhouse or self._in_effect(file) == self.remote.locations:
+            return self
+        places = self._in_effect(file)
+        if places not in self._for_files:
+            self._for_files[places] = copy.copy(self)
+            self._for_files[places]._look_in(places)
+        return self._for_files[places]
 
     def lends(self, name: str, version: str) -> bool:
+        """Return whether this release comes from the Python of --host-torch."""
         return self.host is not None and self.host.versions.get(name) == version
 
     def pins(self, stack: Stack) -> list[str]:
-        """What to hand to uv to install the stack."""
+        """Return what to hand to uv to install the stack."""
         return [
             self.host.requirement(name) if self.host and self.lends(name, v) else stack.pin(name)
             for name, v in sorted(stack.versions.items())
         ]
 
     def terms(self, recipe: Recipe) -> uv.Terms:
+        """Return the options with which uv resolves or installs the recipe."""
         interpreter = self.host.interpreter if self.host else uv.pythons()[recipe.python]
         overrides = (*self._overrides, *recipe.overrides)
-        terms = uv.Terms(interpreter, recipe.as_of, recipe.prefer, overrides=overrides)
+        terms = uv.Terms(interpreter, recipe.as_of, recipe.prefer, recipe.constraints, overrides)
         if self.wheelhouse:
             later = self.wheelhouse.later_than(recipe.as_of) if recipe.as_of else []
             hidden = [f"{name}!={v}" for name, v in later if not self.lends(name, str(v))]
-            terms = replace(terms, folders=(self.wheelhouse.folder,), offline=True)
-            terms = replace(terms, constraints=tuple(hidden))
+            offline = Locations(links=(self.wheelhouse.folder.as_uri(),), no_index=True)
+            terms = replace(terms, locations=offline, constraints=(*terms.constraints, *hidden))
         else:
-            terms = replace(terms, variables=self._variables)
-        if self.host:
-            preferred = set(map(name_of, recipe.prefer))
-            lent = [f"{n}=={v}" for n, v in self.host.versions.items() if n not in preferred]
             terms = replace(
                 terms,
-                prefer=(*terms.prefer, *lent),
-                folders=(*terms.folders, self.host.folder),
-                lent=tuple(map(self.host.links, self.host.versions)),
+                locations=self.remote.locations,
+                undated_indexes=self.remote.undated_indexes,
+                index_of=self._index_of,
+            )
+        if self.host:
+            preferred = set(map(name_of, recipe.prefer))
+            hosts = [f"{n}=={v}" for n, v in self.host.versions.items() if n not in preferred]
+            terms = replace(
+                terms,
+                prefer=(*terms.prefer, *hosts),
+                locations=terms.locations.over(Locations(links=(self.host.folder.as_uri(),))),
+                host_folders=tuple(map(self.host.links, self.host.versions)),
                 constraints=(*terms.constraints, self.host.requirement("torch")),
             )
         return terms
 
-    def plain(self, versions: dict[str, str]) -> dict[str, str]:
-        """uv names the host's torch by its wheel's address."""
-        if self.host and "torch" in versions:
-            return {**versions, "torch": self.host.versions["torch"]}
-        return versions
+    def resolve(self, recipe: Recipe, build_with: Sequence[Path] = ()) -> Stack:
+        """Ask uv for the recipe's stack. Builds can import the packages in `build_with`."""
+        terms, by_file = self.terms(recipe), {}
+        # uv forgets the index of a package that it overrides, so it is given the file instead.
+        for override in filter(terms.index_of, terms.overrides):
+            release = self.index.newest(override, recipe.as_of)
+            by_file[release.package] = str(release.version)
+            url = self.file_url(release.package, str(release.version), recipe)
+            others = [other for other in terms.overrides if other != override]
+            terms = replace(terms, overrides=(*others, f"{unpinned(override)} @ {url}"))
+
+        while True:
+            resolution = uv.resolve(recipe.wanted, terms, build_with)
+            undated = self._from_undated_places(resolution)
+            too_new = self._too_new(resolution, undated, recipe)
+            if set(too_new) <= set(terms.constraints):
+                break
+            terms = replace(terms, constraints=(*terms.constraints, *too_new))
+
+        versions = resolution.versions
+        versions |= {name: version for name, version in by_file.items() if name in versions}
+        if self.host and "torch" in versions:  # uv gives the address of its wheel
+            versions["torch"] = self.host.versions["torch"]
+        return Stack(recipe, versions, undated=tuple(undated))
+
+    def file_url(self, name: str, version: str, recipe: Recipe) -> str:
+        """Return the address of the file that would be installed for a release."""
+        files = self.remote.installable(name, version, recipe.python, None)
+        if not files:
+            raise Unbuildable(f"{name}=={version} has no file for Python {recipe.python}.")
+        return files[0].url
 
     def require(self, requirements: Iterable[str]) -> None:
-        """Say what is missing in plainer words than the resolver's."""
+        """Refuse what the host's torch or the wheelhouse rules out, in plainer words than uv's."""
         wheels = self.wheelhouse.wheels() if self.wheelhouse else None
         for requirement in requirements:
             name, wanted = name_of(requirement), Requirement(requirement).specifier
-            lent = self.host and self.host.versions.get(name)
-            if lent and wanted.contains(lent, prereleases=True):
+            hosts = self.host and self.host.versions.get(name)
+            if hosts and wanted.contains(hosts, prereleases=True):
                 continue
-            if lent and name == "torch":
-                raise UsageError(f"--host-torch holds torch at {lent}, and {requirement} does not.")
+            if hosts and name == "torch":
+                raise UsageError(
+                    f"--host-torch holds torch at {hosts}, and {requirement} does not."
+                )
             if wheels is not None and not any(n == name and v in wanted for n, v in wheels):
                 raise Unbuildable(f"{requirement} is not in the wheelhouse.")
+
+    def _in_effect(self, file: DeclaredRequirements | None) -> Locations:
+        return locations.in_effect(file.locations if file else Locations(), self.settings.locations)
+
+    def _look_in(self, places: Locations) -> None:
+        self.remote = _remote(places)
+        source: ReleaseSource = self.wheelhouse or CachedIndex(self.remote, not self._rerun)
+        self.index = Index(source)
+        self.identity = digest(source.identity, self.host and self.host.folder.name)
+
+    def _index_of(self, requirement: str) -> IndexEntry | None:
+        """Return the index that the package is tied to, or the fallback that alone can serve it."""
+        places = self.remote.locations
+        if not (places.ties or places.fallbacks) or is_url(requirement):
+            return None
+        name = name_of(requirement)
+        if self.host and name in self.host.versions:
+            return None
+        fallback = self.index.fallback_for(requirement)
+        serving = (entry for entry in places.fallbacks if entry.url == fallback)
+        return places.tied_index(name) or next(serving, None)
+
+    def _from_undated_places(self, resolution: uv.Resolution) -> list[str]:
+        """List the packages that uv took from a place to which it applies no date."""
+        if self.wheelhouse:
+            return []
+        places = self.remote.locations
+        dated = {entry.url for entry in places.entries if not (entry.fallback or entry.flat)}
+        dated -= self.remote.undated_indexes([])
+        return [
+            name
+            for name, version in resolution.versions.items()
+            if not (is_url(version) or self.lends(name, version))
+            and _as_url(resolution.found_in.get(name, "")) not in dated
+        ]
+
+    def _too_new(self, resolution: uv.Resolution, undated: list[str], recipe: Recipe) -> list[str]:
+        """Rule out undated copies of releases that, by another index, are too late."""
+        if not recipe.as_of:
+            return []
+        self.index.load(undated)
+        constraints = []
+        for name in undated:
+            late = self.index.later_than(name, recipe.as_of)
+            asked = [Requirement(r).specifier for r in recipe.wanted if name_of(r) == name]
+            earlier = [r for r in self.index.releases(name) if r.version not in late]
+            has_choice = any(all(r.version in wanted for wanted in asked) for r in earlier)
+            if has_choice and resolution.versions[name] in map(str, late):
+                constraints += [f"{name}!={version}" for version in late]
+        return constraints
+
+
+def _as_url(place: str) -> str:
+    return locations.address(place, Path.cwd())

@@ -2,27 +2,25 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from pathlib import Path
 
 from packaging.requirements import Requirement
 
 from driftbisect.environments.venvs import Environments
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.release import Release, just_after, latest
-from driftbisect.model.stack import Pair, Recipe, Stack, name_of
+from driftbisect.model.stack import Pair, Stack, exact, name_of
 from driftbisect.model.variant import Variant
-from driftbisect.packages import lockfiles, pythons
 from driftbisect.packages.sources import PackageSources
 from driftbisect.stacks import holding
-from driftbisect.stacks.from_files import FileStacks
+from driftbisect.stacks.comparison import Comparison
+from driftbisect.stacks.ends import End, FileOrDate
 from driftbisect.stacks.holding import HoldingStrategy
 from driftbisect.stacks.options import StackOptions
 from driftbisect.stacks.resolver import Resolver
 from driftbisect.stacks.user_stack import UserStack
 from driftbisect.util.text import some
 
-# One end of a comparison: anything that --from reads, or a date.
-FileOrDate = Path | datetime
+Ends = tuple[End | FileOrDate, End | FileOrDate]
 
 
 class StackBuilder:
@@ -39,10 +37,9 @@ class StackBuilder:
         self.index = sources.index
         self.resolver = resolver
         self._recorder = recorder
-        self._files = FileStacks(sources, resolver, recorder, options.extra)
-        self._user_stack = options.from_path and UserStack(
-            options.from_path, options.extra, self._files, sources, resolver, environments, recorder
-        )
+        self._user_stack = None
+        if file := options.from_path:
+            self._user_stack = UserStack(file, options.extra, resolver, environments, recorder)
 
     def for_pins(
         self, pins: Sequence[str], needs: Sequence[str], as_of: datetime | None = None
@@ -59,12 +56,15 @@ class StackBuilder:
             return stack
 
         if pins and not as_of:
+            self._note_no_date([self.index.newest(p) for p in pins if not Requirement(p).url])
             extra_dates = map(self.resolver.first_met, self.options.extra)
             as_of = latest([*map(self._date_of, pins), *extra_dates])
         wanted = [*pins, *self.options.extra, *needs]
-        return self.resolver.on_some_python(
+        stack = self.resolver.on_some_python(
             as_of, lambda python: self.resolver.dated(wanted, as_of, python)
         )
+        self._note_undated(stack)
+        return stack
 
     def variant(self, stack: Stack, pins: Sequence[str]) -> Variant:
         """Put the first pin into the overlay, since it is likely to differ in the next run."""
@@ -80,43 +80,51 @@ class StackBuilder:
             start = user_stack.stack(needs, just_after(*ends))
             description = f"as in {user_stack.file}"
             return [HoldingStrategy(lambda r: user_stack.moved(start, r.pin), description)]
-        return holding.by_date(self.resolver, ends, [*self.options.extra, *needs])
+        self._note_no_date(ends)
+        others = [*self.options.extra, *needs]
+        return holding.by_date(self.resolver, ends, others, self._note_undated)
 
-    def for_ends(self, ends: tuple[FileOrDate, FileOrDate], needs: Sequence[str]) -> Pair:
-        """Return two stacks on one Python. What neither file lists is kept alike if possible."""
+    def for_ends(self, ends: Ends, needs: Sequence[str], add_missing: bool = False) -> Pair:
+        """Return two stacks on one Python. What neither file lists is kept alike if possible.
+
+        A date's stack has the packages that the workload `needs`. With `add_missing`, so has a
+        file's: those that it lacks are added, at the same version on both ends if possible.
+        """
+        pair = self._compare(ends).stacks(needs, add_missing)
+        for stack in pair:
+            if stack.date:  # a file has notes of its own
+                self._note_undated(stack)
+        return pair
+
+    def packages_of(self, ends: Ends) -> tuple[frozenset[str], frozenset[str]]:
+        """Return the names of the packages that each end holds, indirect ones included."""
+        old, new = self._compare(ends).stacks([], add_missing=False)
+        return frozenset(old.versions), frozenset(new.versions)
+
+    def _compare(self, ends: Ends) -> Comparison:
         self.index.require(self.options.extra)
+        named = End.of(ends[0]), End.of(ends[1])
+        return Comparison(
+            named, self.options.extra, self._user_stack, self.resolver, self._recorder
+        )
 
-        def stack(end: FileOrDate, python: str, prefer: tuple[str, ...] = ()) -> Stack:
-            if isinstance(end, Path):
-                self._files.require_python(end, lockfiles.read(end, python))
-                return self._files.resolve(end, self._recipe(end, ends, python, prefer))
-            own = self._user_stack.ranges(python) if self._user_stack else self.options.extra
-            return self.resolver.dated([*own, *needs], end, python)
+    def _note_undated(self, stack: Stack) -> None:
+        """Say which packages the stack's date does not limit."""
+        pinned = [r for r in (*stack.recipe.wanted, *stack.recipe.prefer) if exact(Requirement(r))]
+        held = set(map(name_of, pinned))
+        loose = [stack.pin(name) for name in stack.undated if name not in held]
+        if loose and stack.recipe.as_of:
+            self._recorder.note(
+                f"Their index gives no upload times, so these may be newer than the stack's date: "
+                f"{some(loose, 8)}. Pin them to choose."
+            )
 
-        def both(python: str) -> Pair:
-            old = stack(ends[0], python)
-            return old, stack(ends[1], python, old.pins)
-
-        first, python = ends[0], self.sources.python or pythons.RUNNING
-        date = self._recipe(first, ends, python).as_of if isinstance(first, Path) else first
-        return self.resolver.on_some_python(date, both)
-
-    def _recipe(
-        self, file: Path, ends: Sequence[FileOrDate], python: str, prefer: tuple[str, ...] = ()
-    ) -> Recipe:
-        declared = lockfiles.read(file, python)
-        if declared.local and not self._user_stack:
-            names = some(sorted(local.path.name for local in declared.local))
-            self._recorder.note(f"Local to {file}, and installed only with --from: {names}")
-        # A package that both files have alike is no suspect, so the search can go on without it.
-        others = [lockfiles.read(e, python) for e in ends if isinstance(e, Path) and e != file]
-        optional = [
-            name
-            for name, requirement in declared.requirements.items()
-            if declared.installed or any(o.requirements.get(name) == requirement for o in others)
-        ]
-        wanted = self._files.requirements(file, declared, optional)
-        return Recipe(wanted, python, self._files.date(wanted), prefer)
+    def _note_no_date(self, releases: Sequence[Release]) -> None:
+        if undated := [str(release) for release in releases if not release.uploaded]:
+            self._recorder.note(
+                f"The index gives no upload time for {' or '.join(undated)}, so packages that "
+                "nothing pins are at their newest. Hold them with --with or --from."
+            )
 
     def _date_of(self, pin: str) -> datetime | None:
         return None if Requirement(pin).url else just_after(self.index.newest(pin))

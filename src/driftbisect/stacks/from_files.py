@@ -1,98 +1,189 @@
 """Turns what a requirements file, a lock file or an environment declares into a stack."""
 
-from collections.abc import Collection, Sequence
+import contextlib
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
-from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.release import just_after, latest
-from driftbisect.model.stack import Recipe, Stack, exact, name_of
+from driftbisect.model.stack import Recipe, Stack, exact, is_url, name_of, unpinned
+from driftbisect.packages.locations import local_path
 from driftbisect.packages.lockfiles import DeclaredRequirements
-from driftbisect.packages.sources import PackageSources
+from driftbisect.packages.remote_index import content_id
 from driftbisect.stacks.resolver import Resolver
 from driftbisect.util import progress
 from driftbisect.util.errors import Unbuildable, UsageError
+from driftbisect.util.text import some
 
 
-class FileStacks:
+class FileStack:
+    """One of the user's files, read for one Python. Notes say where its stack is not the user's."""
+
     def __init__(
-        self, sources: PackageSources, resolver: Resolver, recorder: Recorder, extra: Sequence[str]
+        self,
+        name: str,
+        declared: DeclaredRequirements,
+        resolver: Resolver,
+        recorder: Recorder,
+        extra: Sequence[str],
     ) -> None:
-        """`extra` are the requirements of --with and --override."""
-        self._sources = sources
-        self._index = sources.index
-        self._resolver = resolver
+        """`name` is what messages call the file. `extra` is what --with and --override require."""
+        self.name, self.declared = name, declared
+        self._resolver, self._sources = resolver, resolver.sources
+        self._index = resolver.sources.index
         self._recorder = recorder
         self._extra = extra
+        self._held = {name_of(r) for r in extra if Requirement(r).specifier or Requirement(r).url}
 
-    def requirements(
-        self, file: Path, declared: DeclaredRequirements, optional: Collection[str]
-    ) -> tuple[str, ...]:
-        """Return the file's requirements, with any that --with holds in place of its own.
+    def recipe(
+        self,
+        added: Iterable[str] = (),
+        optional: Collection[str] = (),
+        dates: Sequence[datetime | None] = (),
+    ) -> Recipe:
+        """Return what to resolve: the file's requirements and the `added` ones, as --with has them.
 
-        An `optional` package that the index lacks is left out. Any other is an error.
+        An `optional` package that the index lacks is left out, and any other is an error. What the
+        file leaves open is as of its newest pin, or of the latest of the `dates`.
         """
-        for constraint in declared.constraints:
-            if name_of(str(constraint)) in declared.requirements:
-                declared.add(constraint)
-        held = {name_of(r) for r in self._extra if Requirement(r).specifier or Requirement(r).url}
-        own = {name: r for name, r in declared.requirements.items() if name not in held}
-        with progress.doing(f"looking up the packages of {file}"):
-            self._index.load(name for name, requirement in own.items() if not requirement.url)
+        declared = self.declared
+        overrides = [str(r) for r in declared.overrides if r.name not in self._held]
+        constraints = [str(r) for r in declared.constraints if r.name not in self._held]
+        own = {name: r for name, r in declared.requirements.items() if name not in self._held}
+        for override in overrides:
+            if name_of(override) in own:
+                own[name_of(override)] = Requirement(override)
+        named = self._resolver.named(declared.unnamed, declared.python)
+        own |= {name_of(r): Requirement(r) for r in named if name_of(r) not in self._held}
 
+        limited = [r for r in (*constraints, *overrides) if not Requirement(r).url]
+        with progress.doing(f"looking up the packages of {self.name}"):
+            self._index.load([*(n for n, r in own.items() if not r.url), *map(name_of, limited)])
         available = []
         for name, requirement in own.items():
             try:
                 available.append(self._as_available(requirement))
             except UsageError as error:
                 if name not in optional:
-                    raise UsageError(f"{file}: {error}") from None
+                    raise UsageError(f"{self.name}: {error}") from None
                 self._recorder.note(f"{requirement} is not on the index, so it is left out.")
-        return (*self._extra, "setuptools", *available)
 
-    def require_python(self, file: Path, declared: DeclaredRequirements) -> None:
-        """Refuse a Python that the file excludes, unless the user chose it."""
-        if f"{declared.python}.99" not in declared.pythons and not self._sources.python:
-            raise Unbuildable(
-                f"{file} is not for Python {declared.python}. Choose one with --python."
-            )
+        wanted = (*self._extra, "setuptools", *available, *added)
+        date = self._date([*wanted, *limited], dates)
+        recipe = Recipe(wanted, declared.python, date)
+        return replace(recipe, overrides=tuple(overrides), constraints=tuple(constraints))
 
-    def date(self, requirements: Sequence[str], *others: datetime | None) -> datetime | None:
-        """Return the date for unpinned packages: the latest of the pins' and the `others`.
-
-        Return None, for today's releases, if there is no date to go by.
-        """
-        parsed = list(map(Requirement, requirements))
-        asked = [r for r in parsed if not r.url and not self._sources.lends(r.name, str(exact(r)))]
-        newest = [just_after(self._index.matching(str(requirement))[-1]) for requirement in asked]
-        dates = [*others, *(time for r, time in zip(asked, newest, strict=True) if exact(r))]
-        # An index that keeps no upload times has nothing as of any date.
-        if not dates or None in newest:
-            return None
-        return latest([*dates, *(self._resolver.first_met(str(r)) for r in asked)])
-
-    def resolve(self, file: Path, recipe: Recipe) -> Stack:
+    def resolve(self, recipe: Recipe) -> Stack:
         """Resolve the file's recipe. Pins that conflict are installed as written, as pip does."""
+        self._require_python()
         try:
             return self._resolver.resolve(recipe)
         except Unbuildable as conflict:
             pins = [r for r in recipe.requirements if exact(Requirement(r)) or Requirement(r).url]
+            others = [r for r in recipe.overrides if name_of(r) not in map(name_of, pins)]
             try:
-                stack = self._resolver.resolve(replace(recipe, overrides=tuple(pins)))
+                stack = self._resolver.resolve(replace(recipe, overrides=(*others, *pins)))
             except Unbuildable:
-                raise Unbuildable(f"{file} cannot be installed.\n{conflict}") from None
-        self._recorder.note(f"The pins of {file} conflict. They are installed as they are written.")
+                raise Unbuildable(f"{self.name} cannot be installed.\n{conflict}") from None
+        self._recorder.note(
+            f"The pins of {self.name} conflict. They are installed as they are written."
+        )
         return stack
 
+    def note_differences(self, stack: Stack, expected: Collection[str] = ()) -> None:
+        """Say where the stack may differ from what uv or pip installs from the file today.
+
+        The `expected` packages are not the file's, and need no word.
+        """
+        note, declared = self._recorder.note, self.declared
+        for text in declared.notes:
+            note(f"{self.name}: {text}")
+        # A lock file or an environment leaves such settings nothing to choose.
+        unused = [key for key in self._sources.settings.unused if key not in declared.settings]
+        if unused and not declared.complete:
+            note(f"Settings that are not applied to {self.name}: {', '.join(unused)}.")
+
+        given = [*declared.requirements.values(), *declared.constraints, *declared.overrides]
+        pinned = {r.name for r in given if exact(r) or r.url} | self._held
+        unasked = {"setuptools", *expected} - declared.requirements.keys()
+        left_open = sorted(
+            name
+            for name, version in stack.versions.items()
+            if name not in pinned | unasked and not is_url(version)
+        )
+        dated = [stack.pin(name) for name in left_open if name not in stack.undated]
+        if dated and stack.recipe.as_of:
+            date = f"{stack.recipe.as_of:%Y-%m-%d}"
+            note(f"Not pinned by {self.name}, and so as of {date}: {some(dated, 8)}")
+        undated = [stack.pin(name) for name in left_open if name in stack.undated]
+        if undated and stack.recipe.as_of:
+            note(
+                f"Not pinned by {self.name}, and at their newest since their index gives no upload "
+                f"times: {some(undated, 8)}"
+            )
+        self._note_fallbacks(stack, [] if stack.recipe.as_of else left_open)
+
+    def _note_fallbacks(self, stack: Stack, at_newest: Sequence[str]) -> None:
+        """pip would prefer a higher version from its extra places, which are fallbacks here."""
+        if self._sources.wheelhouse or self.declared.complete:
+            return
+        if not self._sources.remote.locations.fallbacks:
+            return
+        pinned = [name for name, r in self.declared.requirements.items() if exact(r)]
+        names = [name for name in (*at_newest, *pinned) if name in stack.versions]
+        self._index.load(names)
+        higher = []
+        for name in names:
+            wanted, own = (
+                self.declared.requirements.get(name, Requirement(name)),
+                stack.version(name),
+            )
+            with contextlib.suppress(UsageError):
+                allowed = [r for r in self._index.releases(name) if r.version in wanted.specifier]
+                if own and allowed and allowed[-1].fallback and allowed[-1].version > own:
+                    higher.append(f"{allowed[-1]} in {allowed[-1].fallback}")
+        if higher:
+            self._recorder.note(
+                f"pip would take {some(higher)}. Its extra indexes and links serve only what the "
+                f"main index lacks. To search one, name it in {self.name}."
+            )
+
+    def _require_python(self) -> None:
+        """Refuse a Python that the file excludes, unless the user chose it."""
+        declared = self.declared
+        if f"{declared.python}.99" not in declared.pythons and not self._sources.python:
+            raise Unbuildable(
+                f"{self.name} is not for Python {declared.python}. Choose one with --python."
+            )
+        if declared.unsuitable:
+            raise Unbuildable(f"{self.name} cannot be installed here: {declared.unsuitable}.")
+
+    def _date(self, wanted: Sequence[str], others: Sequence[datetime | None]) -> datetime | None:
+        """Return the latest of the pins' dates and the `others`, or None if there is none."""
+        of_pins, of_ranges = [], []
+        for requirement in map(Requirement, wanted):
+            version = exact(requirement)
+            if requirement.url or self._sources.lends(requirement.name, str(version)):
+                continue
+            with contextlib.suppress(UsageError):  # a constraint may name what no index has
+                if version:
+                    of_pins.append(just_after(self._index.matching(str(requirement))[-1]))
+                else:
+                    of_ranges.append(self._resolver.first_met(str(requirement)))
+        dates = [*others, *filter(None, of_pins)]
+        return latest([*dates, *filter(None, of_ranges)]) if dates else None
+
     def _as_available(self, requirement: Requirement) -> str:
-        """Return the requirement, without a build label such as +cu121 that the index lacks."""
+        """Return the requirement as the index can meet it, or raise an error if it cannot."""
         version = exact(requirement)
         if requirement.url or (version and self._sources.lends(requirement.name, str(version))):
             return str(requirement)
+        if url := self._locked_file(requirement):
+            return f"{unpinned(str(requirement))} @ {url}"
         published = [release.version for release in self._index.releases(requirement.name)]
         if version and version.local and version not in published:
             plain = Requirement(str(requirement))
@@ -100,5 +191,24 @@ class FileStacks:
             self._index.require([str(plain)])
             self._recorder.note(f"{requirement} is not on the index, so {plain} stands in for it.")
             return str(plain)
-        self._index.require([str(requirement)])
+        matches = self._index.matching(str(requirement))
+        # A locked 2.5.1 is that very build, though ==2.5.1 also allows 2.5.1+cpu.
+        if self.declared.complete and version in published and len(matches) > 1:
+            return f"{unpinned(str(requirement))}==={version}"
         return str(requirement)
+
+    def _locked_file(self, requirement: Requirement) -> str | None:
+        """Return the address of the locked file, if the index would give another in its place."""
+        locked = self.declared.files.get(requirement.name)
+        if not locked or self._sources.wheelhouse:
+            return None
+        name, version = requirement.name, str(exact(requirement))
+        offered = self._sources.remote.installable(name, version, self.declared.python, None)
+        if any(locked.url == file.url or locked.sha256 == content_id(file) for file in offered):
+            return None
+        if (path := local_path(locked.url)) and not path.exists():
+            self._recorder.note(
+                f"{path} is not on this machine, so {requirement} stands in for it."
+            )
+            return None
+        return locked.url

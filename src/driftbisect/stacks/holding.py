@@ -19,11 +19,15 @@ class HoldingStrategy:
 
 
 def by_date(
-    resolver: Resolver, ends: Sequence[Release], others: Sequence[str]
+    resolver: Resolver,
+    ends: Sequence[Release],
+    others: Sequence[str],
+    inspect: Callable[[Stack], None],
 ) -> list[HoldingStrategy]:
     """Hold the `others` as of the later end, else of the earlier end, else of each release.
 
-    Nothing is resolved until a strategy is asked for a stack.
+    Nothing is resolved until a strategy is asked for a stack. `inspect` is shown each stack that
+    a date has chosen.
     """
 
     def held_at(anchor: Release, date: datetime | None) -> HoldingStrategy:
@@ -31,6 +35,7 @@ def by_date(
             stack = resolver.dated([anchor.pin, *others], date, python)
             for end in ends:
                 resolver.moved(stack, end)
+            inspect(stack)
             return stack
 
         rest = functools.cache(lambda: resolver.on_some_python(date, fitting_both_ends))
@@ -39,7 +44,9 @@ def by_date(
 
     def of_its_own_date(release: Release) -> Stack:
         date, wanted = just_after(release), [release.pin, *others]
-        return resolver.on_some_python(date, lambda python: resolver.dated(wanted, date, python))
+        stack = resolver.on_some_python(date, lambda python: resolver.dated(wanted, date, python))
+        inspect(stack)
+        return stack
 
     if not all(end.uploaded for end in ends):
         return [held_at(ends[-1], None)]

@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from driftbisect.model.release import WELL_KNOWN, latest
 from driftbisect.model.stack import Pair, Recipe, Stack, is_url
-from driftbisect.packages.lockfiles.declared import facts_of
+from driftbisect.packages.lockfiles.declared import marker_facts
 
 # The names of the packages that are as in the new stack.
 Upgraded = frozenset[str]
@@ -62,7 +62,7 @@ class PartialUpgrades:
             requirements=tuple(loose[name] for name in loose if name in WELL_KNOWN),
             python=old.python,
             as_of=latest([old.recipe.as_of, new.recipe.as_of]) if upgraded else old.recipe.as_of,
-            lesser=tuple(loose[name] for name in loose if name not in WELL_KNOWN),
+            minor=tuple(loose[name] for name in loose if name not in WELL_KNOWN),
             overrides=tuple(partial.pin(name) for name in loose if name in self._conflicting),
         )
         return Stack(recipe, partial.versions)
@@ -76,7 +76,7 @@ def _requirements(
     for user, extra in visits:
         for requirement in map(Requirement, packages[user].requires or []):
             marker, name = requirement.marker, canonicalize_name(requirement.name)
-            if not marker or marker.evaluate({**facts_of(python), "extra": extra}):
+            if not marker or marker.evaluate({**marker_facts(python), "extra": extra}):
                 found.append((user, requirement))
                 asked = [(name, more) for more in requirement.extras if name in packages]
                 visits += [visit for visit in asked if visit not in visits]

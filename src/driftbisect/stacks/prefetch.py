@@ -10,7 +10,7 @@ from packaging.version import Version
 from driftbisect.environments.venvs import Environments
 from driftbisect.model.release import ReleaseRecord
 from driftbisect.model.stack import Stack, is_url, name_of
-from driftbisect.packages.remote_index import runs_on
+from driftbisect.packages.remote_index import RemoteIndex, runs_on
 from driftbisect.packages.sources import PackageSources
 from driftbisect.packages.wheelhouse import FORMAT, MANIFEST, Manifest, Wheelhouse
 from driftbisect.util import progress
@@ -21,7 +21,7 @@ class Prefetcher:
     def __init__(self, folder: Path, sources: PackageSources, environments: Environments) -> None:
         self._sources = sources
         self._environments = environments
-        self._wheelhouse = _open_or_create(folder, sources.remote.identity)
+        self._wheelhouse = _open_or_create(folder, sources.remote)
 
     def fetch(self, stack: Stack) -> None:
         """Download the stack's wheels, except those from --host-torch."""
@@ -33,7 +33,9 @@ class Prefetcher:
             if self._sources.lends(name, version):
                 continue
             if is_url(version):
-                raise Unbuildable(f"{name} comes from git, and only releases can be prefetched.")
+                raise Unbuildable(
+                    f"{name} comes from an address, and only releases can be prefetched."
+                )
             self._list_releases(name)
             wheels = present.get((name, Version(version)), [])
             if not any(runs_on(stack.python, wheel) for wheel in wheels):
@@ -67,11 +69,11 @@ class Prefetcher:
                 wheel.replace(wheelhouse.folder / wheel.name)
 
 
-def _open_or_create(folder: Path, index_identity: str) -> Wheelhouse:
+def _open_or_create(folder: Path, remote: RemoteIndex) -> Wheelhouse:
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / MANIFEST).exists():
-        return Wheelhouse(folder, Manifest(format=FORMAT, index=index_identity))
+        return Wheelhouse(folder, Manifest(format=FORMAT, index=remote.identity))
     wheelhouse = Wheelhouse.open(folder)
-    if wheelhouse.identity != index_identity:
+    if wheelhouse.identity not in (remote.identity, remote.main_identity):
         raise UsageError(f"{folder} was filled from another index. Use a new folder.")
     return wheelhouse

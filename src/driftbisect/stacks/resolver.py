@@ -1,10 +1,11 @@
 """Turns requirements and a date into a stack."""
 
 import contextlib
+import copy
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
-from pathlib import Path
 from typing import TypeVar
 
 from packaging.requirements import Requirement
@@ -19,7 +20,7 @@ from driftbisect.packages import pythons, uv
 from driftbisect.packages.sources import PackageSources
 from driftbisect.stacks import cuda_support
 from driftbisect.util import progress
-from driftbisect.util.errors import Unbuildable
+from driftbisect.util.errors import Unbuildable, UsageError
 from driftbisect.util.paths import digest
 
 T = TypeVar("T")
@@ -34,16 +35,39 @@ class Resolver:
         environments: Environments,
         store: Store,
     ) -> None:
-        self._sources = sources
-        self._index = sources.index
+        self.sources = sources
         self._hardware = hardware
         self._environments = environments
         self._store = store
+        self._resolved: dict[str, Stack] = {}
+        self._named: dict[str, str] = {}
+
+    def using(self, sources: PackageSources) -> "Resolver":
+        """Return a resolver like this one that takes its packages from other sources."""
+        other = copy.copy(self)
+        other.sources = sources
+        return other
+
+    def named(self, addresses: Sequence[str], python: str) -> list[str]:
+        """Return a requirement, NAME @ URL, for each address of a repository or an archive."""
+        for address in addresses:
+            if address not in self._named:
+                if not self.sources.host:
+                    pythons.require(python)
+                terms = self.sources.terms(Recipe((), python, None))
+                with progress.doing(f"fetching {address}"):
+                    try:
+                        found = uv.resolve([address], terms, dependencies=False).versions
+                    except Unbuildable as error:
+                        advice = "Write the line as NAME @ URL."
+                        raise UsageError(f"{address} names no package. {advice}\n{error}") from None
+                self._named[address] = Stack(Recipe((), python, None), found).pins[0]
+        return [self._named[address] for address in addresses]
 
     def on_some_python(self, as_of: datetime | None, attempt: Callable[[str], T]) -> T:
         """Make the attempt with the chosen Python, or else with each that suits the date."""
-        chosen, failures = self._sources.python, []
-        if chosen and not self._sources.host:
+        chosen, failures = self.sources.python, []
+        if chosen and not self.sources.host:
             pythons.require(chosen)
         for python in [chosen] if chosen else pythons.suited(as_of):
             try:
@@ -53,7 +77,7 @@ class Resolver:
         raise failures[0]
 
     def dated(self, requirements: Sequence[str], as_of: datetime | None, python: str) -> Stack:
-        """The stack of that date, or else with the nearest torch that this machine can run."""
+        """Return the stack of that date, with the nearest torch that this machine can run."""
         stack = self._dated(requirements, as_of, python)
         try:
             return self._fitting(stack)
@@ -66,20 +90,23 @@ class Resolver:
             raise
 
     def _fitting(self, stack: Stack) -> Stack:
-        if not self._sources.host:
+        """Return the stack, unless this machine cannot run its CUDA build."""
+        if not self.sources.host:
             cuda_support.require(stack.versions, self._hardware)
         return stack
 
     def _other_torches(self, stack: Stack, older: bool) -> list[Release]:
-        """Those that the user's own requirements allow, nearest first."""
+        """List the older or newer torch releases that the requirements allow, nearest first."""
         asked = [r for r in stack.recipe.requirements if name_of(r) == "torch"]
-        allowed = set.intersection(*(set(self._index.matching(r)) for r in ["torch", *asked]))
+        allowed = set.intersection(
+            *(set(self.sources.index.matching(r)) for r in ["torch", *asked])
+        )
         own = Version(stack.versions["torch"])
         others = [r for r in allowed if (r.version < own if older else r.version > own)]
         return sorted(others, key=lambda release: release.version, reverse=older)
 
     def _dated(self, requirements: Sequence[str], as_of: datetime | None, python: str) -> Stack:
-        """A pin from later moves only what it requires."""
+        """Resolve as of the date. A pin from a later date moves only what it requires."""
         cutoffs = {r: latest([as_of, self.first_met(r)]) for r in requirements}
         early = tuple(r for r in requirements if cutoffs[r] == as_of)
         late = tuple(unpinned(r) for r in requirements if r not in early)
@@ -93,10 +120,11 @@ class Resolver:
         return replace(self.resolve(recipe), date=as_of)
 
     def moved(self, stack: Stack, release: Release) -> Stack:
-        """The same stack with another release of one package, and what that release forces."""
+        """Return the stack with another release of one package, and what that release forces."""
         return self.swapped(stack, release.pin, latest([stack.recipe.as_of, just_after(release)]))
 
     def swapped(self, stack: Stack, pin: str, as_of: datetime | None) -> Stack:
+        """Return the stack with this pin. Other packages keep their versions where they can."""
         old, name = stack.recipe, name_of(pin)
 
         def freed(requirements: Sequence[str]) -> tuple[str, ...]:
@@ -104,65 +132,91 @@ class Resolver:
 
         overrides = tuple(pin if name_of(r) == name else r for r in old.overrides)
         wanted = (*freed(old.requirements), pin)
-        recipe = Recipe(wanted, stack.python, as_of, stack.pins, freed(old.lesser), overrides)
+        constraints = tuple(r for r in old.constraints if name_of(r) != name)
+        minor = freed(old.minor)
+        recipe = Recipe(wanted, stack.python, as_of, stack.pins, minor, overrides, constraints)
         return self._fitting(replace(self.resolve(recipe), date=stack.date))
 
     def brings(self, requirements: Sequence[str], release: Release) -> bool:
-        """Whether the requirements pulled in that package, as of that release."""
+        """Return whether the requirements pull in the release's package, as of its date."""
         date = just_after(release)
         stack = self.on_some_python(date, lambda python: self.dated(requirements, date, python))
         return release.package in stack.versions
 
     def first_met(self, requirement: str) -> datetime | None:
-        """The first cutoff at which a requirement can be met. A bare name is met at any."""
+        """Return the first date at which a requirement can be met. A bare name is met at any."""
         parsed = Requirement(requirement)
         if parsed.url:
             return None
         if not parsed.specifier:
             return datetime.min.replace(tzinfo=timezone.utc)
-        cutoffs = [just_after(release) for release in self._index.matching(requirement)]
+        cutoffs = [just_after(release) for release in self.sources.index.matching(requirement)]
         return min(filter(None, cutoffs), default=None)
 
     def resolve(self, recipe: Recipe) -> Stack:
-        self._sources.require(recipe.wanted)
-        key = digest(self._sources.identity, recipe.wanted, self._sources.terms(recipe))
-        versions = self._store.versions(key)
-        if versions is None:
-            with progress.doing(f"resolving for Python {recipe.python}"):
-                versions = self._ask_uv(recipe)
-            # Wheels come and go in a wheelhouse.
-            if _settled(recipe) and not self._sources.wheelhouse:
-                self._store.put_versions(key, versions)
-        return Stack(recipe, versions)
+        """Return the recipe's stack. uv is asked only if no earlier answer still holds."""
+        self.sources.require(recipe.wanted)
+        key = digest(self.sources.identity, recipe.wanted, self.sources.terms(recipe))
+        if key not in self._resolved:
+            versions = self._store.versions(key)
+            self._resolved[key] = Stack(recipe, versions) if versions else self._ask_uv(recipe, key)
+        return replace(self._resolved[key], recipe=recipe)
 
-    def _ask_uv(self, recipe: Recipe) -> dict[str, str]:
-        def resolve(recipe: Recipe, *build_with: Path) -> dict[str, str]:
-            terms = self._sources.terms(recipe)
-            return self._sources.plain(uv.resolve(recipe.wanted, terms, build_with))
-
+    def _ask_uv(self, recipe: Recipe, key: str) -> Stack:
         try:
-            return resolve(recipe)
+            with progress.doing(f"resolving for Python {recipe.python}"):
+                stack = self._resolve_with_builds(recipe)
+        except uv.Conflict as conflict:
+            raise Unbuildable(_explain(recipe, conflict)) from None
+        # Wheels come and go in a wheelhouse.
+        if _settled(stack) and not self.sources.wheelhouse:
+            self._store.put_versions(key, stack.versions)
+        return stack
+
+    def _resolve_with_builds(self, recipe: Recipe) -> Stack:
+        try:
+            return self.sources.resolve(recipe)
         except uv.BuildFailed as failure:
-            for helpers in _helpers(recipe, failure):
+            for for_build in _build_recipes(recipe, failure):
                 with contextlib.suppress(Unbuildable):
-                    stack = Stack(helpers, resolve(helpers)).without(failure.package)
-                    return resolve(recipe, *self._environments.base(stack).sites)
+                    stack = self.sources.resolve(for_build).without(failure.package)
+                    return self.sources.resolve(recipe, self._environments.base(stack).sites)
             raise
 
 
-def _helpers(recipe: Recipe, failure: uv.BuildFailed) -> Iterator[Recipe]:
-    """Some source releases cannot even list their requirements until those are installed. A
-    neighbouring release says what they are likely to be. Extensions need torch."""
+def _explain(recipe: Recipe, conflict: uv.Conflict) -> str:
+    """Say which of the requirements conflict and what to do, before uv's own explanation."""
+    words = set(re.findall(r"[\w.-]+", str(conflict)))
+    asked = dict.fromkeys([*recipe.wanted, *recipe.constraints])
+    limits = [r for r in asked if name_of(r) in words and r != unpinned(r)]
+    when = f" as of {recipe.as_of:%Y-%m-%d}" if recipe.as_of else ""
+    if len(limits) < 2:
+        what = limits[0] if limits else "The stack"
+        return f"{what} cannot be installed with Python {recipe.python}{when}.\n{conflict}"
+    return (
+        f"These cannot be installed together: {', '.join(limits)}. Loosen one of them, as in "
+        f"--with, or overrule the other's limit with --override.\n{conflict}"
+    )
+
+
+def _build_recipes(recipe: Recipe, failure: uv.BuildFailed) -> Iterator[Recipe]:
+    """Yield recipes for packages with which a failed build might work.
+
+    Some source releases cannot even list their requirements until those are installed. A
+    neighbouring release says what they are likely to be. Extensions need torch.
+    """
     name = failure.package
     if not is_url(failure.version):
         others = [unpinned(r) if name_of(r) == name else r for r in recipe.wanted]
-        yield replace(recipe, requirements=(*others, f"{name}!={failure.version}"), lesser=())
+        yield replace(recipe, requirements=(*others, f"{name}!={failure.version}"), minor=())
     if "torch" in str(failure):
         held = [r for r in recipe.wanted if name_of(r) in _BUILD_TOOLS]
-        yield replace(recipe, requirements=(*_BUILD_TOOLS, *held), lesser=())
+        yield replace(recipe, requirements=(*_BUILD_TOOLS, *held), minor=())
 
 
-def _settled(recipe: Recipe) -> bool:
-    """Whether resolving it tomorrow would give the same stack."""
-    moving = any(Requirement(requirement).url for requirement in recipe.wanted)
-    return bool(recipe.as_of and recipe.as_of < datetime.now(timezone.utc) and not moving)
+def _settled(stack: Stack) -> bool:
+    """Return whether resolving the stack's recipe tomorrow would give the same stack."""
+    recipe = stack.recipe
+    if stack.undated or any(Requirement(requirement).url for requirement in recipe.wanted):
+        return False
+    return bool(recipe.as_of and recipe.as_of < datetime.now(timezone.utc))

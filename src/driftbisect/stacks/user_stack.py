@@ -15,8 +15,7 @@ from driftbisect.model.release import WELL_KNOWN, just_after, latest
 from driftbisect.model.stack import Recipe, Stack, exact, name_of, unpinned
 from driftbisect.packages import lockfiles, pythons
 from driftbisect.packages.lockfiles import DeclaredRequirements
-from driftbisect.packages.sources import PackageSources
-from driftbisect.stacks.from_files import FileStacks
+from driftbisect.stacks.from_files import FileStack
 from driftbisect.stacks.resolver import Resolver
 from driftbisect.util.text import some
 
@@ -26,8 +25,6 @@ class UserStack:
     file: Path
     # The requirements of --with and --override.
     extra: Sequence[str]
-    files: FileStacks
-    sources: PackageSources
     resolver: Resolver
     environments: Environments
     recorder: Recorder
@@ -38,16 +35,13 @@ class UserStack:
         What the file leaves open is as of its newest pin, or of the latest of the `dates`.
         """
 
-        def recipe(python: str) -> Recipe:
-            wanted = (*self._requirements(python), *needs)
-            return Recipe(wanted, python, self.files.date(wanted, *dates))
-
         def resolve(python: str) -> Stack:
-            self.files.require_python(self.file, lockfiles.read(self.file, python))
-            return self._with_loose_pins(self.files.resolve(self.file, recipe(python)), needs)
+            return self._read(python).resolve(self._recipe(python, needs, dates))
 
-        date = recipe(self.sources.python or pythons.RUNNING).as_of
-        return self.resolver.on_some_python(date, resolve)
+        date = self._recipe(self.resolver.sources.python or pythons.RUNNING, needs, dates).as_of
+        stack = self.resolver.on_some_python(date, resolve)
+        self._read(stack.python).note_differences(stack, list(map(name_of, needs)))
+        return self._with_loose_pins(stack, needs)
 
     def moved(self, start: Stack, pin: str, as_of: datetime | None = None) -> Stack:
         """Return `start` with this pin, and with only those other changes that the pin requires.
@@ -56,7 +50,7 @@ class UserStack:
         """
         date = None
         if not Requirement(pin).url:
-            release = self.sources.index.newest(pin, as_of)
+            release = self.resolver.sources.index.newest(pin, as_of)
             pin, date = f"{unpinned(pin)}=={release.version}", just_after(release)
         others = [r for r in start.recipe.overrides if name_of(r) != name_of(pin)]
         start = replace(start, recipe=replace(start.recipe, overrides=(*others, pin)))
@@ -64,17 +58,26 @@ class UserStack:
 
     def ranges(self, python: str) -> list[str]:
         """Return the file's requirements without their exact pins, so that a date can choose."""
-        return [r if r in self.extra else _loose(r) for r in self._requirements(python)]
+        return [r if r in self.extra else _loose(r) for r in self._recipe(python).requirements]
 
-    def _requirements(self, python: str) -> tuple[str, ...]:
+    def _read(self, python: str) -> FileStack:
         declared = lockfiles.read(self.file, python)
-        if absent := [str(local.path) for local in declared.local if not local.path.exists()]:
+        if declared.opaque:
+            declared = replace(declared, requirements=dict(declared.requirements))
+            for requirement in self._required_by_built_projects(declared):
+                if name_of(str(requirement)) not in declared.requirements:
+                    declared.add(requirement)
+        return FileStack(str(self.file), declared, self.resolver, self.recorder, self.extra)
+
+    def _recipe(
+        self, python: str, needs: Sequence[str] = (), dates: Sequence[datetime | None] = ()
+    ) -> Recipe:
+        file = self._read(python)
+        declared = file.declared
+        absent = [f"{local} ({local.path})" for local in declared.local if not local.path.exists()]
+        if absent:
             self.recorder.note(f"Listed in {self.file}, but not on this machine: {some(absent)}")
-        for requirement in self._required_by_built_projects(declared):
-            if name_of(str(requirement)) not in declared.requirements:
-                declared.add(requirement)
-        optional = declared.requirements if declared.installed else ()
-        return self.files.requirements(self.file, declared, optional)
+        return file.recipe(needs, declared.requirements if declared.installed else (), dates)
 
     def _required_by_built_projects(self, declared: DeclaredRequirements) -> Iterator[Requirement]:
         """Build each project with a setup.py, since only its wheel says what it requires."""
@@ -101,9 +104,10 @@ class UserStack:
         recipe = replace(
             stack.recipe,
             requirements=(*self.extra, *needs, *main),
-            lesser=tuple(r for r in own if r not in main),
+            minor=tuple(r for r in own if r not in main),
+            constraints=tuple(r for r in stack.recipe.constraints if not exact(Requirement(r))),
         )
-        return Stack(recipe, stack.versions, recipe.as_of)
+        return replace(stack, recipe=recipe, date=recipe.as_of)
 
 
 def _loose(requirement: str) -> str:

@@ -1,104 +1,190 @@
-"""Reads the files in which people record their stacks. Their contents tell the format."""
+"""Reads the files in which people record their stacks. A file's contents tell its format."""
 
-import json
+import functools
 import re
 from pathlib import Path
 
 import tomli
 from packaging.specifiers import SpecifierSet
 
-from driftbisect.packages.lockfiles import installed, locks, pyproject, requirements
-from driftbisect.packages.lockfiles.declared import DeclaredRequirements, Local, split_extras
-from driftbisect.util.errors import UsageError
+from driftbisect.model.stack import exact
+from driftbisect.packages import pythons
+from driftbisect.packages.index_client import IndexClient
+from driftbisect.packages.lockfiles import (
+    installed,
+    poetry_lock,
+    pylock,
+    pyproject,
+    requirements,
+    uv_lock,
+)
+from driftbisect.packages.lockfiles.declared import (
+    MOST_BYTES,
+    DeclaredRequirements,
+    Local,
+    decode,
+    read_text,
+    split_extras,
+)
+from driftbisect.util.errors import MachineError, UsageError
 
-__all__ = ["DeclaredRequirements", "read"]
+__all__ = ["MOST_BYTES", "DeclaredRequirements", "read", "same_packages"]
 
-MOST_BYTES = 20_000_000
 # What a folder stands for, best first.
 _IN_A_FOLDER = ("uv.lock", "poetry.lock", "pylock.toml", "requirements.txt", "pyproject.toml")
+_BUILD_FILES = ("pyproject.toml", "setup.*", "requirements*.txt", "requirements/*.txt")
 _LOCK = re.compile(r"^\s*\[\[packages?\]\]", re.M)
 _PYPROJECT = re.compile(r"^\s*\[(project|build-system|tool\.[\w.-]+)\]", re.M)
 
 
-def read(spelt: Path, python: str) -> DeclaredRequirements:
-    """What a file, a project's folder or an environment installs here, with that Python."""
-    name, extras = split_extras(str(spelt))
+def read(path: Path, python: str) -> DeclaredRequirements:
+    """Return what a file, a project's folder or an environment installs here with that Python.
+
+    The path may end in extras, as in .[train]. The answer is shared, and must not be changed.
+    """
+    file, extras = _file_and_extras(path)
+    changed = file.stat().st_mtime_ns if file.exists() else None
+    return _read_once(file, extras, python, (Path.cwd(), changed))
+
+
+def same_packages(one: Path, other: Path, python: str = pythons.RUNNING) -> bool:
+    """Return whether two files declare the same packages from the same places.
+
+    Nothing is resolved or downloaded, so an included address counts as alike in both.
+    """
+    return _summary(one, python) == _summary(other, python)
+
+
+def _summary(path: Path, python: str) -> str:
+    """Describe all that decides the file's stack, with paths relative to its folder."""
+    addresses: list[str] = []
+
+    def skip(url: str) -> str:
+        addresses.append(url)
+        return ""
+
+    declared = _read(*_file_and_extras(path), python, skip)
+    lists = (declared.requirements.values(), declared.constraints, declared.overrides)
+    facts = [
+        [sorted(map(str, items)) for items in (*lists, declared.unnamed, addresses)],
+        sorted((str(local.path), sorted(local.extras)) for local in declared.local),
+        # Only a build would tell what these projects require, so their build files stand for it.
+        [
+            read_text(file)
+            for local in declared.opaque
+            for name in _BUILD_FILES
+            for file in sorted(local.path.glob(name))
+        ],
+        sorted(declared.files.items()),
+        declared.locations,
+        declared.only_python,
+        declared.unsuitable,
+    ]
+    folder = declared.folder.resolve()
+    return repr(facts).replace(folder.as_uri(), ".").replace(str(folder), ".")
+
+
+def _file_and_extras(path: Path) -> tuple[Path, frozenset[str]]:
+    name, extras = split_extras(str(path))
     file = Path(name).expanduser()
-    site = installed.site_of(file)
-    if file.is_dir() and not site:
-        file = _file_in(file, bool(extras))
-    listing = DeclaredRequirements(python, file.parent, extras)
+    if not file.is_dir() or installed.site_of(file):
+        return file, extras
+    names = [name for name in _IN_A_FOLDER if not (extras and name.endswith(".txt"))]
+    for name in names:
+        if (file / name).is_file():
+            return file / name, extras
+    raise UsageError(f"{file} is no environment, and has none of {', '.join(names)}.")
+
+
+@functools.cache
+def _read_once(
+    file: Path, extras: frozenset[str], python: str, _state: object
+) -> DeclaredRequirements:
+    declared = _read(file, extras, python, _fetch)
+    if not (declared.requirements or declared.local or declared.unnamed or declared.unsuitable):
+        raise UsageError(f"{file} lists no package.")
+    return declared
+
+
+def _read(
+    file: Path, extras: frozenset[str], python: str, fetch: requirements.Fetch
+) -> DeclaredRequirements:
+    declared = DeclaredRequirements(python, file.parent, extras)
     try:
-        if site:
-            installed.read(site, listing)
+        if site := installed.site_of(file):
+            installed.read(site, declared)
         else:
-            _read_file(file, listing)
-            _read_local_projects(listing)
+            _read_file(file, declared, fetch)
+            _read_local_projects(declared)
     except tomli.TOMLDecodeError as error:
         raise UsageError(f"{file} is not valid TOML: {error}.") from None
-    except (KeyError, TypeError, AttributeError) as error:
+    except (LookupError, TypeError, AttributeError) as error:
         raise UsageError(
             f"{file} is no lock file or pyproject.toml that can be read: {error!r}"
         ) from None
     except ValueError as error:
         raise UsageError(f"{file}: {error}") from None
-    if not listing.requirements and not listing.local:
-        raise UsageError(f"{file} lists no package.")
-    return listing
+    return declared
 
 
-def _file_in(folder: Path, with_extras: bool) -> Path:
-    names = [name for name in _IN_A_FOLDER if not (with_extras and name.endswith(".txt"))]
-    for file in filter(Path.is_file, map(folder.joinpath, names)):
-        return file
-    raise UsageError(f"{folder} is no environment, and has none of {', '.join(names)}.")
-
-
-def _read_file(file: Path, listing: DeclaredRequirements) -> None:
-    text, project = _text(file), file.with_name("pyproject.toml")
+def _read_file(file: Path, declared: DeclaredRequirements, fetch: requirements.Fetch) -> None:
+    text = read_text(file)
     if _LOCK.search(text):
-        lock = tomli.loads(text)
-        locks.read(lock, listing)
-        # poetry leaves the project itself out.
-        if (
-            "metadata" in lock
-            and project.exists()
-            and pyproject.is_package(tomli.loads(_text(project)))
-        ):
-            listing.local.append(Local(file.parent.resolve()))
+        _read_lock(tomli.loads(text), declared)
     elif _PYPROJECT.search(text):
-        pyproject.read(tomli.loads(text), listing)
-    elif listing.extras:
+        pyproject.read(tomli.loads(text), declared)
+    elif declared.extras:
         raise ValueError("a requirements file has no extras.")
     else:
-        requirements.read(file, _text, listing)
+        requirements.read(file, declared, fetch)
     chosen = file.with_name(".python-version")
-    if chosen.is_file() and (python := re.search(r"3\.\d+", _text(chosen))):
-        listing.pythons = SpecifierSet(f"=={python[0]}.*")
+    if chosen.is_file() and (python := re.search(r"3\.\d+", read_text(chosen))):
+        declared.pythons = SpecifierSet(f"=={python[0]}.*")
 
 
-def _read_local_projects(listing: DeclaredRequirements) -> None:
-    """What they require, where the listing itself does not say."""
-    for local in [] if listing.complete else listing.local:
-        own, file = (
-            DeclaredRequirements(listing.python, local.path, local.extras),
-            local.path / "pyproject.toml",
-        )
-        if file.is_file():
-            pyproject.read(tomli.loads(_text(file)), own)
+def _read_lock(lock: pyproject.Table, declared: DeclaredRequirements) -> None:
+    declared.complete = True
+    if "packages" in lock:
+        pylock.read(lock, declared)
+        return
+    # The project names its indexes, which logins and later releases need.
+    beside = declared.folder / "pyproject.toml"
+    project = tomli.loads(read_text(beside)) if beside.is_file() else {}
+    declared.add_locations(pyproject.locations(project, declared.folder))
+    if "metadata" not in lock:
+        uv_lock.read(lock, project, declared)
+        return
+    poetry_lock.read(lock, declared)
+    if pyproject.is_package(project):  # poetry leaves the project itself out
+        declared.local.append(Local(declared.folder.resolve()))
+
+
+def _read_local_projects(declared: DeclaredRequirements) -> None:
+    """Add what the local projects require, unless the file already lists everything."""
+    if declared.complete:
+        return
+    for local in declared.local:  # the list grows as projects name others
+        own = DeclaredRequirements(declared.python, local.path, local.extras)
+        if (file := local.path / "pyproject.toml").is_file():
+            pyproject.read(tomli.loads(read_text(file)), own)
         elif local.path.exists():
             own.opaque.append(local)
-        listing.requirements = own.requirements | listing.requirements
-        listing.local += [other for other in own.local if other not in listing.local]
-        listing.opaque += [other for other in own.opaque if other not in listing.opaque]
+        for name, requirement in own.requirements.items():
+            listed = declared.requirements.setdefault(name, requirement)
+            # A pin in the file stands as it is. A range must also meet the project's.
+            if listed is not requirement and not (listed.url or exact(listed)):
+                declared.add(requirement)
+        declared.add_locations(own.locations)
+        declared.local += [other for other in own.local if other not in declared.local]
+        declared.opaque += [other for other in own.opaque if other not in declared.opaque]
 
 
-def _text(file: Path) -> str:
+def _fetch(url: str) -> str:
     try:
-        if file.stat().st_size > MOST_BYTES:
-            raise UsageError(f"{file} is over {MOST_BYTES // 10**6} MB, too large for a lock file.")
-        data = file.read_bytes()
-        # PowerShell saves `pip freeze` as UTF-16.
-        return data.decode(json.detect_encoding(data), errors="replace")
+        with IndexClient().get(url) as response:
+            if not response.ok and response.status_code < 500:
+                raise ValueError(f"cannot be read: the answer is {response.status_code}.")
+            response.raise_for_status()
+            return decode(response.content)
     except OSError as error:
-        raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
+        raise MachineError(f"Cannot read {url}: {error}") from error

@@ -1,103 +1,205 @@
-"""What a requirements or lock file asks for, whatever its format."""
+"""What a requirements file, a lock file or an environment asks for, whatever its format."""
 
-import os
+import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-from driftbisect.model.stack import exact
+from driftbisect.model.stack import exact, wheel_version
+from driftbisect.packages import credentials
+from driftbisect.packages.locations import PYPI, IndexEntry, Locations, local_path
+from driftbisect.util.errors import UsageError, did_you_mean
+
+MOST_BYTES = 20_000_000
 
 
 @dataclass(frozen=True)
 class Local:
-    """A project, a wheel or a source archive on the machine that wrote the listing."""
+    """A project, a wheel or a source archive on the machine that wrote the file."""
 
     path: Path
     extras: frozenset[str] = frozenset()
+    # The package's name, if the file gives it.
+    name: str | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        return self.name or self.path.name
+
+
+@dataclass(frozen=True)
+class LockedFile:
+    url: str
+    sha256: str | None
 
 
 @dataclass
 class DeclaredRequirements:
+    """What one file installs on this machine with one Python. Only its reader changes it."""
+
     python: str
-    # The folder that its paths start from, and the extras that were asked for.
+    # The folder that its paths start from, and the extras or groups that were asked for.
     folder: Path = Path()
     extras: frozenset[str] = frozenset()
+
     requirements: dict[str, Requirement] = field(default_factory=dict)
-    constraints: list[Requirement] = field(default_factory=list)
+    # Addresses, as of git repositories, that do not say which package they hold.
+    unnamed: list[str] = field(default_factory=list)
     local: list[Local] = field(default_factory=list)
+    constraints: list[Requirement] = field(default_factory=list)
+    overrides: list[Requirement] = field(default_factory=list)
     pythons: SpecifierSet = field(default_factory=SpecifierSet)
-    # Indexes to try first, one to take the place of the usual ones, and flat lists of files.
-    indexes: list[str] = field(default_factory=list)
-    default_index: str | None = None
-    links: list[str] = field(default_factory=list)
-    # Whether it has everything that its local projects require, and those that only a build tells.
+    locations: Locations = field(default_factory=Locations)
+    # The uv settings in the file, each of which is either applied or named in a note.
+    settings: list[str] = field(default_factory=list)
+    # The files of the packages that are locked without naming their index.
+    files: dict[str, LockedFile] = field(default_factory=dict)
+
+    # Whether it already lists everything that its packages and local projects require.
     complete: bool = False
-    opaque: list[Local] = field(default_factory=list)
-    # An environment also holds what no index has, such as conda's own packages.
+    # Whether it is an environment, which may hold what no index has, such as conda's own packages.
     installed: bool = False
+    # The local projects that must be built to learn what they require.
+    opaque: list[Local] = field(default_factory=list)
+    # Why it cannot be installed with this Python on this machine, if it cannot.
+    unsuitable: str | None = None
+    # What the user should know about how it was read. Each follows the file's name and a colon.
+    notes: list[str] = field(default_factory=list)
 
     @property
     def only_python(self) -> str | None:
+        """The Python, as X.Y, if the file allows only one."""
         match = re.fullmatch(r"==(3\.\d+)\.\*", str(self.pythons))
         return match[1] if match else None
 
-    def add_local(self, spelt: str) -> None:
-        path, extras = split_extras(unquote(re.sub(r"^file:(//)?|#.*", "", spelt)))
-        if (local := Local(self.locate(path), extras)) not in self.local:
-            self.local.append(local)
-
-    def locate(self, spelt: str) -> Path:
-        """pip takes a path from the current folder, and people often mean the file's."""
-        beside = self.folder / Path(spelt).expanduser()
-        here = spelt != "." or any(beside.glob("setup.py")) or any(beside.glob("pyproject.toml"))
-        return (beside if here and beside.exists() else Path(spelt).expanduser()).resolve()
-
-    def address(self, spelt: str) -> str:
-        spelt = os.path.expandvars(spelt)
-        return spelt.rstrip("/") if "://" in spelt else self.locate(spelt).as_uri()
-
-    def add_index(self, spelt: str | None, default: bool = False) -> None:
-        """The public index stands for whichever one uv is set to use."""
-        address = spelt and self.address(spelt)
-        if not address or address == PYPI_SIMPLE_ENDPOINT.rstrip("/"):
-            return
-        if default:
-            self.default_index = address
-        elif address not in self.indexes:
-            self.indexes.append(address)
-
     def applies(self, marker: Marker | str | None, **facts: str | frozenset[str]) -> bool:
-        return not marker or Marker(str(marker)).evaluate(facts_of(self.python) | facts)
+        """Return whether an environment marker holds on this machine."""
+        return not marker or Marker(str(marker)).evaluate(marker_facts(self.python) | facts)
 
     def add(self, requirement: Requirement) -> None:
-        name = requirement.name = canonicalize_name(requirement.name)
-        requirement.marker = None
-        if earlier := self.requirements.get(name):
-            pins = {exact(one) or one.url for one in (earlier, requirement)} - {None}
-            if len(pins) > 1:
-                raise ValueError(f"it has both {earlier} and {requirement}. Keep one.")
-            requirement.specifier &= earlier.specifier
-            requirement.extras |= earlier.extras
-            requirement.url = requirement.url or earlier.url
-        if requirement.url:
-            requirement.specifier = SpecifierSet()
-        self.requirements[name] = requirement
+        """Add a requirement, or merge it with an earlier one for the same package."""
+        requirement = plain(requirement)
+        if requirement.url and local_path(requirement.url):
+            self.add_local(requirement.url, requirement.name, requirement.extras)
+            return
+        if earlier := self.requirements.get(requirement.name):
+            requirement = _merged(earlier, requirement)
+        self.requirements[requirement.name] = requirement
+
+    def add_local(self, text: str, name: str | None = None, extras: Iterable[str] = ()) -> None:
+        """Add a path or a file: URL, which may end in extras."""
+        path, own_extras = split_extras(str(local_path(text) or text))
+        local = Local(self.locate(path), own_extras.union(extras), name)
+        version = wheel_version(local.path.as_uri())
+        if version and not local.path.exists():
+            # A wheel's name says which release it is.
+            pin = Requirement(f"{local.path.name.partition('-')[0]}=={version}")
+            self.notes.append(f"{local.path} is not on this machine, so {pin} stands in for it.")
+            self.add(pin)
+        elif local not in self.local:
+            self.local.append(local)
+
+    def add_locations(self, locations: Locations) -> None:
+        """Add places to look in, after those that the file has already named."""
+        self.locations = self.locations.over(locations)
+
+    def tie(self, name: str, url: str) -> None:
+        """Say that a locked package comes from this index or list of files."""
+        folder = local_path(url)
+        if folder and not folder.exists():
+            self.notes.append(f"{folder} is not on this machine, so the usual index stands in.")
+            return
+        flat = url.endswith((".html", ".htm")) or url in self.locations.links
+        flat = flat or bool(folder and not (folder / name).is_dir())
+        # What the file does not lock, such as a later release's new dependency, may be there too.
+        entries = () if url == PYPI else (IndexEntry(url, flat=flat, fallback=True),)
+        ties = dict(self.locations.ties) | {canonicalize_name(name): url}
+        self.locations = Locations(ties=tuple(ties.items())).over(self.locations)
+        self.add_locations(Locations(entries))
+
+    def locate(self, text: str) -> Path:
+        """Find a path. pip starts from the current folder, and people often mean the file's."""
+        path = Path(text).expanduser()
+        beside = self.folder / path
+        is_project = any((beside / name).exists() for name in ("setup.py", "pyproject.toml"))
+        if beside.exists() and (text != "." or is_project):
+            return beside.resolve()
+        return path.resolve()
+
+    def require_extras(self, offered: Iterable[str]) -> None:
+        """Refuse an extra or a group that the file does not have."""
+        names = sorted(offered)
+        for extra in sorted(self.extras.difference(names)):
+            hint = did_you_mean(extra, names) or f" It has: {', '.join(names) or 'none'}."
+            raise ValueError(f"it has no extra called {extra}.{hint}")
+
+    def note_default_extras(self, taken: Iterable[str], left_out: Iterable[str] = ()) -> None:
+        """Tell the user which extras and groups of a lock file count when none was named."""
+        if names := ", ".join(sorted(taken)):
+            self.notes.append(
+                f"no extra or group was named, so these are installed too: {names}. "
+                "To choose, add them to the file's name, as in 'uv.lock[train]'."
+            )
+        if names := ", ".join(sorted(left_out)):
+            self.notes.append(
+                f"these extras or groups conflict, and are left out: {names}. "
+                "To choose one, add it to the file's name, as in 'uv.lock[train]'."
+            )
 
 
-def split_extras(spelt: str) -> tuple[str, frozenset[str]]:
-    """As in .[train,gpu]"""
-    match = re.fullmatch(r"(.*)\[([\w\s,.-]*)\]", spelt.strip())
-    path, names = match.groups() if match and not Path(spelt).exists() else (spelt, "")
+def plain(requirement: Requirement) -> Requirement:
+    """Return a copy with a canonical name, no marker, and no login in its address."""
+    copy = Requirement(credentials.strip(str(requirement)))
+    copy.name, copy.marker = canonicalize_name(copy.name), None
+    return copy
+
+
+def split_extras(text: str) -> tuple[str, frozenset[str]]:
+    """Split a path such as .[train,gpu] into the path and its extras."""
+    match = re.fullmatch(r"(.*)\[([\w\s,.-]*)\]", text.strip())
+    path, names = match.groups() if match and not Path(text).exists() else (text, "")
     return path, frozenset(map(canonicalize_name, re.findall(r"[\w.-]+", names)))
 
 
-def facts_of(python: str) -> dict[str, str]:
+def marker_facts(python: str) -> dict[str, str]:
+    """Return what markers need to know about a Python of version X.Y."""
     # The patch release is not known yet, and an early one is seldom installed.
     return {"python_version": python, "python_full_version": f"{python}.99"}
+
+
+def git_url(repository: str, commit: str, subdirectory: str | None) -> str:
+    url = f"git+{repository.removeprefix('git+')}@{commit}"
+    return f"{url}#subdirectory={subdirectory}" if subdirectory else url
+
+
+def read_text(file: Path) -> str:
+    try:
+        if file.stat().st_size > MOST_BYTES:
+            raise UsageError(f"{file} is over {MOST_BYTES // 10**6} MB, too large for a lock file.")
+        return decode(file.read_bytes())
+    except OSError as error:
+        raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
+
+
+def decode(data: bytes) -> str:
+    # PowerShell saves `pip freeze` as UTF-16.
+    return data.decode(json.detect_encoding(data), errors="replace")
+
+
+def _merged(earlier: Requirement, later: Requirement) -> Requirement:
+    pins = [exact(earlier), exact(later)]
+    two_versions = all(pins) and not any(
+        pin and pin in earlier.specifier & later.specifier for pin in pins
+    )
+    two_addresses = earlier.url and later.url and earlier.url != later.url
+    if two_versions or two_addresses:
+        raise ValueError(f"it has both {earlier} and {later}. Keep one.")
+    later.extras |= earlier.extras
+    later.url = later.url or earlier.url
+    later.specifier = SpecifierSet() if later.url else later.specifier & earlier.specifier
+    return later

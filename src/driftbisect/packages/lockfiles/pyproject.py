@@ -1,89 +1,159 @@
-"""pyproject.toml: what the project requires, and where uv or poetry would get it."""
+"""Reads pyproject.toml: what the project requires, and where uv or poetry would get it."""
 
-from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
 
+from packaging.dependency_groups import resolve_dependency_groups
+from packaging.errors import ExceptionGroup
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from driftbisect.packages.lockfiles.declared import DeclaredRequirements, Local
-from driftbisect.packages.lockfiles.locks import Table, git
-from driftbisect.util.errors import did_you_mean
+from driftbisect.packages import settings
+from driftbisect.packages.locations import PYPI, IndexEntry, Locations, address, from_uv_table
+from driftbisect.packages.lockfiles.declared import DeclaredRequirements, Local, git_url, plain
+
+Table = dict[str, Any]
+_APPLIED = ("constraint-dependencies", "override-dependencies")
 
 
-def read(table: Table, listing: DeclaredRequirements) -> None:
-    project, uv = table.get("project", {}), table.get("tool", {}).get("uv", {})
-    listing.pythons = SpecifierSet(project.get("requires-python", ""))
-    listing.constraints += map(Requirement, uv.get("constraint-dependencies", []))
-    listing.links += map(listing.address, uv.get("find-links", []))
-    listing.add_index(uv.get("index-url"), default=True)
-    for url in uv.get("extra-index-url", []):
-        listing.add_index(url)
-    for index in [*uv.get("index", []), *table.get("tool", {}).get("poetry", {}).get("source", [])]:
-        if index.get("format") == "flat":
-            listing.links.append(listing.address(index["url"]))
-        else:
-            listing.add_index(index.get("url"), index.get("default", False))
+def read(table: Table, declared: DeclaredRequirements) -> None:
+    uv = table.get("tool", {}).get("uv", {})
+    declared.pythons = SpecifierSet(table.get("project", {}).get("requires-python", ""))
+    declared.add_locations(locations(table, declared.folder))
+    declared.constraints += _applying(uv.get("constraint-dependencies", []), declared)
+    declared.overrides += _applying(uv.get("override-dependencies", []), declared)
+    declared.settings = settings.unused_keys(uv)
+    if unused := [key for key in declared.settings if key not in _APPLIED]:
+        declared.notes.append(f"these uv settings are not applied: {', '.join(unused)}.")
 
-    itself = Local(listing.folder.resolve(), listing.extras)
-    listing.local += [itself] if is_package(table) or not _is_static(table) else []
+    itself = Local(declared.folder.resolve(), declared.extras, table.get("project", {}).get("name"))
+    if is_package(table) or not _is_static(table):
+        declared.local.append(itself)
     if not _is_static(table):
-        listing.opaque.append(itself)
-    else:
-        sources = {canonicalize_name(name): s for name, s in uv.get("sources", {}).items()}
-        for requirement in _requirements(table, listing):
-            _add(listing, requirement, sources.get(canonicalize_name(requirement.name), []))
+        declared.opaque.append(itself)
+        _tie_poetrys_packages(table, declared)
+        return
+    sources = {canonicalize_name(name): source for name, source in uv.get("sources", {}).items()}
+    requirements, extras = _requirements(table, declared)
+    for requirement in requirements:
+        choices = sources.get(canonicalize_name(requirement.name), [])
+        _add(requirement, _source(requirement, choices, extras, declared), declared)
+    _tie_poetrys_packages(table, declared)
+
+
+def locations(table: Table, folder: Path) -> Locations:
+    """Return the project's indexes. A uv.toml beside it takes the place of its [tool.uv]."""
+    tool = table.get("tool", {})
+    own = from_uv_table(tool.get("uv", {}), folder)
+    if (folder / "uv.toml").is_file() and (found := settings.uv_table_in(folder)):
+        named = [entry for entry in own.entries if entry.explicit]
+        own = from_uv_table(found[1], folder).over(Locations(tuple(named)))
+    poetrys = [
+        IndexEntry(
+            address(source.get("url", PYPI), folder),
+            source["name"],
+            explicit=source.get("priority") == "explicit",
+            fallback=source.get("priority") == "supplemental",
+            ignored_codes=(403,),
+        )
+        for source in tool.get("poetry", {}).get("source", [])
+    ]
+    return own.over(Locations(tuple(poetrys)))
 
 
 def is_package(table: Table) -> bool:
-    """As uv sees it: a project with no build system is only a list of requirements."""
+    """Return whether the project is installed. One with no build system only lists packages."""
     tool = table.get("tool", {})
     said = tool.get("uv", {}).get("package", tool.get("poetry", {}).get("package-mode"))
     return bool("build-system" in table if said is None else said)
 
 
 def _is_static(table: Table) -> bool:
+    """Return whether the file itself lists the project's requirements."""
     project = table.get("project", {})
     dynamic = {"dependencies", "optional-dependencies"} & set(project.get("dynamic", []))
     in_poetrys_table = "dependencies" not in project and "poetry" in table.get("tool", {})
     return bool(project) and not dynamic and not in_poetrys_table
 
 
-def _requirements(table: Table, listing: DeclaredRequirements) -> Iterable[Requirement]:
-    """A dependency group may be named like an extra."""
-    project = table["project"]
-    offered = table.get("dependency-groups", {}) | project.get("optional-dependencies", {})
-    offered = {canonicalize_name(name): entries for name, entries in offered.items()}
-    entries, extras = list(project.get("dependencies", [])), sorted(listing.extras)
+def _applying(lines: list[str], declared: DeclaredRequirements) -> list[Requirement]:
+    return [plain(r) for r in map(Requirement, lines) if declared.applies(r.marker, extra="")]
+
+
+def _requirements(
+    table: Table, declared: DeclaredRequirements
+) -> tuple[list[Requirement], list[str]]:
+    """Return the requirements, and the extras and groups that they come from.
+
+    A dependency group may be named like an extra, and an extra may ask for the project's others.
+    """
+    project, groups = table["project"], table.get("dependency-groups", {})
+    optional = {
+        canonicalize_name(n): r for n, r in project.get("optional-dependencies", {}).items()
+    }
+    declared.require_extras([*optional, *map(canonicalize_name, groups)])
+    requirements = _applying(project.get("dependencies", []), declared)
+    extras = sorted(declared.extras)
     for extra in extras:
-        if extra not in offered:
-            hint = did_you_mean(extra, offered) or f" It has: {', '.join(offered) or 'none'}."
-            raise ValueError(f"it has no extra called {extra}.{hint}")
-        for entry in offered[extra]:
-            others = _included(entry, project["name"])
-            entries += [] if others else [entry]
-            extras += [other for other in map(canonicalize_name, others) if other not in extras]
-    return [r for r in map(Requirement, entries) if listing.applies(r.marker, extra="")]
+        try:
+            name = canonicalize_name(extra)
+            lines = optional[name] if name in optional else resolve_dependency_groups(groups, name)
+        except ExceptionGroup as errors:
+            raise ValueError(f"{errors.exceptions[0]}.") from None
+        for requirement in _applying(list(lines), declared):
+            if requirement.name == canonicalize_name(project["name"]):
+                extras += sorted(set(map(canonicalize_name, requirement.extras)) - set(extras))
+            else:
+                requirements.append(requirement)
+    return requirements, extras
 
 
-def _included(entry: str | Table, project: str) -> Iterable[str]:
-    if not isinstance(entry, str):
-        return [entry["include-group"]]
-    own = canonicalize_name(Requirement(entry).name) == canonicalize_name(project)
-    return Requirement(entry).extras if own else []
+def _source(
+    requirement: Requirement,
+    choices: Table | list[Table],
+    extras: list[str],
+    declared: DeclaredRequirements,
+) -> Table:
+    """Return the entry of [tool.uv.sources] that holds here, with these extras and groups."""
+    fitting = []
+    for source in choices if isinstance(choices, list) else [choices]:
+        only_for = source.get("extra") or source.get("group")
+        chosen = not only_for or canonicalize_name(only_for) in extras
+        if chosen and any(declared.applies(source.get("marker"), extra=e) for e in ["", *extras]):
+            fitting.append(source)
+    if len({source.get("index") for source in fitting}) > 1:
+        raise ValueError(f"{' and '.join(extras)} take {requirement.name} from different places.")
+    return fitting[0] if fitting else {}
 
 
-def _add(
-    listing: DeclaredRequirements, requirement: Requirement, sources: Table | list[Table]
-) -> None:
-    sources = sources if isinstance(sources, list) else [sources]
-    source = next((s for s in sources if listing.applies(s.get("marker"))), {})
+def _add(requirement: Requirement, source: Table, declared: DeclaredRequirements) -> None:
     if "path" in source:
-        listing.add_local(source["path"])
-    elif source.get("workspace"):
+        declared.add_local(source["path"], requirement.name, requirement.extras)
+        return
+    if source.get("workspace"):
         raise ValueError(f"{requirement.name} is a workspace member. Give the uv.lock.")
-    else:
+    if "git" in source:
         reference = source.get("rev") or source.get("tag") or source.get("branch") or "HEAD"
-        commit = "git" in source and git(source["git"], reference, source.get("subdirectory"))
-        requirement.url = commit or source.get("url") or requirement.url
-        listing.add(requirement)
+        requirement.url = git_url(source["git"], reference, source.get("subdirectory"))
+    elif "url" in source:
+        requirement.url = source["url"]
+    elif "index" in source:
+        _tie(requirement.name, source["index"], declared)
+    if requirement.url:
+        requirement.specifier = SpecifierSet()
+    declared.add(requirement)
+
+
+def _tie_poetrys_packages(table: Table, declared: DeclaredRequirements) -> None:
+    for name, need in table.get("tool", {}).get("poetry", {}).get("dependencies", {}).items():
+        for one in need if isinstance(need, list) else [need]:
+            if isinstance(one, dict) and "source" in one and declared.applies(one.get("markers")):
+                _tie(name, one["source"], declared)
+
+
+def _tie(package: str, index: str, declared: DeclaredRequirements) -> None:
+    urls = {"pypi": PYPI} | {(e.name or "").lower(): e.url for e in declared.locations.entries}
+    if index.lower() not in urls:
+        raise ValueError(f"{package} is to come from the index {index}, which it does not define.")
+    declared.add_locations(Locations(ties=((canonicalize_name(package), urls[index.lower()]),)))

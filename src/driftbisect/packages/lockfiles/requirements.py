@@ -1,46 +1,178 @@
-"""Requirements files, and the output of pip freeze, pip-compile and uv export."""
+"""Reads requirements files, and the output of pip freeze, pip-compile and uv export.
 
+Neither uv nor pip can be asked to only parse such a file. The rules here are those of pip's
+documentation: a line is a requirement, a path or an address, followed by options.
+"""
+
+import argparse
+import os
 import re
+import shlex
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NoReturn
+from urllib.parse import urljoin
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from driftbisect.packages.lockfiles.declared import DeclaredRequirements
+from driftbisect.packages import credentials
+from driftbisect.packages.locations import BEST_MATCH, IndexEntry, Locations, address, local_path
+from driftbisect.packages.lockfiles.declared import DeclaredRequirements, plain, read_text
+
+# Returns the text at an http or https address.
+Fetch = Callable[[str], str]
 
 _COMMENT = re.compile(r"(^|\s)#.*")
-_OPTION = re.compile(r"(--[\w-]+|-\w)[=\s]*(.*)")
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_FIRST_OPTION = re.compile(r"(?:^|\s)(?=--?[A-Za-z])")
+_EDITABLE = re.compile(r"(?:-e|--editable)[=\s]*(.+)")
+_ADDRESS = re.compile(r"[\w+]+://|file:")
 _EGG = re.compile(r"[#&]egg=([\w.-]+(?:\[[^]]*\])?)")
 _WHEEL = re.compile(r"/([\w.]+)-[^/]*\.whl")
-_PATH = re.compile(r"[./~]|file:|[A-Za-z]:[\\/]|[^@\s]*\.(whl|tar\.gz|zip)$")
+_PATH = re.compile(r"[./~]|[A-Za-z]:[\\/]|[^@<>=]*(/|\.(whl|tar\.gz|zip)(\[.*\])?$)")
 
 
-def read(
-    file: Path,
-    text_of: Callable[[Path], str],
-    listing: DeclaredRequirements,
-    including: tuple[Path, ...] = (),
-    constraints: bool = False,
-) -> None:
-    if file.resolve() in including:
-        raise ValueError(f"{file.name} includes itself.")
-    for number, line in _lines(text_of(file)):
-        match = _OPTION.fullmatch(line)
-        option, value = match.groups() if match else ("", line)
-        if option in ("-r", "--requirement", "-c", "--constraint"):
-            other, limits = file.parent / value.strip("\"'"), option in ("-c", "--constraint")
-            read(other, text_of, listing, (*including, file.resolve()), constraints or limits)
-        elif option in ("-i", "--index-url", "--extra-index-url"):
-            listing.add_index(value.strip("\"'"), default=option != "--extra-index-url")
-        elif option in ("-f", "--find-links"):
-            listing.links.append(listing.address(value.strip("\"'")))
-        elif option in ("", "-e", "--editable"):
-            where = f"line {number}" + (f" of {file.name}" if including else "")
-            _take(re.split(r"\s--\w", value)[0].strip(), bool(option), constraints, listing, where)
+class _Options(argparse.ArgumentParser):
+    """The options that a line may have."""
+
+    def __init__(self) -> None:
+        super().__init__(add_help=False)
+        for names in (
+            ["-r", "--requirement"],
+            ["-c", "--constraint"],
+            ["-f", "--find-links"],
+            ["--extra-index-url"],
+            ["--hash"],
+            ["--use-feature"],
+            ["--trusted-host"],
+            ["--no-binary"],
+            ["--only-binary"],
+            ["-C", "--config-settings"],
+            ["--global-option"],
+            ["--install-option"],
+        ):
+            self.add_argument(*names, action="append", default=[])
+        self.add_argument("-i", "--index-url", "--pypi-url")
+        for name in ("--no-index", "--pre", "--prefer-binary", "--require-hashes"):
+            self.add_argument(name, action="store_true")
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
+
+
+_OPTIONS = _Options()
+# These change what pip installs, and driftbisect does not apply them.
+_UNUSED = ["pre", "prefer_binary", "no_binary", "only_binary", "config_settings", "global_option"]
+
+
+def read(file: Path, declared: DeclaredRequirements, fetch: Fetch) -> None:
+    _File(str(file), declared, fetch).read()
+
+
+@dataclass(frozen=True)
+class _File:
+    # A path or an address.
+    place: str
+    declared: DeclaredRequirements
+    fetch: Fetch
+    # Whether its lines are constraints, and the files that include it.
+    constraints: bool = False
+    included_by: tuple[str, ...] = ()
+
+    def read(self) -> None:
+        text = self.fetch(self.place) if "://" in self.place else read_text(Path(self.place))
+        for number, line in _lines(text):
+            try:
+                self._read_line(line)
+            except ValueError as error:
+                shown = credentials.strip(line)[:80]
+                name = f" of {self.place.rpartition('/')[2]}" if self.included_by else ""
+                raise ValueError(f"line {number}{name}, '{shown}', {error}") from None
+
+    def _read_line(self, line: str) -> None:
+        editable = _EDITABLE.fullmatch(line)
+        line = editable[1] if editable else line
+        wanted = _FIRST_OPTION.split(line)[0]
+        try:
+            options = _OPTIONS.parse_args(shlex.split(line[len(wanted) :]))
+        except ValueError as error:
+            raise ValueError(f"has an option that pip does not take: {error}.") from None
+        if wanted.strip():
+            self._add(credentials.strip(wanted.strip()), bool(editable))
+        self._add_locations(options)
+        for option in _UNUSED:
+            if getattr(options, option):
+                self.declared.notes.append(f"its --{option.replace('_', '-')} is not applied.")
+        for other in options.requirement:
+            self._include(other, self.constraints)
+        for other in options.constraint:
+            self._include(other, constraints=True)
+
+    def _include(self, name: str, constraints: bool) -> None:
+        name = str(local_path(name) or credentials.strip(name))
+        if "://" in name or "://" in self.place:
+            place = urljoin(self.place, name)
+        else:
+            place = str((Path(self.place).parent / Path(name).expanduser()).resolve())
+        chain = (*self.included_by, self.place)
+        if place in chain:
+            raise ValueError("includes itself.")
+        replace(self, place=place, constraints=constraints, included_by=chain).read()
+
+    def _add_locations(self, options: argparse.Namespace) -> None:
+        def url(text: str) -> str:
+            return address(text if "://" in text else str(self.declared.locate(text)), Path.cwd())
+
+        extra = tuple(IndexEntry(url(text)) for text in options.extra_index_url)
+        own = Locations(
+            extra,
+            links=tuple(map(url, options.find_links)),
+            no_index=options.no_index,
+            strategy=BEST_MATCH if extra else None,  # pip takes the best version of all indexes
+            trusted_hosts=tuple(options.trusted_host),
+        )
+        self.declared.add_locations(own)
+        if options.index_url:
+            default = IndexEntry(url(options.index_url))
+            self.declared.locations = replace(self.declared.locations, default=default)
+
+    def _add(self, text: str, editable: bool) -> None:
+        is_address = bool(_ADDRESS.match(text))
+        target, *marker = re.split(r";\s|\s;" if "://" in text else ";", text, maxsplit=1)
+        target = target.strip().strip("\"'")
+        is_path = not is_address and (_PATH.match(target) or (editable and "@" not in target))
+        if not (is_address or is_path):
+            self._add_requirement(text)
+        elif self.constraints or not self.declared.applies("".join(marker).strip()):
+            return
+        elif is_path or target.startswith("file:"):
+            egg = _EGG.search(target)
+            self.declared.add_local(_EGG.sub("", target), egg[1] if egg else None)
+        elif name := _EGG.search(target) or _WHEEL.search(target):
+            url = _EGG.sub("", target).replace("&subdirectory", "#subdirectory")
+            self._add_requirement(f"{name[1]} @ {url}")
+        else:
+            self.declared.unnamed.append(target)
+
+    def _add_requirement(self, text: str) -> None:
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement:
+            form = "NAME @ URL" if "://" in text else "deepspeed==0.14.1, as `pip freeze` prints it"
+            raise ValueError(f"is not a requirement such as {form}.") from None
+        if not self.declared.applies(requirement.marker):
+            return
+        if self.constraints:
+            self.declared.constraints.append(plain(requirement))
+        elif requirement.url and ":" not in requirement.url:  # uv allows NAME @ PATH
+            self.declared.add_local(requirement.url, requirement.name, requirement.extras)
+        else:
+            self.declared.add(requirement)
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
-    """With continuations joined, and comments gone."""
+    """Yield each line and its number, with continuations joined and ${VARIABLES} filled in."""
     start, joined = 1, ""
     for number, line in enumerate([*text.splitlines(), ""], start=1):
         joined += _COMMENT.sub("", line).rstrip()
@@ -48,33 +180,5 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
             joined = joined[:-1]
             continue
         if joined.strip():
-            yield start, joined.strip()
+            yield start, _VARIABLE.sub(lambda m: os.getenv(m[1]) or m[0], joined.strip())
         start, joined = number + 1, ""
-
-
-def _take(
-    line: str, editable: bool, constraint: bool, listing: DeclaredRequirements, where: str
-) -> None:
-    if _PATH.match(line) or (editable and "://" not in line and "+" not in line):
-        listing.add_local(line.strip("\"'"))
-        return
-    try:
-        requirement = Requirement(_named(line))
-    except InvalidRequirement:
-        form = "NAME @ URL" if "://" in line else "deepspeed==0.14.1, as `pip freeze` prints it"
-        raise ValueError(f"{where}, '{line[:80]}', is not a requirement such as {form}.") from None
-    if not listing.applies(requirement.marker):
-        return
-    if constraint:
-        listing.constraints.append(requirement)
-    elif requirement.url and requirement.url.startswith("file:"):
-        listing.add_local(requirement.url)
-    else:
-        listing.add(requirement)
-
-
-def _named(line: str) -> str:
-    """A bare address has the package's name in its fragment, or in the name of its wheel."""
-    if not re.match(r"[\w+]+://", line) or not (name := _EGG.search(line) or _WHEEL.search(line)):
-        return line
-    return f"{name[1]} @ {_EGG.sub('', line).replace('&subdirectory', '#subdirectory')}"

@@ -1,0 +1,221 @@
+"""Builds the two stacks that `blame` and `compare` start from."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from driftbisect.model.recorder import Recorder
+from driftbisect.model.release import latest
+from driftbisect.model.stack import Pair, Recipe, Stack, is_url, name_of
+from driftbisect.packages import lockfiles, pythons
+from driftbisect.packages.lockfiles import DeclaredRequirements
+from driftbisect.packages.remote_index import content_id, sha256
+from driftbisect.packages.sources import PackageSources
+from driftbisect.stacks.ends import End
+from driftbisect.stacks.from_files import FileStack
+from driftbisect.stacks.resolver import Resolver
+from driftbisect.stacks.user_stack import UserStack
+from driftbisect.util.errors import Unbuildable
+from driftbisect.util.text import some
+
+
+class Comparison:
+    """Each end is resolved with its own indexes. What neither file pins is kept alike."""
+
+    def __init__(
+        self,
+        ends: tuple[End, End],
+        extra: Sequence[str],
+        user_stack: UserStack | None,
+        resolver: Resolver,
+        recorder: Recorder,
+    ) -> None:
+        """`extra` is what --with and --override require, and `user_stack` is that of --from."""
+        self._ends, self._extra, self._user_stack = ends, extra, user_stack
+        self._resolver, self._sources = resolver, resolver.sources
+        self._recorder = recorder
+
+    def stacks(self, needs: Sequence[str], add_missing: bool) -> Pair:
+        """Return both stacks on one Python.
+
+        A date gets the packages that the workload `needs`. A file gets them with `add_missing`.
+        """
+        old, new = self._ends
+
+        def both(python: str) -> Pair:
+            first = self._stack(old, python, needs)
+            pair = first, self._stack(new, python, needs, first.pins)
+            return self._with_missing(pair, needs) if add_missing else pair
+
+        return self._finished(self._resolver.on_some_python(self._date_of(old), both))
+
+    def _date_of(self, end: End) -> datetime | None:
+        if isinstance(end.source, datetime):
+            return end.source
+        return self._recipe(end, self._sources.python or pythons.RUNNING).as_of
+
+    def _stack(
+        self, end: End, python: str, needs: Sequence[str], prefer: tuple[str, ...] = ()
+    ) -> Stack:
+        if isinstance(end.source, Path):
+            return self._resolve(
+                end, replace(self._recipe(end, python), prefer=self._alike(prefer))
+            )
+        own = self._user_stack.ranges(python) if self._user_stack else self._extra
+        return self._resolver_of(end, python).dated([*own, *needs], end.source, python)
+
+    def _alike(self, pins: tuple[str, ...]) -> tuple[str, ...]:
+        """Return the old stack's pins that the new one should keep where it can.
+
+        A package that the old file limits is not among them, so that lifting a limit shows.
+        """
+        old, new = (
+            self._declared(end, self._sources.python or pythons.RUNNING) for end in self._ends
+        )
+        if not (old and new):
+            return pins
+        if old.locations != new.locations:
+            return ()
+        lifted = {
+            r.name for r in {*old.constraints, *old.overrides} - {*new.constraints, *new.overrides}
+        }
+        return tuple(pin for pin in pins if name_of(pin) not in lifted)
+
+    def _recipe(self, end: End, python: str) -> Recipe:
+        file = self._file(end, python)
+        others = filter(None, (self._declared(e, python) for e in self._ends if e is not end))
+        # A package that both files have alike is no suspect, so the search can go on without it.
+        optional = set(file.declared.requirements) if file.declared.installed else set()
+        for other in others:
+            shared = other.requirements.items() & file.declared.requirements.items()
+            optional |= {name for name, _ in shared}
+        wheels = [
+            f"{path.name.partition('-')[0]} @ {path.as_uri()}"
+            for path in self._wheels(file.declared)
+        ]
+        return file.recipe(wheels, optional)
+
+    def _resolve(self, end: End, recipe: Recipe) -> Stack:
+        if isinstance(end.source, Path):
+            return self._file(end, recipe.python).resolve(recipe)
+        return self._resolver_of(end, recipe.python).resolve(recipe)
+
+    def _with_missing(self, pair: Pair, needs: Sequence[str]) -> Pair:
+        """Add the needed packages that a stack lacks, at the same version in both if possible."""
+        missing = [tuple(r for r in needs if name_of(r) not in stack.versions) for stack in pair]
+        if not any(missing):
+            return pair
+
+        def grown(which: int, other: Stack, as_of: datetime | None) -> Stack:
+            stack = pair[which]
+            if not missing[which]:
+                return stack
+            recipe = replace(
+                stack.recipe,
+                requirements=(*stack.recipe.requirements, *missing[which]),
+                as_of=as_of,
+                prefer=replace(other, versions=other.versions | stack.versions).pins,
+            )
+            return self._resolve(self._ends[which], recipe)
+
+        def unlike(stacks: Pair) -> list[str]:
+            in_both = pair[0].versions.keys() & pair[1].versions.keys()
+            return [name for name in stacks[0].conflicts(stacks[1]) if name not in in_both]
+
+        # One end chooses the versions and the other follows. The old one's date is tried first.
+        later = latest(stack.recipe.as_of for stack in pair)
+        attempts = [(0, pair[0].recipe.as_of), (0, later), (1, later), (0, None)]
+        candidates, failure = [], None
+        for leader, as_of in dict.fromkeys(attempts):
+            try:
+                first = grown(leader, pair[1 - leader], as_of)
+                second = grown(1 - leader, first, latest([as_of, later]))
+            except Unbuildable as error:
+                failure = failure or error
+                continue
+            candidates.append((second, first) if leader else (first, second))
+            if not unlike(candidates[-1]):
+                break
+        if not candidates:
+            raise failure or Unbuildable()
+        best = min(candidates, key=lambda stacks: len(unlike(stacks)))
+
+        for end, stack, added in zip(self._ends, best, missing, strict=True):
+            if added:
+                pins = ", ".join(sorted({stack.pin(name_of(r)) for r in added}))
+                self._recorder.note(f"Added to {end.name}, since the workload needs it: {pins}")
+        if names := unlike(best):
+            self._recorder.note(f"Added, but no one version fits both ends: {some(names)}")
+        return best
+
+    def _finished(self, pair: Pair) -> Pair:
+        """Tell the user how each stack differs from its file, and pin what needs an address."""
+        stacks = []
+        for end, stack in zip(self._ends, pair, strict=True):
+            if declared := self._declared(end, stack.python):
+                self._file(end, stack.python).note_differences(stack)
+                self._note_local(end, declared)
+            stacks.append(self._with_addresses(end, stack))
+        return stacks[0], stacks[1]
+
+    def _note_local(self, end: End, declared: DeclaredRequirements) -> None:
+        others = [local for local in declared.local if local.path not in self._wheels(declared)]
+        if absent := sorted(str(local) for local in others if not local.path.exists()):
+            self._recorder.note(
+                f"Listed in {end.name} by a path that is not on this machine, so left out and "
+                f"never blamed: {some(absent, 20)}. To get the versions of conda's packages, "
+                "use `pip list --format=freeze`."
+            )
+        present = sorted(str(local) for local in others if local.path.exists())
+        if present and not self._user_stack:
+            self._recorder.note(
+                f"Local to {end.name}, and installed only with --from: {some(present)}"
+            )
+
+    def _with_addresses(self, end: End, stack: Stack) -> Stack:
+        """Pin a release to its file wherever the indexes of both ends together would give another.
+
+        So two ends that take one version from different indexes are different stacks.
+        """
+        own, versions = self._resolver_of(end, stack.python).sources, dict(stack.versions)
+        declared = self._declared(end, stack.python)
+        for path in self._wheels(declared) if declared else []:
+            versions[name_of(path.name.partition("-")[0])] = (
+                f"{path.as_uri()}#sha256={sha256(path)}"
+            )
+        if own is self._sources:
+            return replace(stack, versions=versions)
+
+        releases = [n for n, v in versions.items() if not (is_url(v) or own.lends(n, v))]
+        for sources in (own, self._sources):
+            sources.index.load(releases)
+        for name in releases:
+            if _contents(own, stack, name) != _contents(self._sources, stack, name):
+                versions[name] = own.file_url(name, versions[name], stack.recipe)
+        return replace(stack, versions=versions)
+
+    def _wheels(self, declared: DeclaredRequirements) -> list[Path]:
+        """List the file's local wheels. With --from, the project's own are installed instead."""
+        if self._user_stack or self._sources.wheelhouse:
+            return []
+        return [x.path for x in declared.local if x.path.suffix == ".whl" and x.path.exists()]
+
+    def _file(self, end: End, python: str) -> FileStack:
+        declared, resolver = self._declared(end, python), self._resolver_of(end, python)
+        assert declared
+        return FileStack(end.name, declared, resolver, self._recorder, self._extra)
+
+    def _declared(self, end: End, python: str) -> DeclaredRequirements | None:
+        return lockfiles.read(end.source, python) if isinstance(end.source, Path) else None
+
+    def _resolver_of(self, end: End, python: str) -> Resolver:
+        declared = self._declared(end, python)
+        if not declared and self._user_stack:
+            declared = lockfiles.read(self._user_stack.file, python)
+        return self._resolver.using(self._sources.for_file(declared))
+
+
+def _contents(sources: PackageSources, stack: Stack, name: str) -> set[str]:
+    files = sources.remote.installable(name, stack.versions[name], stack.python, None)
+    return set(map(content_id, files))

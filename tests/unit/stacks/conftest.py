@@ -1,0 +1,101 @@
+"""Builds stacks in this process, with real uv and the tiny index. No workload is run."""
+
+import os
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
+
+from driftbisect.cache.store import Store
+from driftbisect.environments.venvs import Environments
+from driftbisect.environments.wheels import Wheels
+from driftbisect.machine.hardware import Hardware
+from driftbisect.model.report import Report
+from driftbisect.packages import lockfiles
+from driftbisect.packages.sources import PackageSources
+from driftbisect.reports.recorder import ReportRecorder
+from driftbisect.stacks.builder import StackBuilder
+from driftbisect.stacks.options import StackOptions
+from driftbisect.stacks.resolver import Resolver
+from support.index import Index
+from support.tool import PYTHON
+
+
+class Project:
+    """The user's folder. `tool` has given it empty caches and the tiny index."""
+
+    def __init__(self, tool):
+        self.folder, self.write = tool.folder, tool.write
+        self.hardware = Hardware("cpu", "", "")
+        self.report = Report(command="test", exit_code=0)
+
+    @property
+    def notes(self):
+        return "\n".join(note.text for note in self.report.notes)
+
+    def builder(self, file=None, *added, ends=()):
+        options = StackOptions(file and Path(file), added, python=PYTHON)
+        declared = [lockfiles.read(Path(name), PYTHON) for name in filter(None, [file, *ends])]
+        sources = PackageSources(PYTHON, None, None, (), declared, rerun=False)
+        self.environments = Environments(sources, Wheels(sources, self.hardware))
+        store = Store(self.folder.with_name("results.sqlite"))
+        resolver = Resolver(sources, self.hardware, self.environments, store)
+        recorder = ReportRecorder(self.report, self.folder / "out")
+        return StackBuilder(options, sources, resolver, self.environments, recorder)
+
+    def stack(self, file, *pins):
+        return self.builder(file).for_pins(pins, [])
+
+    def ends(self, old, new, needs=(), **options):
+        for name, text in [("old.txt", old), ("new.txt", new)]:
+            self.write(name, text)
+        ends = Path("old.txt"), Path("new.txt")
+        return self.builder(ends=ends).for_ends(ends, needs, **options)
+
+    def install(self, stack):
+        return self.contents(self.environments.base(stack).root)
+
+    def contents(self, venv):
+        """Return each package's version and code, which says what index it came from."""
+        (site,) = venv.glob("lib/python*/site-packages")
+        return {
+            canonicalize_name(package.name): f"{package.version} {code.read_text()}".strip()
+            for package in metadata.distributions(path=[str(site)])
+            if (code := site / package.name / "__init__.py").exists()
+            and package.name != "setuptools"
+        }
+
+    def uv(self, *arguments):
+        env = {name: value for name, value in os.environ.items() if name != "VIRTUAL_ENV"}
+        subprocess.run(
+            [find_uv_bin(), *arguments], env=env | {"UV_PYTHON": sys.executable}, check=True
+        )
+
+
+@pytest.fixture
+def project(tool, monkeypatch, tmp_path):
+    for name in os.environ.keys() - tool.env.keys():
+        monkeypatch.delenv(name)
+    for name, value in tool.env.items():
+        if name.startswith("PIP_"):
+            monkeypatch.delenv(name, raising=False)
+        else:
+            monkeypatch.setenv(name, value)
+    monkeypatch.delenv("UV_NO_CONFIG")
+    monkeypatch.setenv("UV_NO_SYSTEM_CONFIG", "1")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("UV_CREDENTIALS_DIR", str(tmp_path / "credentials"))
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.chdir(tool.folder)
+    return Project(tool)
+
+
+@pytest.fixture
+def extra():
+    """A second index."""
+    with Index() as index:
+        yield index

@@ -1,0 +1,105 @@
+"""The two stacks that blame and compare start from."""
+
+from datetime import datetime, timezone
+from pathlib import Path
+
+import pytest
+
+from driftbisect.model.stack import changes
+from driftbisect.packages import lockfiles
+from driftbisect.stacks.ends import End
+from driftbisect.stacks.partial_upgrades import changed_packages
+from driftbisect.util.errors import UsageError
+from support.index import wheel
+
+
+@pytest.fixture(autouse=True)
+def releases(index):
+    index.series("dep", [0, 1, 2, 3])
+    index.series("lib", [0, 1, 2, 3], requires=["dep"])
+
+
+def test_files_that_differ_only_in_their_index_install_different_files(project, index, extra):
+    extra.add("lib", "1.0", "theirs", "2024-02-01", requires=["dep"])
+    index.mirror_to(extra, "setuptools", "dep")
+    pair = project.ends("lib==1.0", f"-i {extra.url}/simple\nlib==1.0")
+    assert changed_packages(pair) == {"lib"}
+    assert [project.install(stack)["lib"] for stack in pair] == ["1.0 VALUE = 0", "1.0 theirs"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "change"),
+    [
+        ("dep==1.0", "dep==1.2", "1.0 -> 1.2"),
+        ("dep<1.1", "", "1.0 -> 1.3"),
+        ("", "dep<1.2", "1.3 -> 1.1"),
+    ],
+)
+def test_files_that_differ_only_in_a_constraint_give_different_stacks(project, old, new, change):
+    project.write("old-limits.txt", old)
+    project.write("new-limits.txt", new)
+    pair = project.ends("-c old-limits.txt\nlib==1.3", "-c new-limits.txt\nlib==1.3")
+    assert changes(*pair) == [f"dep {change}"]
+
+
+def test_a_wheel_of_ones_own_can_be_blamed_and_what_is_absent_is_named(project):
+    for folder in ("a", "b"):
+        built = wheel("mine", "1", {"mine/__init__.py": folder})
+        project.write(f"{folder}/mine-1-py3-none-any.whl", "").write_bytes(built)
+    lines = "{}/mine-1-py3-none-any.whl\nmkl @ file:///croot/mkl_1/work"
+    pair = project.ends(lines.format("a"), lines.format("b"))
+    assert [project.install(stack)["mine"] for stack in pair] == ["1 a", "1 b"]
+    assert "left out and never blamed: mkl" in project.notes
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "versions"),
+    [
+        ("dep==1.0", "dep==1.3", ["1.0", "1.0"]),
+        ("dep==1.0", "dep==1.3\nlib==1.2", ["1.2", "1.2"]),
+        ("dep==1.0\nlib==1.0", "dep==1.3", ["1.0", "1.0"]),
+    ],
+)
+def test_what_the_workload_needs_is_added_alike_to_both_ends(project, old, new, versions):
+    pair = project.ends(old, new, ["lib"], add_missing=True)
+    assert [stack.versions["lib"] for stack in pair] == versions
+    assert changes(*pair) == ["dep 1.0 -> 1.3"]
+    assert f"since the workload needs it: lib=={versions[0]}" in project.notes
+
+
+def test_an_added_package_that_cannot_be_alike_is_named(project, index):
+    index.add("tool", "1.0", requires=["dep<1.2"])
+    index.add("tool", "2.0", requires=["dep>=1.2"])
+    pair = project.ends("dep==1.0", "dep==1.3", ["tool"], add_missing=True)
+    assert changes(*pair) == ["dep 1.0 -> 1.3", "tool 1.0 -> 2.0"]
+    assert "no one version fits both ends: tool" in project.notes
+
+
+def test_an_end_says_what_it_holds_and_goes_by_its_name(project):
+    file, date = project.write("a.txt", "lib==1.0"), datetime(2024, 3, 1, tzinfo=timezone.utc)
+    builder = project.builder(None, "dep", ends=[file])
+    assert builder.packages_of((file, date)) == ({"lib", "dep", "setuptools"}, {"dep"})
+    with pytest.raises(UsageError, match=r"main:b\.txt: lib has no release 9"):
+        builder.for_ends((file, End("main:b.txt", project.write("b.txt", "lib==9"))), [])
+
+
+@pytest.mark.parametrize(
+    ("text", "same"),
+    [
+        ("# tidied\nDep == 1.0\n-f wheels\n./mine\nlib\n-c INDEX/c.txt", True),
+        ("lib\ndep==1.1\n-f wheels\n./mine\n-c INDEX/c.txt", False),
+        ("lib\ndep==1.0\n./mine\n-c INDEX/c.txt", False),
+        ("lib\ndep==1.0\n-f wheels\n./mine\n-c INDEX/d.txt", False),
+    ],
+)
+def test_files_are_compared_without_the_network(project, index, text, same):
+    for folder in ("one", "two"):
+        project.write(f"{folder}/wheels/keep", "")
+        project.write(f"{folder}/mine/setup.py", "")
+    for folder, lines in [
+        ("one", "lib\ndep==1.0\n-f wheels\n./mine\n-c INDEX/c.txt"),
+        ("two", text),
+    ]:
+        project.write(f"{folder}/r.txt", lines.replace("INDEX", index.url))
+    index.status = 503
+    assert lockfiles.same_packages(Path("one/r.txt"), Path("two/r.txt")) == same
