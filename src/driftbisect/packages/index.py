@@ -45,6 +45,10 @@ class Index:
             raise UsageError(f"The {self._source.name} has no package called {package}.{hint}")
         return self._releases[name]
 
+    def has(self, package: str) -> bool:
+        self.load([package])
+        return bool(self._releases[package])
+
     def load(self, packages: Iterable[str]) -> None:
         """Fetch the releases of many packages at once, as a lock file needs."""
         names = sorted(set(packages) - self._releases.keys())

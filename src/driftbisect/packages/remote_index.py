@@ -51,7 +51,7 @@ class RemoteIndex:
             self.identity = digest(addresses, others, locations.ties, locations.strategy)
         self._client = IndexClient(locations.trusted_hosts)
         self._undated: set[str] = set()
-        self._unreachable: set[str] = set()
+        self._failures: dict[str, str] = {}
         self._links = functools.cache(self._read_links)
         self._listings = functools.cache(self._read_listings)
 
@@ -86,6 +86,10 @@ class RemoteIndex:
         wheels.sort(key=lambda wheel: _rank(python, wheel.filename))
         return wheels or [file for file in files if file.package_type == "sdist"][:1]
 
+    def versions_in(self, fallback: IndexEntry, name: str) -> list[Version]:
+        """List the versions of a package that one fallback has, oldest first."""
+        return sorted(self._fallback_files(fallback, name))
+
     def undated_indexes(self, packages: Sequence[str]) -> set[str]:
         """Read these packages' pages, and return all indexes seen to have no upload times."""
         for package in packages:
@@ -118,13 +122,21 @@ class RemoteIndex:
                 break
         for entry in self.locations.fallbacks:
             try:
-                if entry.url not in self._unreachable:
-                    listings.append((entry, self._files(entry, name)))
+                listings.append((entry, self._fallback_files(entry, name)))
             except MachineError:  # pip, too, goes on without an extra index
                 if not any(files for _, files in listings):
                     raise
-                self._unreachable.add(entry.url)
         return listings
+
+    def _fallback_files(self, entry: IndexEntry, name: str) -> Files:
+        """Read a fallback. One that has failed is not asked again, since each try takes long."""
+        if entry.url in self._failures:
+            raise MachineError(self._failures[entry.url])
+        try:
+            return self._files(entry, name)
+        except MachineError as error:
+            self._failures[entry.url] = str(error)
+            raise
 
     def _files(self, entry: IndexEntry, name: str) -> Files:
         try:

@@ -59,9 +59,8 @@ class Comparison:
         self, end: End, python: str, needs: Sequence[str], prefer: tuple[str, ...] = ()
     ) -> Stack:
         if isinstance(end.source, Path):
-            return self._resolve(
-                end, replace(self._recipe(end, python), prefer=self._alike(prefer))
-            )
+            recipe = replace(self._recipe(end, python), prefer=self._alike(prefer))
+            return self._file(end, python).resolve(recipe)
         own = self._user_stack.ranges(python) if self._user_stack else self._extra
         return self._resolver_of(end, python).dated([*own, *needs], end.source, python)
 
@@ -96,11 +95,6 @@ class Comparison:
         ]
         return file.recipe(wheels, optional)
 
-    def _resolve(self, end: End, recipe: Recipe) -> Stack:
-        if isinstance(end.source, Path):
-            return self._file(end, recipe.python).resolve(recipe)
-        return self._resolver_of(end, recipe.python).resolve(recipe)
-
     def _with_missing(self, pair: Pair, needs: Sequence[str]) -> Pair:
         """Add the needed packages that a stack lacks, at the same version in both if possible."""
         missing = [tuple(r for r in needs if name_of(r) not in stack.versions) for stack in pair]
@@ -117,7 +111,7 @@ class Comparison:
                 as_of=as_of,
                 prefer=replace(other, versions=other.versions | stack.versions).pins,
             )
-            return self._resolve(self._ends[which], recipe)
+            return self._resolver_of(self._ends[which], stack.python).resolve(recipe)
 
         def unlike(stacks: Pair) -> list[str]:
             in_both = pair[0].versions.keys() & pair[1].versions.keys()

@@ -1,7 +1,7 @@
 """Turns what a requirements file, a lock file or an environment declares into a stack."""
 
 import contextlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -14,6 +14,7 @@ from driftbisect.model.stack import Recipe, Stack, exact, is_url, name_of, unpin
 from driftbisect.packages.locations import local_path
 from driftbisect.packages.lockfiles import DeclaredRequirements
 from driftbisect.packages.remote_index import content_id
+from driftbisect.stacks.fallbacks import note_pips_choices
 from driftbisect.stacks.resolver import Resolver
 from driftbisect.util import progress
 from driftbisect.util.errors import Unbuildable, UsageError
@@ -72,27 +73,41 @@ class FileStack:
                     raise UsageError(f"{self.name}: {error}") from None
                 self._recorder.note(f"{requirement} is not on the index, so it is left out.")
 
-        wanted = (*self._extra, "setuptools", *available, *added)
+        # Many releases import setuptools without declaring it.
+        tools = ["setuptools"] if self._index.has("setuptools") else []
+        wanted = (*self._extra, *tools, *available, *added)
         date = self._date([*wanted, *limited], dates)
         recipe = Recipe(wanted, declared.python, date)
         return replace(recipe, overrides=tuple(overrides), constraints=tuple(constraints))
 
     def resolve(self, recipe: Recipe) -> Stack:
-        """Resolve the file's recipe. Pins that conflict are installed as written, as pip does."""
+        """Resolve the file's recipe, or else the nearest to it that can be installed."""
         self._require_python()
         try:
             return self._resolver.resolve(recipe)
-        except Unbuildable as conflict:
-            pins = [r for r in recipe.requirements if exact(Requirement(r)) or Requirement(r).url]
-            others = [r for r in recipe.overrides if name_of(r) not in map(name_of, pins)]
-            try:
-                stack = self._resolver.resolve(replace(recipe, overrides=(*others, *pins)))
-            except Unbuildable:
-                raise Unbuildable(f"{self.name} cannot be installed.\n{conflict}") from None
-        self._recorder.note(
-            f"The pins of {self.name} conflict. They are installed as they are written."
+        except Unbuildable as failure:
+            for other, note in self._second_choices(recipe):
+                with contextlib.suppress(Unbuildable):
+                    stack = self._resolver.resolve(other)
+                    self._recorder.note(note)
+                    return stack
+            raise Unbuildable(f"{self.name} cannot be installed.\n{failure}") from None
+
+    def _second_choices(self, recipe: Recipe) -> Iterator[tuple[Recipe, str]]:
+        """Yield recipes to try when the file's own fails, each with what to tell the user."""
+        if recipe.as_of and not self.declared.complete:
+            yield (
+                replace(recipe, as_of=None),
+                f"{self.name} cannot be installed as of {recipe.as_of:%Y-%m-%d}, so the packages "
+                "that it does not pin are at their newest.",
+            )
+        # A lock file may have been made with overrides, and an environment with --no-deps.
+        pins = [r for r in recipe.requirements if exact(Requirement(r)) or Requirement(r).url]
+        others = [r for r in recipe.overrides if name_of(r) not in map(name_of, pins)]
+        yield (
+            replace(recipe, overrides=(*others, *pins)),
+            f"The pins of {self.name} conflict. They are installed as they are written.",
         )
-        return stack
 
     def note_differences(self, stack: Stack, expected: Collection[str] = ()) -> None:
         """Say where the stack may differ from what uv or pip installs from the file today.
@@ -125,37 +140,13 @@ class FileStack:
                 f"Not pinned by {self.name}, and at their newest since their index gives no upload "
                 f"times: {some(undated, 8)}"
             )
-        self._note_fallbacks(stack, [] if stack.recipe.as_of else left_open)
-
-    def _note_fallbacks(self, stack: Stack, at_newest: Sequence[str]) -> None:
-        """pip would prefer a higher version from its extra places, which are fallbacks here."""
-        if self._sources.wheelhouse or self.declared.complete:
-            return
-        if not self._sources.remote.locations.fallbacks:
-            return
-        pinned = [name for name, r in self.declared.requirements.items() if exact(r)]
-        names = [name for name in (*at_newest, *pinned) if name in stack.versions]
-        self._index.load(names)
-        higher = []
-        for name in names:
-            wanted, own = (
-                self.declared.requirements.get(name, Requirement(name)),
-                stack.version(name),
-            )
-            with contextlib.suppress(UsageError):
-                allowed = [r for r in self._index.releases(name) if r.version in wanted.specifier]
-                if own and allowed and allowed[-1].fallback and allowed[-1].version > own:
-                    higher.append(f"{allowed[-1]} in {allowed[-1].fallback}")
-        if higher:
-            self._recorder.note(
-                f"pip would take {some(higher)}. Its extra indexes and links serve only what the "
-                f"main index lacks. To search one, name it in {self.name}."
-            )
+        if not declared.complete:
+            note_pips_choices(stack, self._sources, self._recorder)
 
     def _require_python(self) -> None:
         """Refuse a Python that the file excludes, unless the user chose it."""
         declared = self.declared
-        if f"{declared.python}.99" not in declared.pythons and not self._sources.python:
+        if not declared.allows_python and not self._sources.python:
             raise Unbuildable(
                 f"{self.name} is not for Python {declared.python}. Choose one with --python."
             )

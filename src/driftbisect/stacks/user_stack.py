@@ -1,6 +1,7 @@
 """The user's own stack, which --from names, and the stacks made by moving a package in it."""
 
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from importlib import metadata
@@ -17,6 +18,7 @@ from driftbisect.packages import lockfiles, pythons
 from driftbisect.packages.lockfiles import DeclaredRequirements
 from driftbisect.stacks.from_files import FileStack
 from driftbisect.stacks.resolver import Resolver
+from driftbisect.util.errors import Unbuildable
 from driftbisect.util.text import some
 
 
@@ -48,13 +50,25 @@ class UserStack:
 
         Upper limits that other packages put on the pinned one are overruled.
         """
-        date = None
+        name, date = name_of(pin), None
         if not Requirement(pin).url:
             release = self.resolver.sources.index.newest(pin, as_of)
             pin, date = f"{unpinned(pin)}=={release.version}", just_after(release)
-        others = [r for r in start.recipe.overrides if name_of(r) != name_of(pin)]
-        start = replace(start, recipe=replace(start.recipe, overrides=(*others, pin)))
-        return self.resolver.swapped(start, pin, latest([start.recipe.as_of, date]))
+        as_of = latest([start.recipe.as_of, date])
+        pin = _with_extras(pin, [r for r in start.recipe.wanted if name_of(r) == name])
+        others = tuple(r for r in start.recipe.overrides if name_of(r) != name)
+
+        def swapped(overrides: tuple[str, ...], kept: Sequence[str] = ()) -> Stack:
+            recipe = replace(start.recipe, overrides=overrides, minor=(*start.recipe.minor, *kept))
+            return self.resolver.swapped(replace(start, recipe=recipe), pin, as_of)
+
+        moved = swapped((*others, pin))
+        # An override also drops the extras that other packages ask for, such as fsspec[http].
+        # What the stack has without the override is therefore kept.
+        if lost := start.versions.keys() - moved.versions.keys():
+            with contextlib.suppress(Unbuildable):
+                return swapped((*others, pin), sorted(lost & swapped(others).versions.keys()))
+        return moved
 
     def ranges(self, python: str) -> list[str]:
         """Return the file's requirements without their exact pins, so that a date can choose."""
@@ -108,6 +122,13 @@ class UserStack:
             constraints=tuple(r for r in stack.recipe.constraints if not exact(Requirement(r))),
         )
         return replace(stack, recipe=recipe, date=recipe.as_of)
+
+
+def _with_extras(pin: str, requirements: Iterable[str]) -> str:
+    """Return the pin with all the extras that the requirements ask for."""
+    parsed = Requirement(pin)
+    parsed.extras.update(*(Requirement(requirement).extras for requirement in requirements))
+    return str(parsed)
 
 
 def _loose(requirement: str) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 from importlib import metadata
 from pathlib import Path
 
@@ -11,10 +10,12 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from driftbisect.cache.store import Store
+from driftbisect.environments.projects import Project as LocalProject
 from driftbisect.environments.venvs import Environments
 from driftbisect.environments.wheels import Wheels
 from driftbisect.machine.hardware import Hardware
 from driftbisect.model.report import Report
+from driftbisect.model.variant import Variant
 from driftbisect.packages import lockfiles
 from driftbisect.packages.sources import PackageSources
 from driftbisect.reports.recorder import ReportRecorder
@@ -41,7 +42,9 @@ class Project:
         options = StackOptions(file and Path(file), added, python=PYTHON)
         declared = [lockfiles.read(Path(name), PYTHON) for name in filter(None, [file, *ends])]
         sources = PackageSources(PYTHON, None, None, (), declared, rerun=False)
-        self.environments = Environments(sources, Wheels(sources, self.hardware))
+        local = [p.path for p in declared[0].local if p.path.exists()] if file else []
+        projects = [LocalProject.at(path, []) for path in local]
+        self.environments = Environments(sources, Wheels(sources, self.hardware), projects)
         store = Store(self.folder.with_name("results.sqlite"))
         resolver = Resolver(sources, self.hardware, self.environments, store)
         recorder = ReportRecorder(self.report, self.folder / "out")
@@ -57,23 +60,24 @@ class Project:
         return self.builder(ends=ends).for_ends(ends, needs, **options)
 
     def install(self, stack):
-        return self.contents(self.environments.base(stack).root)
+        return self.contents(self.environments.get(Variant(stack)).sites)
 
-    def contents(self, venv):
+    def installed_from(self, file):
+        return self.install(self.stack(file))
+
+    def contents(self, sites):
         """Return each package's version and code, which says what index it came from."""
-        (site,) = venv.glob("lib/python*/site-packages")
         return {
             canonicalize_name(package.name): f"{package.version} {code.read_text()}".strip()
-            for package in metadata.distributions(path=[str(site)])
-            if (code := site / package.name / "__init__.py").exists()
+            for package in metadata.distributions(path=list(map(str, sites)))
+            if (code := package.locate_file(f"{package.name}/__init__.py")).exists()
             and package.name != "setuptools"
         }
 
     def uv(self, *arguments):
-        env = {name: value for name, value in os.environ.items() if name != "VIRTUAL_ENV"}
-        subprocess.run(
-            [find_uv_bin(), *arguments], env=env | {"UV_PYTHON": sys.executable}, check=True
-        )
+        """Run uv as the user would, with the project's .venv activated."""
+        env = os.environ | {"VIRTUAL_ENV": str(self.folder / ".venv")}
+        subprocess.run([find_uv_bin(), *arguments], env=env, check=True)
 
 
 @pytest.fixture

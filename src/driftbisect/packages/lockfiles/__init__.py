@@ -35,6 +35,15 @@ _IN_A_FOLDER = ("uv.lock", "poetry.lock", "pylock.toml", "requirements.txt", "py
 _BUILD_FILES = ("pyproject.toml", "setup.*", "requirements*.txt", "requirements/*.txt")
 _LOCK = re.compile(r"^\s*\[\[packages?\]\]", re.M)
 _PYPROJECT = re.compile(r"^\s*\[(project|build-system|tool\.[\w.-]+)\]", re.M)
+# How to recognise a format that is not read, whose it is, and how to convert it.
+_OTHER_FORMATS = {
+    r"^lock_version = ": ("PDM", "pdm export"),
+    r'"pipfile-spec":': ("Pipenv", "pipenv requirements"),
+    r"^(dependencies:|@EXPLICIT|# This file may be used to create an environment)": (
+        "conda",
+        "pip list --format=freeze",
+    ),
+}
 
 
 def read(path: Path, python: str) -> DeclaredRequirements:
@@ -129,6 +138,9 @@ def _read(
 
 def _read_file(file: Path, declared: DeclaredRequirements, fetch: requirements.Fetch) -> None:
     text = read_text(file)
+    for sign, (tool, command) in _OTHER_FORMATS.items():
+        if re.search(sign, text, re.M):
+            raise ValueError(f"{tool}'s format is not read. Give the output of `{command}`.")
     if _LOCK.search(text):
         _read_lock(tomli.loads(text), declared)
     elif _PYPROJECT.search(text):
@@ -148,8 +160,7 @@ def _read_lock(lock: pyproject.Table, declared: DeclaredRequirements) -> None:
         pylock.read(lock, declared)
         return
     # The project names its indexes, which logins and later releases need.
-    beside = declared.folder / "pyproject.toml"
-    project = tomli.loads(read_text(beside)) if beside.is_file() else {}
+    project = pyproject.table_in(declared.folder)
     declared.add_locations(pyproject.locations(project, declared.folder))
     if "metadata" not in lock:
         uv_lock.read(lock, project, declared)
@@ -165,8 +176,8 @@ def _read_local_projects(declared: DeclaredRequirements) -> None:
         return
     for local in declared.local:  # the list grows as projects name others
         own = DeclaredRequirements(declared.python, local.path, local.extras)
-        if (file := local.path / "pyproject.toml").is_file():
-            pyproject.read(tomli.loads(read_text(file)), own)
+        if table := pyproject.table_in(local.path):
+            pyproject.read(table, own)
         elif local.path.exists():
             own.opaque.append(local)
         for name, requirement in own.requirements.items():

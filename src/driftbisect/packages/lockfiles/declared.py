@@ -1,5 +1,6 @@
 """What a requirements file, a lock file or an environment asks for, whatever its format."""
 
+import functools
 import json
 import re
 from collections.abc import Iterable
@@ -74,12 +75,25 @@ class DeclaredRequirements:
     @property
     def only_python(self) -> str | None:
         """The Python, as X.Y, if the file allows only one."""
-        match = re.fullmatch(r"==(3\.\d+)\.\*", str(self.pythons))
-        return match[1] if match else None
+        allowed = [f"3.{minor}" for minor in range(30) if _patches(f"3.{minor}", self.pythons)]
+        return allowed[0] if len(allowed) == 1 else None
+
+    @property
+    def allows_python(self) -> bool:
+        """Whether the file allows some patch release of the Python that it was read for."""
+        return bool(_patches(self.python, self.pythons))
+
+    @property
+    def marker_facts(self) -> dict[str, str]:
+        """What markers need to know about the Python: the last patch release that is allowed."""
+        facts = marker_facts(self.python)
+        if allowed := _patches(self.python, self.pythons):
+            facts["python_full_version"] = allowed[-1]
+        return facts
 
     def applies(self, marker: Marker | str | None, **facts: str | frozenset[str]) -> bool:
         """Return whether an environment marker holds on this machine."""
-        return not marker or Marker(str(marker)).evaluate(marker_facts(self.python) | facts)
+        return not marker or Marker(str(marker)).evaluate(self.marker_facts | facts)
 
     def add(self, requirement: Requirement) -> None:
         """Add a requirement, or merge it with an earlier one for the same package."""
@@ -189,6 +203,12 @@ def read_text(file: Path) -> str:
 def decode(data: bytes) -> str:
     # PowerShell saves `pip freeze` as UTF-16.
     return data.decode(json.detect_encoding(data), errors="replace")
+
+
+@functools.cache
+def _patches(python: str, allowed: SpecifierSet) -> list[str]:
+    """List the patch releases, as X.Y.Z, that a Python of version X.Y may have."""
+    return list(allowed.filter(f"{python}.{patch}" for patch in range(100)))
 
 
 def _merged(earlier: Requirement, later: Requirement) -> Requirement:

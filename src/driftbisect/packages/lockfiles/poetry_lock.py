@@ -1,5 +1,6 @@
 """Reads poetry.lock. Poetry cannot be asked, since it need not be installed."""
 
+import re
 from typing import Any
 
 from packaging.requirements import Requirement
@@ -30,9 +31,15 @@ def read(lock: Table, declared: DeclaredRequirements) -> None:
             continue
         if any(declared.applies(m, extra=extra) for m in markers for extra in ["", *extras]):
             _add(package, declared)
-    wanted_python = lock["metadata"].get("python-versions", "")
-    if wanted_python.startswith((">", "<", "==")) and "|" not in wanted_python:
-        declared.pythons = SpecifierSet(wanted_python)
+    declared.pythons = _pythons(lock["metadata"].get("python-versions", "*"))
+
+
+def _pythons(constraint: str) -> SpecifierSet:
+    """Translate Poetry's ^3.10, ~3.10 and 3.10.*. A choice of ranges is taken to allow any."""
+    if "|" in constraint or constraint == "*":
+        return SpecifierSet()
+    constraint = re.sub(r"^~(3\.\d+).*", r"==\1.*", constraint.replace("^", ">="))
+    return SpecifierSet(re.sub(r"^(?=\d)", "==", constraint))
 
 
 def _markers(package: Table, lock: Table) -> list[str | None]:

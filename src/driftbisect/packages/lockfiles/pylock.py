@@ -12,7 +12,6 @@ from driftbisect.packages.lockfiles.declared import (
     DeclaredRequirements,
     LockedFile,
     git_url,
-    marker_facts,
 )
 from driftbisect.packages.remote_index import python_tags
 
@@ -42,7 +41,7 @@ def read(table: dict[str, Any], declared: DeclaredRequirements) -> None:
     # With none named, all count unless they conflict, since the workload may use any.
     choices = [declared.extras] if declared.extras else [extras | groups, frozenset()]
     for chosen in choices:
-        environment: Any = default_environment() | marker_facts(declared.python)
+        environment: Any = default_environment() | declared.marker_facts
         selection = lock.select(
             environment=environment,
             tags=list(python_tags(declared.python)),

@@ -3,15 +3,23 @@
 from pathlib import Path
 from typing import Any
 
+import tomli
 from packaging.dependency_groups import resolve_dependency_groups
 from packaging.errors import ExceptionGroup
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from driftbisect.model.stack import name_of
 from driftbisect.packages import settings
 from driftbisect.packages.locations import PYPI, IndexEntry, Locations, address, from_uv_table
-from driftbisect.packages.lockfiles.declared import DeclaredRequirements, Local, git_url, plain
+from driftbisect.packages.lockfiles.declared import (
+    DeclaredRequirements,
+    Local,
+    git_url,
+    plain,
+    read_text,
+)
 
 Table = dict[str, Any]
 _APPLIED = ("constraint-dependencies", "override-dependencies")
@@ -23,6 +31,13 @@ def read(table: Table, declared: DeclaredRequirements) -> None:
     declared.add_locations(locations(table, declared.folder))
     declared.constraints += _applying(uv.get("constraint-dependencies", []), declared)
     declared.overrides += _applying(uv.get("override-dependencies", []), declared)
+    overridden = {name_of(line) for line in uv.get("override-dependencies", [])}
+    removed = overridden - {override.name for override in declared.overrides}
+    if removed:
+        declared.notes.append(
+            f"uv leaves out {', '.join(sorted(removed))} by an override whose marker is false. "
+            "Here, what a package requires is installed."
+        )
     declared.settings = settings.unused_keys(uv)
     if unused := [key for key in declared.settings if key not in _APPLIED]:
         declared.notes.append(f"these uv settings are not applied: {', '.join(unused)}.")
@@ -40,6 +55,12 @@ def read(table: Table, declared: DeclaredRequirements) -> None:
         choices = sources.get(canonicalize_name(requirement.name), [])
         _add(requirement, _source(requirement, choices, extras, declared), declared)
     _tie_poetrys_packages(table, declared)
+
+
+def table_in(folder: Path) -> Table:
+    """Return the folder's pyproject.toml, or an empty table if it has none."""
+    file = folder / "pyproject.toml"
+    return tomli.loads(read_text(file)) if file.is_file() else {}
 
 
 def locations(table: Table, folder: Path) -> Locations:
@@ -132,7 +153,9 @@ def _add(requirement: Requirement, source: Table, declared: DeclaredRequirements
         declared.add_local(source["path"], requirement.name, requirement.extras)
         return
     if source.get("workspace"):
-        raise ValueError(f"{requirement.name} is a workspace member. Give the uv.lock.")
+        folder = _workspace_member(requirement.name, declared.folder)
+        declared.add_local(str(folder), requirement.name, requirement.extras)
+        return
     if "git" in source:
         reference = source.get("rev") or source.get("tag") or source.get("branch") or "HEAD"
         requirement.url = git_url(source["git"], reference, source.get("subdirectory"))
@@ -143,6 +166,17 @@ def _add(requirement: Requirement, source: Table, declared: DeclaredRequirements
     if requirement.url:
         requirement.specifier = SpecifierSet()
     declared.add(requirement)
+
+
+def _workspace_member(name: str, project: Path) -> Path:
+    """Return the folder of a package in the uv workspace that the project belongs to."""
+    for root in [project.resolve(), *project.resolve().parents]:
+        workspace = table_in(root).get("tool", {}).get("uv", {}).get("workspace", {})
+        members = [f for pattern in workspace.get("members", []) for f in root.glob(pattern)]
+        for folder in [root, *members] if workspace else []:
+            if canonicalize_name(table_in(folder).get("project", {}).get("name", "")) == name:
+                return folder
+    raise ValueError(f"{name} is to come from the workspace, which has no such member.")
 
 
 def _tie_poetrys_packages(table: Table, declared: DeclaredRequirements) -> None:

@@ -1,0 +1,93 @@
+"""Releases are listed, dated and chosen from several indexes by uv's rules."""
+
+import pytest
+
+from driftbisect.util.errors import MachineError, Unbuildable
+
+
+@pytest.fixture(autouse=True)
+def releases(index):
+    index.series("dep", [0, 1, 2, 3])
+    index.series("lib", [0, 1, 2, 3], requires=["dep"])
+
+
+def listed(project, package):
+    return [str(release.version) for release in project.builder().index.releases(package)]
+
+
+@pytest.mark.parametrize(
+    ("setting", "versions"),
+    [
+        ('index = [{ url = "URL" }]', ["1.0", "9.0"]),
+        ('index = [{ url = "URL", name = "a", explicit = true }]', ["1.0", "1.1", "1.2", "1.3"]),
+        (
+            'index = [{ url = "URL" }]\nindex-strategy = "unsafe-best-match"',
+            ["1.0", "1.1", "1.2", "1.3", "9.0"],
+        ),
+    ],
+)
+def test_the_releases_are_those_that_uv_can_see(project, extra, setting, versions):
+    extra.add("lib", "1.0")
+    extra.add("lib", "9.0")
+    project.write("uv.toml", setting.replace("URL", f"{extra.url}/simple"))
+    assert listed(project, "lib") == versions
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"uv.toml": 'index = [{ url = "URL", ignore-error-codes = [403] }]'},
+        {"requirements.txt": "--extra-index-url URL\nlib==1.1\nprivate"},
+    ],
+)
+def test_an_extra_index_may_answer_403_for_what_it_lacks(project, extra, files):
+    extra.absent, extra.dated = 403, False
+    extra.add("private", "1.0")
+    project.write("requirements.txt", "lib==1.1\nprivate")
+    for name, text in files.items():
+        project.write(name, text.replace("URL", f"{extra.url}/simple"))
+    installed = project.installed_from("requirements.txt")
+    assert installed == {"lib": "1.1 VALUE = 1", "dep": "1.1 VALUE = 1", "private": "1.0"}
+    assert "since their index gives no upload times: private==1.0" in project.notes
+
+
+def test_otherwise_403_is_a_refusal_with_advice(project, extra, monkeypatch):
+    extra.absent = 403
+    monkeypatch.setenv("UV_INDEX", f"{extra.url}/simple")
+    with pytest.raises(MachineError, match="ignore-error-codes"):
+        listed(project, "lib")
+
+
+@pytest.mark.parametrize(("dated", "dep"), [(True, "1.1"), (False, "1.3")])
+def test_upload_times_in_html_count_and_their_absence_is_noted(project, index, dated, dep):
+    index.html, index.dated = True, dated
+    assert project.builder().for_pins(["lib==1.1"], []).versions["dep"] == dep
+    assert ("gives no upload time for lib 1.1" in project.notes) != dated
+
+
+def test_an_undated_copy_is_as_old_as_the_release_on_the_main_index(project, index, extra):
+    extra.dated = False
+    index.mirror_to(extra, "dep")
+    project.write("requirements.txt", f"--extra-index-url {extra.url}/simple\nlib==1.1")
+    assert project.stack("requirements.txt").versions["dep"] == "1.1"
+
+
+def test_a_conflict_with_an_added_package_is_told_in_plain_words(project, index):
+    index.add("strict", "1.0", requires=["dep<1.1"])
+    with pytest.raises(Unbuildable) as refusal:
+        project.builder(None, "dep==1.2").for_pins(["strict==1.0"], [])
+    message = str(refusal.value)
+    assert message.startswith("These cannot be installed together: strict==1.0, dep==1.2.")
+    assert "warning" not in message
+
+
+@pytest.mark.parametrize("lines", ["lib[more]==2.0", "user==1.0\nlib==2.0", "capped\nlib[more]"])
+def test_a_package_keeps_its_extras_when_it_moves(project, index, lines):
+    for version in ("2.0", "2.1"):
+        index.add("lib", version, requires=["plugin; extra == 'more'"])
+    index.add("plugin", "1.0")
+    index.add("user", "1.0", requires=["lib[more]"])
+    index.add("capped", "1.0", requires=["lib==2.0"])
+    project.write("requirements.txt", lines)
+    versions = project.stack("requirements.txt", "lib==2.1").versions
+    assert (versions["lib"], versions.get("plugin")) == ("2.1", "1.0")
