@@ -1,4 +1,4 @@
-"""Addresses on GitHub, GitLab and their like."""
+"""Finds repositories, web pages and pull requests on GitHub, GitLab and similar hosts."""
 
 import re
 from importlib.metadata import Distribution
@@ -12,7 +12,7 @@ _PULL_REQUEST = re.compile(r"^Merge pull request #(\d+)|\(#(\d+)\)$")
 
 
 def repository_of(package: Distribution) -> str | None:
-    """The address that its metadata calls the source, or else any that leads to a forge."""
+    """Return the package's source repository, from the links in its metadata."""
     links = [entry.partition(",") for entry in package.metadata.get_all("Project-URL") or []]
     labelled = [
         url.strip() for label, _, url in links if re.sub(r"\W", "", label.lower()) in _SOURCE_LABELS
@@ -25,12 +25,12 @@ def repository_of(package: Distribution) -> str | None:
 
 
 def page(remote: str) -> str | None:
-    """A remote's web page, without its credentials. A folder has none."""
+    """Return the web page of a git remote, without its login, or None for a local folder."""
     match = _REMOTE.fullmatch(remote)
     return f"https://{match[1]}/{match[2]}" if match else None
 
 
 def pull_request(title: str) -> str | None:
-    """The number that GitHub puts into the title of a squashed commit or a merge."""
+    """Return the number of the pull request that GitHub names in a commit's title."""
     match = _PULL_REQUEST.search(title.strip())
     return (match[1] or match[2]) if match else None

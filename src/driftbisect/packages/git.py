@@ -1,4 +1,4 @@
-"""The only module that talks to git. It works in a copy of its own, and only reads the source."""
+"""Reads a package's git repository, through a copy in the cache. The original is not changed."""
 
 import contextlib
 import os
@@ -34,19 +34,19 @@ class Repository:
         self._copy.mkdir(exist_ok=True)
 
     def release(self, package: str, version: str) -> str:
-        """The commit that the release's tag names."""
+        """Fetch the tag of a release, and return its commit."""
         with FileLock(self._copy.with_suffix(".lock")):
             _git("init", "--bare", self._copy)
             tag, target = self._tag(package, version)
             if Path(self.source).is_dir():
-                self._borrow()
+                self._share_objects()
                 self._git("update-ref", tag, target)
             else:
                 self._git("fetch", "--no-tags", "--", self.source, f"+{tag}:{tag}")
         return self._git("rev-parse", f"{target}^{{commit}}")[0]
 
     def line(self, commit: str) -> list[str]:
-        """The commit and its first parents, newest first."""
+        """Return the commit and its ancestors along first parents, newest first."""
         return self._git("rev-list", "--first-parent", commit)
 
     def parents(self, commit: str) -> list[str]:
@@ -56,7 +56,7 @@ class Repository:
         return " ".join(self._git("log", "-1", "--format=%s", commit))
 
     def address(self) -> str:
-        """Where it is published. A local clone has that as its origin."""
+        """Return where the repository is published. For a local clone, that is its origin."""
         with contextlib.suppress(GitError):
             if Path(self.source).is_dir():
                 return _git("-C", self.source, "config", "remote.origin.url")[0]
@@ -64,7 +64,7 @@ class Repository:
 
     @contextlib.contextmanager
     def checkout(self, commit: str) -> Iterator[Path]:
-        """With its history, from which builds often take their version."""
+        """Check out a commit in a temporary clone. Builds often take a version from the history."""
         with tempfile.TemporaryDirectory(prefix="driftbisect-") as folder:
             _git("clone", "--shared", "--no-checkout", self._copy, folder)
             _git("-C", folder, "update-ref", "--no-deref", "HEAD", commit)
@@ -72,13 +72,14 @@ class Repository:
             try:
                 _git("-C", folder, "checkout-index", "--all")
             except GitError as error:
-                # A partial clone lacks large files. Whether the build needs them, the tags show.
+                # A partial clone lacks large files. If the build needs them, it will also fail on
+                # the releases' own commits, and that is reported.
                 if "unable to read" not in str(error):
                     raise
             yield Path(folder)
 
     def _tag(self, package: str, version: str) -> tuple[str, str]:
-        """Its full name, and its hash."""
+        """Return the full name and the hash of a release's tag."""
         try:
             listed = _git("ls-remote", "--tags", "--refs", "--", self.source)
         except GitError as error:
@@ -90,8 +91,8 @@ class Repository:
             raise GitError(f"{self.source} has no tag for {package} {version}. {has}")
         return f"refs/tags/{tag}", tags[tag]
 
-    def _borrow(self) -> None:
-        """Read a local clone's objects where they are."""
+    def _share_objects(self) -> None:
+        """Let the copy use a local clone's objects, so that nothing has to be fetched."""
         questions = ["--is-shallow-repository", "--path-format=absolute", "--git-path", "objects"]
         shallow, objects = _git("-C", self.source, "rev-parse", *questions)
         if shallow == "true":
@@ -103,7 +104,7 @@ class Repository:
 
 
 def tag_of(package: str, version: str, tags: list[str]) -> str | None:
-    """Such as v1.2, 1.2.0 or lib-1.2, but not the tag of another package in the same repository."""
+    """Return the release's tag, such as v1.2, 1.2.0 or lib-1.2, and never another package's."""
     spellings = [(tag, "", tag.lower().removeprefix(package).lstrip("-_/@")) for tag in tags]
     spellings += [(tag, match[1], match[2]) for tag in tags if (match := _TAG.fullmatch(tag))]
     fitting = []

@@ -1,7 +1,8 @@
-"""The machine's own torch, such as that of a vendor's container, offered to uv as wheels.
+"""Lets stacks use the machine's own torch, such as that of a vendor's container (--host-torch).
 
-Each wheel holds only a name, a version and a path to links into the host's files. A stack thus
-can have torch, what torch requires, numpy and torch's extensions, and no other of the host's.
+torch, what it requires, numpy and torch's compiled extensions are each offered to uv as a tiny
+wheel. Such a wheel holds only a .pth file, which leads to symbolic links to the host's files. So a
+stack can import these packages of the host, and no others.
 """
 
 import functools
@@ -31,7 +32,7 @@ class Host:
     interpreter: str
     python: str
     versions: dict[str, str]
-    # Named after the interpreter and the files of those packages.
+    # Holds the wheels and the links. Its name changes with the interpreter and the packages.
     folder: Path
 
     def wheel(self, name: str) -> Path:
@@ -46,31 +47,33 @@ class Host:
 
 @functools.cache
 def inspect(python: str) -> Host:
+    """Find the packages to take from this Python, and write their wheels if need be."""
     interpreter, version, installed = _describe(python)
     if "torch" not in installed or not Path(str(installed["torch"].locate_file("torch"))).is_dir():
         raise UsageError(f"--host-torch: torch is not installed for {interpreter}.")
     needs = _requirements(installed, version)
     extensions = {name: _extends_torch(name, one) for name, one in installed.items()}
     requires = {name: own for name, own in extensions.items() if own} | {"torch": [*needs.values()]}
-    lent = {name: installed[name] for name in ["numpy", *requires, *needs] if name in installed}
-    contents = [(name, one.version, one.read_text("RECORD")) for name, one in lent.items()]
+    shared = {name: installed[name] for name in ["numpy", *requires, *needs] if name in installed}
+    contents = [(name, one.version, one.read_text("RECORD")) for name, one in shared.items()]
     host = Host(
         interpreter,
         python=version.rpartition(".")[0],
-        versions={name: str(Version(one.version)) for name, one in lent.items()},
+        versions={name: str(Version(one.version)) for name, one in shared.items()},
         folder=paths.cache() / "environments" / f"host-{paths.digest(interpreter, contents)}",
     )
     hold(host.folder)
     with FileLock(host.folder.with_suffix(".lock")):
         if not (host.folder / "ready").exists():
             shutil.rmtree(host.folder, ignore_errors=True)
-            for name, one in lent.items():
+            for name, one in shared.items():
                 _write_wheel(host, name, one, requires.get(name, []))
             (host.folder / "ready").touch()
     return host
 
 
 def _describe(python: str) -> tuple[str, str, Installed]:
+    """Return the path, the version and the packages of a Python."""
     try:
         answer = subprocess.run([python, "-c", _DESCRIBE], capture_output=True, check=True)
         interpreter, version, folders = json.loads(answer.stdout)
@@ -84,8 +87,10 @@ def _describe(python: str) -> tuple[str, str, Installed]:
 
 
 def _requirements(installed: Installed, python: str) -> dict[str, str]:
-    """All that torch requires, directly or not. Vendors' images break their own requirements, so
-    only those that the host meets are kept."""
+    """Return all that torch requires, directly or not, by name.
+
+    Vendors' images often break their own requirements, so a range that the host misses is dropped.
+    """
     facts = {"python_full_version": python, "python_version": python.rpartition(".")[0]}
     needs: dict[str, str] = {}
     visits = [("torch", "")]
@@ -101,7 +106,10 @@ def _requirements(installed: Installed, python: str) -> dict[str, str]:
 
 
 def _extends_torch(name: str, package: metadata.Distribution) -> list[str]:
-    """What it requires, if it was compiled against torch. DeepSpeed is under test, and not lent."""
+    """Return the package's requirements if it is compiled against torch, or else an empty list.
+
+    DeepSpeed is never taken from the host, since it is one of the libraries under test.
+    """
     if name == "deepspeed" or "-any" in (package.read_text("WHEEL") or "-any"):
         return []
     required = [Requirement(requirement) for requirement in package.requires or []]
@@ -130,7 +138,7 @@ def _write_wheel(host: Host, name: str, own: metadata.Distribution, requires: li
 
 
 def _top_level(own: metadata.Distribution) -> list[Path]:
-    """Packages that conda or setup.py installed have no RECORD, but do name their modules."""
+    """List the package's top-level files and folders. conda's have top_level.txt and no RECORD."""
     listed = (own.read_text("RECORD") or own.read_text("top_level.txt") or "").splitlines()
     names = {line.split(",")[0].split("/")[0] for line in listed} - {"", "..", "__pycache__"}
     entries = [Path(str(own.locate_file(name + end))) for name in names for end in ("", ".py")]

@@ -14,6 +14,7 @@ RUNNING = f"3.{sys.version_info.minor}"
 
 
 def require(python: str) -> str:
+    """Make sure that this Python is installed, downloading it if uv can."""
     if not _available(python):
         installed = ", ".join(sorted(uv.pythons(), key=_minor))
         raise UsageError(
@@ -23,12 +24,17 @@ def require(python: str) -> str:
 
 
 def suited(as_of: datetime | None) -> Iterator[str]:
-    """Best first. A Python is downloaded only when those before it did not do."""
+    """Yield the Pythons to try for a date, best first. Each is downloaded only when reached."""
     order = ranked(as_of or datetime.now(timezone.utc), uv.pythons(), RUNNING)
     return filter(_available, order)
 
 
 def ranked(date: datetime, installed: Iterable[str], running: str) -> list[str]:
+    """Order the installed Pythons that suit the date: the running one, and then the newest.
+
+    If none suits it, the ideal one comes first, followed by the installed ones nearest to it.
+    """
+
     def age(minor: int) -> float:
         # 3.N comes out in October of the year 2011 + N.
         return (date - datetime(2011 + minor, 10, 1, tzinfo=timezone.utc)).days / 365

@@ -58,7 +58,7 @@ class Wheelhouse:
         return [listed.release(package) for listed in self.manifest.releases.get(package, [])]
 
     def wheels(self) -> dict[tuple[str, Version], list[str]]:
-        """The files that are here now, by package and version."""
+        """Return the names of the wheels in the folder, by package and version."""
         found = defaultdict(list)
         for file in sorted(self.folder.glob("[!.]*.whl")):
             try:
@@ -69,7 +69,7 @@ class Wheelhouse:
         return dict(found)
 
     def later_than(self, as_of: datetime) -> list[tuple[str, Version]]:
-        """uv applies no date to a folder, so it must be told which releases to leave out."""
+        """List the releases from that date or later, since uv applies no date to a folder."""
         times = self.manifest.uploaded
         return [
             release

@@ -14,6 +14,8 @@ _DROPPED = {7.0: (12, 8), 7.5: (13, 0)}
 
 
 class Misfit(Unbuildable):
+    """The stack's torch is built for a CUDA that is too new or too old for this machine."""
+
     def __init__(self, torch: str, cuda: tuple[int, ...], reason: str, too_new: bool) -> None:
         self.fact = f"torch {torch} is built for CUDA {cuda[0]}.{cuda[1]}, {reason}"
         self.too_new = too_new
@@ -24,7 +26,7 @@ class Misfit(Unbuildable):
 
 
 def require(versions: Mapping[str, str], hardware: Hardware) -> None:
-    """A build's CUDA version is that of the runtime which it requires."""
+    """Refuse a torch that this machine cannot run. Its CUDA is that of the stack's runtime."""
     runtimes = [v for name, v in versions.items() if name.startswith("nvidia-cuda-runtime")]
     if not runtimes or "torch" not in versions:
         return
