@@ -152,6 +152,30 @@ def union(several: Sequence[tuple[Locations, Iterable[str]]]) -> Locations:
     )
 
 
+def as_variables(locations: Locations, settings: Locations) -> dict[str, str]:
+    """Spell as uv's variables what the locations have beyond the settings.
+
+    No variable ties a package to an index, so such an index is searched for every pinned version.
+    """
+    tied = {url for _, url in locations.ties}
+    own = [
+        entry
+        for entry in locations.indexes
+        if entry not in settings.searched and (entry in locations.searched or entry.url in tied)
+    ]
+    indexes = [entry.url for entry in own if not entry.flat]
+    links = [*locations.links, *(entry.url for entry in own if entry.flat)]
+    variables = {}
+    if locations.default and locations.default != settings.default:
+        variables["UV_DEFAULT_INDEX"] = locations.default.url
+    if indexes:
+        variables["UV_INDEX"] = " ".join([*indexes, *(e.url for e in settings.searched[:-1])])
+        variables["UV_INDEX_STRATEGY"] = locations.strategy or FIRST_MATCH
+    if set(links) - set(settings.links):
+        variables["UV_FIND_LINKS"] = ",".join(links)
+    return variables
+
+
 def from_uv_table(table: Mapping[str, Any], folder: Path) -> Locations:
     """Read the locations in a uv.toml or a [tool.uv] table. Paths start from `folder`."""
     indexes, default = [], None

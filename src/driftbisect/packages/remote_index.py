@@ -208,6 +208,12 @@ def content_id(file: DistributionPackage) -> str:
     return sha256(path) if path and path.is_file() else file.url
 
 
+def with_hash(file: DistributionPackage) -> str:
+    """Return the file's address with its hash, if that is known without a download."""
+    known = content_id(file)
+    return file.url if known == file.url else f"{file.url}#sha256={known}"
+
+
 def sha256(file: Path) -> str:
     hashed = hashlib.sha256()
     with file.open("rb") as stream:

@@ -14,7 +14,7 @@ from driftbisect.packages.cached_index import CachedIndex
 from driftbisect.packages.index import Index, ReleaseSource
 from driftbisect.packages.locations import IndexEntry, Locations
 from driftbisect.packages.lockfiles import DeclaredRequirements
-from driftbisect.packages.remote_index import RemoteIndex
+from driftbisect.packages.remote_index import RemoteIndex, with_hash
 from driftbisect.packages.wheelhouse import Wheelhouse
 from driftbisect.util.errors import Unbuildable, UsageError
 from driftbisect.util.paths import digest
@@ -55,6 +55,12 @@ class PackageSources:
             self._for_files[places] = copy.copy(self)
             self._for_files[places]._look_in(places)
         return self._for_files[places]
+
+    def variables_for_files(self) -> dict[str, str]:
+        """Return the variables that give a command without the user's files their indexes."""
+        if self.wheelhouse:
+            return {}
+        return locations.as_variables(self.remote.locations, self._in_effect(None))
 
     def lends(self, name: str, version: str) -> bool:
         """Return whether this release comes from the Python of --host-torch."""
@@ -126,7 +132,7 @@ class PackageSources:
         files = self.remote.installable(name, version, recipe.python, None)
         if not files:
             raise Unbuildable(f"{name}=={version} has no file for Python {recipe.python}.")
-        return files[0].url
+        return with_hash(files[0])
 
     def require(self, requirements: Iterable[str]) -> None:
         """Refuse what the host's torch or the wheelhouse rules out, in plainer words than uv's."""

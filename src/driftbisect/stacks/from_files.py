@@ -202,4 +202,4 @@ class FileStack:
                 f"{path} is not on this machine, so {requirement} stands in for it."
             )
             return None
-        return locked.url
+        return f"{locked.url}#sha256={locked.sha256}" if locked.sha256 else locked.url

@@ -136,3 +136,54 @@ def test_a_file_that_cannot_be_read_says_why(tmp_path, text, message):
     (tmp_path / "saved").write_text(text)
     with pytest.raises(UsageError, match=message):
         listed(tmp_path / "saved")
+
+
+@pytest.mark.parametrize(
+    ("text", "command"),
+    [
+        ("[metadata]\nlock_version = '4.5.0'\n[[package]]\nname = 'a'", "pdm export"),
+        ('{"_meta": {"pipfile-spec": 6}}', "pipenv requirements"),
+        ("name: train\ndependencies:\n  - python=3.11", "pip list --format=freeze"),
+    ],
+)
+def test_another_tools_file_is_refused_with_the_way_to_export_it(tmp_path, text, command):
+    (tmp_path / "saved").write_text(text)
+    with pytest.raises(UsageError, match=command):
+        listed(tmp_path / "saved")
+
+
+def test_paths_are_local_projects_and_may_have_markers(tmp_path):
+    lines = "packages/mine\n./other[a] ; os_name == 'posix'\n./never; os_name == 'nt'"
+    (tmp_path / "saved").write_text(lines)
+    local = lockfiles.read(tmp_path / "saved", "3.11").local
+    assert [(project.path, project.extras) for project in local] == [
+        (tmp_path / "packages/mine", set()),
+        (tmp_path / "other", {"a"}),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "only", "allowed"),
+    [
+        ("[project]\nname = 'm'\ndependencies = ['a']\nrequires-python = '==3.11.9'", "3.11", True),
+        ("[project]\nname = 'm'\ndependencies = ['a']\nrequires-python = '>=3.12'", None, False),
+        (POETRY + "python-versions = '~3.10'", "3.10", False),
+        (POETRY + "python-versions = '^3.10'", None, True),
+        (POETRY + "python-versions = '>=3.11,<3.12'", "3.11", True),
+    ],
+)
+def test_the_pythons_that_a_file_allows(tmp_path, text, only, allowed):
+    (tmp_path / "saved").write_text(text)
+    declared = lockfiles.read(tmp_path / "saved", "3.11")
+    assert (declared.only_python, declared.allows_python) == (only, allowed)
+
+
+@pytest.mark.parametrize(("sees", "pins"), [("true", ["a==2", "b==1"]), ("false", ["a==2"])])
+def test_an_environment_has_the_systems_packages_if_it_sees_them(tmp_path, sees, pins):
+    for root, name, version in [("venv", "a", 2), ("system", "a", 1), ("system", "b", 1)]:
+        info = tmp_path / root / f"lib/python3.7/site-packages/{name}-{version}.dist-info"
+        info.mkdir(parents=True)
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}")
+    config = f"home = {tmp_path}/system/bin\ninclude-system-site-packages = {sees}"
+    (tmp_path / "venv/pyvenv.cfg").write_text(config)
+    assert listed(tmp_path / "venv") == pins

@@ -103,3 +103,18 @@ def test_files_are_compared_without_the_network(project, index, text, same):
         project.write(f"{folder}/r.txt", lines.replace("INDEX", index.url))
     index.status = 503
     assert lockfiles.same_packages(Path("one/r.txt"), Path("two/r.txt")) == same
+
+
+@pytest.mark.parametrize("line", ["-f wheels", "--extra-index-url EXTRA"])
+def test_variables_stand_for_the_places_that_the_files_name(project, extra, monkeypatch, line):
+    built = wheel("private", "1.0", {"private/__init__.py": ""})
+    project.write("wheels/private-1.0-py3-none-any.whl", "").write_bytes(built)
+    extra.add("private", "1.0")
+    plain = project.write("old.txt", "lib==1.0")
+    assert project.builder(ends=[plain]).sources.variables_for_files() == {}
+
+    new = project.write("new.txt", f"{line}\nprivate".replace("EXTRA", f"{extra.url}/simple"))
+    for name, value in project.builder(ends=[plain, new]).sources.variables_for_files().items():
+        monkeypatch.setenv(name, value)
+    stack = project.builder().for_pins(["private==1.0", "lib==1.0"], [])
+    assert stack.versions.keys() == {"private", "lib", "dep"}
