@@ -5,6 +5,7 @@ ones only for what the main index lacks, since they seldom say when a release wa
 """
 
 import contextlib
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from packaging.requirements import Requirement
@@ -25,13 +26,21 @@ def note_pips_choices(stack: Stack, sources: PackageSources, recorder: Recorder)
     limits = [*stack.recipe.wanted, *stack.recipe.constraints, *stack.recipe.overrides]
 
     def higher(name: str) -> str | None:
+        """Name a version in a fallback that fits, and is higher than all that the index has."""
         allowed = [Requirement(r).specifier for r in limits if name_of(r) == name]
+
+        def highest(versions: Iterable[Version]) -> Version:
+            fitting = (v for v in versions if not v.is_prerelease and all(v in s for s in allowed))
+            return max([own, *fitting])
+
+        own = Version(stack.versions[name])
         for place in places:
             with contextlib.suppress(MachineError):  # pip, too, goes on without an extra index
-                for version in reversed(sources.remote.versions_in(place, name)):
-                    fits = not version.is_prerelease and all(version in s for s in allowed)
-                    if fits and version > Version(stack.versions[name]):
-                        return f"{name} {version} from {place.url}"
+                theirs = highest(sources.remote.versions_in(place, name))
+                if theirs > own:
+                    usual = (r.version for r in sources.index.releases(name) if not r.fallback)
+                    if theirs > highest(usual):
+                        return f"{name} {theirs} from {place.url}"
         return None
 
     names = [n for n, v in sorted(stack.versions.items()) if not (is_url(v) or sources.lends(n, v))]
