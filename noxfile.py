@@ -68,6 +68,12 @@ def blame(session: nox.Session) -> None:
 
 
 @nox.session
+def compare(session: nox.Session) -> None:
+    """Say whether an upgrade is safe: nox -s compare -- main:uv.lock uv.lock"""
+    driftbisect(session, "compare")
+
+
+@nox.session
 def watch(session: nox.Session) -> None:
     """Check releases not yet seen, and bisect what got worse."""
     driftbisect(session, "watch")

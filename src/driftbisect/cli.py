@@ -10,6 +10,7 @@ from driftbisect.commands.bisect import bisect
 from driftbisect.commands.blame import blame
 from driftbisect.commands.cache import cache
 from driftbisect.commands.check import check
+from driftbisect.commands.compare import compare
 from driftbisect.commands.list_cases import list_cases
 from driftbisect.commands.matrix import matrix
 from driftbisect.commands.prefetch import prefetch
@@ -21,7 +22,7 @@ from driftbisect.util.redact import clean
 
 
 @click.group(
-    commands=[bisect, blame, cache, check, list_cases, matrix, prefetch, scan, watch],
+    commands=[bisect, blame, cache, check, compare, list_cases, matrix, prefetch, scan, watch],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="driftbisect")

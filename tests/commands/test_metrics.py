@@ -64,3 +64,20 @@ def test_the_watch_runs_the_teams_job_on_new_releases(tool, index):
     tool.write("version_matrix.toml", f'[watch]\npackages = ["lib"]\n{job}')
     assert tool("watch", "--as-of", "2024-02-01").code == 0
     assert tool("watch").findings == [("lib", "regression", "1.0", "1.1")]
+
+
+def test_a_slow_drift_is_no_boundary_and_hides_no_jump(bisect):
+    run = bisect([1, 1.006, 1.012, 1.4])
+    assert (run.code, run.findings) == (0, [("lib", "change", "1.2", "1.3")])
+
+
+def test_a_slow_drift_alone_is_blamed_on_no_release(bisect):
+    run = bisect([1, 1.006, 1.012])
+    assert (run.code, run.findings, "drifts in steps" in run.stderr) == (3, [], True)
+
+
+def test_a_machine_that_gets_busy_is_no_boundary(bisect, tool):
+    busy = "runs = open('../runs', 'a'); runs.write('x'); print('speed =', 70 if runs.tell() > 4 else 99)"
+    tool.write("job.py", f"import lib; {busy}")
+    run = bisect([1, 1], "--run", "python job.py", "--metric", "speed")
+    assert (run.code, run.findings, "disagree" in run.stderr) == (3, [], True)

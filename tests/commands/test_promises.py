@@ -1,9 +1,12 @@
 """What scripts and stored files of earlier releases rely on."""
 
+import importlib
 import shutil
 import sqlite3
 from pathlib import Path
 
+import harness
+from driftbisect.cache import traces
 from driftbisect.cache.store import Store
 from driftbisect.model.report import Report
 from driftbisect.packages.wheelhouse import Wheelhouse
@@ -38,3 +41,17 @@ def test_a_wheelhouse_of_format_1_opens(tmp_path):
 def test_a_report_of_schema_1_opens():
     report = Report.model_validate_json((RELEASED / "report-1.json").read_bytes())
     assert [(finding.kind, finding.after) for finding in report.findings] == [("regression", "1.1")]
+
+
+def test_a_trace_of_format_1_opens():
+    trace = traces.read(RELEASED / "trace-1.npz")
+    assert trace.quantities and all(len(values) == q.steps for q, values in trace.quantities)
+
+
+def test_the_harness_keeps_its_public_names():
+    names = ["Case", "Skip", "Trace", "Training", "grid", "pairs"]
+    names += ["decoding", "ds_config", "engines", "models", "trace", "training"]
+    assert set(names) <= set(harness.__all__)
+    assert all(hasattr(harness, name) for name in harness.__all__)
+    for module, name in [("architectures", "among"), ("failures", "refusal_is_a_skip")]:
+        assert callable(getattr(importlib.import_module(f"harness.{module}"), name))

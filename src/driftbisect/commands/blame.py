@@ -6,6 +6,7 @@ import click
 
 from driftbisect.commands import dry_run as forecast
 from driftbisect.commands import flags, lifecycle
+from driftbisect.commands.ends import read_ends
 from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
 from driftbisect.investigation.axes.packages import PackageAxis
@@ -34,17 +35,14 @@ _ADVICE = (
 @flags.search_options
 @flags.shared_options
 def blame(good: str, bad: str, dry_run: bool, search: SearchOptions, options: Options) -> int:
-    """Find the package, then the release. GOOD and BAD are requirements or lock files, or dates."""
-    ends = parsing.file_or_date(good), parsing.file_or_date(bad)
-    files = [end for end in ends if isinstance(end, Path)]
+    """Find the package that causes a change, and then its release.
+
+    GOOD and BAD are requirements or lock files, environments, dates, or REV:PATH in this repository.
+    """
     if good == bad:
         raise UsageError(f"GOOD and BAD are both {good}, so nothing can be blamed.")
-    if options.command.run and not (
-        options.stack.extra or options.stack.from_path or len(files) == 2
-    ):
-        raise UsageError(
-            "A date names no packages. Add those that --run needs, with --with or --from."
-        )
+    ends = read_ends(good, bad, options)
+    files = [end.source for end in ends if isinstance(end.source, Path)]
     workload = options.workload(matrix_file.load(options.checks.matrix_file))
 
     with (
@@ -72,10 +70,7 @@ def blame(good: str, bad: str, dry_run: bool, search: SearchOptions, options: Op
         PackageSearch(stacks, axis, narrowing, answer).explain(_to_blame(axis, narrowing, cases))
         if not answer.doubts:
             note_limits(narrowing, axis.ends, cases, _ADVICE)
-
-        blamed = {finding.package for finding in answer.findings}
-        only_package = blamed.pop() if len(blamed) == 1 else None
-        CommitSearch(search, stacks.resolver, narrowing, answer).name_commits(only_package)
+        CommitSearch(search, stacks.resolver, narrowing, answer).name_commits()
     return 0
 
 

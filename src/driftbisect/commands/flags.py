@@ -213,6 +213,9 @@ _OUT = click.option(
 DRY_RUN = click.option(
     "--dry-run", is_flag=True, help="Show the stacks, probes and downloads, and run nothing."
 )
+NO_BLAME = click.option(
+    "--no-blame", is_flag=True, help="Stop at the verdict, without finding the releases behind it."
+)
 AS_OF = click.option(
     "--as-of",
     type=parsing.moment,

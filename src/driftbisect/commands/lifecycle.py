@@ -11,6 +11,7 @@ from driftbisect.environments.projects import Project
 from driftbisect.environments.venvs import Environments
 from driftbisect.environments.wheels import Wheels
 from driftbisect.investigation.findings import Answer
+from driftbisect.machine import hardware
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.report import Report
 from driftbisect.packages import lockfiles, pythons
@@ -33,6 +34,14 @@ def services(
 
     `files` are lock files that the command compares. Like --from, they may name indexes.
     """
+    stacks, environments = stack_builder(options, recorder, files)
+    return stacks, prober(options, workload, stacks, environments, recorder, files)
+
+
+def stack_builder(
+    options: Options, recorder: Recorder, files: Sequence[Path]
+) -> tuple[StackBuilder, Environments]:
+    """Build what chooses stacks, and what installs them."""
     paths.cache().mkdir(parents=True, exist_ok=True)
     stack, rerun = options.stack, options.probe.rerun
     declared = [
@@ -42,18 +51,30 @@ def services(
     sources = PackageSources(
         stack.python, stack.host_torch, stack.wheelhouse, stack.overrides, declared, rerun
     )
-    store = Store(paths.cache() / "results.sqlite", rerun)
 
     local = [project.path for project in declared[0].local] if stack.from_path else []
     projects = [Project.at(path, [options.out]) for path in local if path.exists()]
-    environments = Environments(sources, Wheels(sources, workload.hardware), projects)
-    resolver = Resolver(sources, workload.hardware, environments, store)
-    from_user_stack = bool(stack.from_path and not files)
-    reproducer = Reproducer(stack, options.probe, workload, sources, from_user_stack)
-    return (
-        StackBuilder(stack, sources, resolver, environments, recorder),
-        Prober(workload, environments, store, recorder, reproducer, options.probe),
-    )
+    machine = hardware.detect(options.probe.device)
+    environments = Environments(sources, Wheels(sources, machine), projects)
+    resolver = Resolver(sources, machine, environments, _store(options))
+    return StackBuilder(stack, sources, resolver, environments, recorder), environments
+
+
+def prober(
+    options: Options,
+    workload: Workload,
+    stacks: StackBuilder,
+    environments: Environments,
+    recorder: Recorder,
+    files: Sequence[Path],
+) -> Prober:
+    from_user_stack = bool(options.stack.from_path and not files)
+    reproducer = Reproducer(options.stack, options.probe, workload, stacks.sources, from_user_stack)
+    return Prober(workload, environments, _store(options), recorder, reproducer, options.probe)
+
+
+def _store(options: Options) -> Store:
+    return Store(paths.cache() / "results.sqlite", options.probe.rerun)
 
 
 @contextlib.contextmanager
@@ -79,7 +100,7 @@ def reporting(command: str, out: Path, dry_run: bool = False) -> Iterator[Report
     finally:
         output_folder.write(report, out)
         step_summary.add(markdown.blocks(report))
-        if report.probes or report.notes:
+        if report.probes or report.notes or report.verdicts:
             terminal.show(report)
     print(f"\nReports are in {out}")
 
@@ -100,13 +121,21 @@ def answering(report: Report) -> Iterator[Answer]:
 
 
 def exit_code(report: Report) -> int:
-    """Return 1 if any result is unexpected. Otherwise, raise an error if a stack went unchecked."""
-    if any(result.unexpected for probe in report.probes for result in probe.results):
+    """Return 1 if a result is unexpected or an upgrade is not safe.
+
+    Otherwise, raise an error if a stack went unchecked or a comparison has no answer.
+    """
+    probes = [probe for probe in report.probes if not probe.comparison]
+    if any(result.unexpected for probe in probes for result in probe.results):
         return 1
-    tested = {probe.name for probe in report.probes if probe.tested}
+    if any(difference.blocks for difference in report.differences):
+        return 1
+    if unanswered := [f"{v.name}: {v.text}" for v in report.verdicts if not v.safe]:
+        raise Error("\n".join(unanswered))
+    tested = {probe.name for probe in probes if probe.tested}
     reasons = [
         f"{probe.name}: {'cannot be run' if probe.problem else 'every case was skipped'}"
-        for probe in report.probes
+        for probe in probes
         if probe.name not in tested
     ]
     if reasons:

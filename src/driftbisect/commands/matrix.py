@@ -1,25 +1,44 @@
 """The `matrix` command: runs the cells of the matrix file, one after another."""
 
+from pathlib import Path
+
 import click
+from driftbisect.commands.compare import Upgrade, no_answer
+from driftbisect.commands.ends import ends_since
+from driftbisect.config.base_revision import default_base
+from driftbisect.investigation.options import SearchOptions
+from driftbisect.machine import hardware
+from driftbisect.model.report import Verdict
+from driftbisect.packages import lockfiles, pythons
+from driftbisect.reports.recorder import ReportRecorder
 
 from driftbisect.commands import dry_run as forecast
 from driftbisect.commands import flags, lifecycle
 from driftbisect.commands.check import check_stack
 from driftbisect.config import cells, matrix_file
-from driftbisect.config.matrix_file import Cell
+from driftbisect.config.matrix_file import Cell, MatrixFile
 from driftbisect.config.options import Options
 from driftbisect.model.stack import Stack
 from driftbisect.stacks.builder import StackBuilder
-from driftbisect.util.errors import Unbuildable, UsageError
+from driftbisect.util.errors import Error, Unbuildable, UsageError
 from driftbisect.util.text import count
 from driftbisect.workloads.base import Workload, requirements
 
 
 @click.command()
 @flags.CELLS
+@click.option(
+    "--base",
+    metavar="REV",
+    help="The revision that cells with `compare` take the old lock file from. The default is the "
+    "pull request's base, or else HEAD.",
+)
+@flags.NO_BLAME
 @flags.DRY_RUN
 @flags.shared_options
-def matrix(names: tuple[str, ...], dry_run: bool, options: Options) -> int:
+def matrix(
+    names: tuple[str, ...], base: str | None, no_blame: bool, dry_run: bool, options: Options
+) -> int:
     """Run the cells of version_matrix.toml."""
     file = matrix_file.load(options.checks.matrix_file)
     chosen = cells.select(file.cells, names)
@@ -27,13 +46,27 @@ def matrix(names: tuple[str, ...], dry_run: bool, options: Options) -> int:
     with lifecycle.reporting("matrix", options.out, dry_run) as recorder:
         report = recorder.report
         merged = {name: options.over(cell) for name, cell in chosen.items()}
-        workloads = {own: own.workload(file) for own in set(merged.values())}
-        machines = sorted({str(workload.hardware) for workload in workloads.values()})
+        pinned = {merged[name] for name, cell in chosen.items() if not cell.compare}
+        workloads = {own: own.workload(file) for own in pinned}
+        machines = sorted({str(hardware.detect(own.probe.device)) for own in merged.values()})
         report.title = next(iter(chosen)) if len(chosen) == 1 else count(len(chosen), "cell")
         report.setting = "CPU only" if machines == ["CPU"] else " and ".join(machines)
 
         for name, cell in chosen.items():
-            stacks, prober = lifecycle.services(merged[name], workloads[merged[name]], recorder)
+            own = merged[name]
+            if cell.compare:
+                try:
+                    upgrade = _upgrade(name, cell.compare, base, own, file, recorder)
+                    if upgrade and dry_run:
+                        upgrade.forecast()
+                    elif upgrade:
+                        upgrade.judge(blame=not no_blame, search=SearchOptions())
+                except Error as error:
+                    report.verdicts.append(no_answer(name, error))
+                    recorder.note(f"{name} gave no answer:", str(error))
+                continue
+
+            stacks, prober = lifecycle.services(own, workloads[own], recorder)
             try:
                 stack = stack_of(cell, stacks, prober.workload)
                 if dry_run:
@@ -45,6 +78,24 @@ def matrix(names: tuple[str, ...], dry_run: bool, options: Options) -> int:
                 recorder.add_unbuildable(name, str(problem))
         report.exit_code = lifecycle.exit_code(report)
     return report.exit_code
+
+
+def _upgrade(
+    name: str,
+    lock_file: str,
+    base: str | None,
+    options: Options,
+    file: MatrixFile,
+    recorder: ReportRecorder,
+) -> Upgrade | None:
+    """Return the lock file's upgrade since the base. If there is none, add that verdict."""
+    old, new = ends = ends_since(base or default_base(), lock_file)
+    assert isinstance(old.source, Path) and isinstance(new.source, Path)
+    if lockfiles.same_packages(old.source, new.source, options.stack.python or pythons.RUNNING):
+        text = f"SAFE: no package changed from {old.name} to {new.name}"
+        recorder.report.verdicts.append(Verdict(name=name, safe=True, text=text))
+        return None
+    return Upgrade(name, ends, options, file, recorder)
 
 
 def stack_of(cell: Cell, stacks: StackBuilder, workload: Workload) -> Stack:

@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from driftbisect.investigation.accepted import AcceptedChange
 from driftbisect.known_bugs import KnownFailure
 from driftbisect.model import parsing
 from driftbisect.model.parsing import Device, Expression, Moment, Package, RequirementText, Versions
@@ -21,13 +22,17 @@ from driftbisect.util.errors import UsageError
 from driftbisect.util.validation import Table, first_problem, read_toml
 
 
+# A list of strings, where a single one may be written without the brackets.
+OneOrMore = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+
+
 class RunSettings(Table):
     """What to run and where. The command line's options override these."""
 
     suite: Literal["quick", "full"] | None = None
     k: Expression | None = None
     run: Annotated[str, AfterValidator(shell.remember_secrets)] | None = None
-    metric: Annotated[list[str], BeforeValidator(lambda m: [m] if isinstance(m, str) else m)] = []
+    metric: OneOrMore = []
     tolerance: float | None = Field(default=None, gt=0, lt=1)
     from_path: str | None = Field(default=None, alias="from")
     added: list[RequirementText] = Field(default=[], alias="with")
@@ -37,6 +42,8 @@ class RunSettings(Table):
     adapt: bool = False
     model: str | None = None
     layers: int | None = Field(default=None, ge=1)
+    ds_config: OneOrMore = []
+    accelerate_config: OneOrMore = []
     device: Device | None = None
     ranks: int | None = Field(default=None, ge=2, le=parsing.MOST_RANKS)
     jobs: int | None = Field(default=None, ge=1, le=parsing.MOST_JOBS)
@@ -46,6 +53,8 @@ class RunSettings(Table):
     def _either_checks_or_a_command(self) -> "RunSettings":
         if self.run is not None and (self.k or self.suite or self.model):
             raise ValueError("run replaces the checks, so it cannot go with k, suite or model.")
+        if self.run is not None and (self.ds_config or self.accelerate_config):
+            raise ValueError("run replaces the checks, so it cannot go with their config files.")
         if self.metric and self.run is None:
             raise ValueError("metric needs a command in run.")
         return self
@@ -57,6 +66,14 @@ class Cell(RunSettings):
     versions: dict[Package, Versions] = {}
     exclude: list[dict[Package, Annotated[str, AfterValidator(parsing.version)]]] = []
     pull_requests: bool = True
+    # A lock file, whose version at the base revision is compared with the one in the work tree.
+    compare: str | None = None
+
+    @model_validator(mode="after")
+    def _either_pins_or_a_comparison(self) -> "Cell":
+        if self.compare is not None and (self.pins or self.versions or self.as_of):
+            raise ValueError("compare gives both stacks, so it cannot go with pins, versions or as_of.")
+        return self
 
     @model_validator(mode="after")
     def _exclusions_name_given_versions(self) -> "Cell":
@@ -92,6 +109,7 @@ class MatrixFile(Table):
     watch: Watch = Watch()
     convergence: Convergence = Convergence()
     known_failures: list[KnownFailure] = []
+    accepted: list[AcceptedChange] = []
     _folder: Path = Path()
 
     @property
@@ -118,6 +136,10 @@ def load(chosen: Path | None) -> MatrixFile:
     config.checks = [os.path.realpath(file.parent / folder) for folder in config.checks]
     for table in [*config.cells.values(), config.watch]:
         table.from_path = table.from_path and str(file.parent / table.from_path)
+        table.ds_config = [str(file.parent / name) for name in table.ds_config]
+        table.accelerate_config = [str(file.parent / name) for name in table.accelerate_config]
+    for cell in config.cells.values():
+        cell.compare = cell.compare and str(file.parent / cell.compare)
     for folder in config.checks:
         if not Path(folder).is_dir():
             raise UsageError(f"{file}: checks: {folder} is not a folder.")

@@ -1,5 +1,6 @@
 """Merges the command line's options with the matrix file's, and builds the workload."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -48,17 +49,18 @@ class Options:
             return replace(merged, checks=checks, command=_command_over(self.command, table))
         return merged
 
-    def workload(self, matrix: MatrixFile, outputs: tuple[Path, ...] = ()) -> Workload:
+    def workload(self, matrix: MatrixFile, outputs: tuple[Path, ...] = (), packages: Collection[str] | None = None) -> Workload:
         """Return the checks, or the user's command if there is one.
 
         `outputs` are files that the tool itself writes, which are no input of that command.
+        With `packages`, only the cases that test those are selected, unless -k says otherwise.
         """
         command, timeout = self.command, self.probe.timeout or matrix.timeout
         if (command.metrics and command.run is None) or (command.tolerance and not command.metrics):
             raise UsageError("--metric needs a command to --run, and --tolerance needs a --metric.")
         machine = hardware.detect(self.probe.device)
         if command.run is None:
-            return Checks(self.checks, _project_checks(matrix), machine, timeout)
+            return Checks(self.checks, _project_checks(matrix), machine, timeout, packages)
         _refuse_check_options(self.checks)
         return Command(command, machine, timeout, [self.out, *outputs])
 
@@ -71,6 +73,8 @@ def _checks_over(given: CheckOptions, table: RunSettings) -> CheckOptions:
         suite=given.suite or (None if given.expression else table.suite),
         model=given.model or table.model,
         layers=given.layers or (None if given.model else table.layers),
+        ds_configs=given.ds_configs or tuple(map(Path, table.ds_config)),
+        accelerate_configs=given.accelerate_configs or tuple(map(Path, table.accelerate_config)),
         adapt=given.adapt or table.adapt,
         ranks=given.ranks or table.ranks,
         jobs=given.jobs or table.jobs,

@@ -29,14 +29,17 @@ class CommitSearch:
     narrowing: Narrowing[Any]
     answer: Answer
 
-    def name_commits(self, package: str | None) -> None:
+    def name_commits(self, package: str | None = None) -> None:
         """Add the commits to the answer's findings, if the options ask for that.
 
-        `package` is the one that --repo is about. If this fails, the findings stay as they are.
+        `package` is the one that --repo is about. The default is the one that is blamed, if there
+        is only one. If this fails, the findings stay as they are.
         """
         if not (self.options.commits or self.options.repo):
             return
         findings, pairs = self.answer.findings, self.answer.pairs
+        if package is None and len({finding.package for finding in findings}) == 1:
+            package = findings[0].package
         for finding, pair in list(zip(findings, pairs, strict=True)):
             source = self.options.repo if finding.package == package else None
             where = f"{finding.package} {finding.before} and {finding.after}"

@@ -1,10 +1,10 @@
-"""Writes junit.xml, with a suite for each probe and a test for each case."""
+"""Writes junit.xml, with a suite for each probe or comparison, and a test for each case."""
 
 from pathlib import Path
 
 from junitparser import Attr, Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
-from driftbisect.model.report import Probe, Report, Result
+from driftbisect.model.report import Probe, Report, Result, Verdict
 from driftbisect.reports import phrases
 
 
@@ -16,8 +16,12 @@ class LocatedTest(TestCase):
 
 def write(report: Report, file: Path) -> None:
     xml = JUnitXml(f"driftbisect {report.command}")
+    for verdict in report.verdicts:
+        xml.add_testsuite(_comparison(verdict, report))
+    # In a comparison only differences fail, so its probes are left out.
     for probe in report.probes:
-        xml.add_testsuite(_suite(probe, report.lists_results))
+        if not probe.comparison:
+            xml.add_testsuite(_suite(probe, report.lists_results))
     if report.error:
         # A run that broke off must not look like one in which nothing failed.
         test = TestCase(report.command, "driftbisect")
@@ -27,6 +31,26 @@ def write(report: Report, file: Path) -> None:
         xml.add_testsuite(suite)
     xml.update_statistics()  # type: ignore[no-untyped-call]
     xml.write(str(file), pretty=True)
+
+
+def _comparison(verdict: Verdict, report: Report) -> TestSuite:
+    """Build a suite with a test for the verdict, and one for each difference."""
+    tests = [TestCase("verdict", verdict.name)]
+    if not verdict.safe:
+        tests[0].result = [Failure(verdict.text)]
+    for difference in report.differences:
+        if difference.comparison != verdict.name:
+            continue
+        blamed = [phrases.headline(f) for f in report.findings if difference.case in f.cases]
+        message = "; ".join([phrases.difference(difference), *blamed])
+        tests.append(TestCase(difference.case, verdict.name))
+        if difference.blocks:
+            tests[-1].result = [Failure(message, difference.kind)]
+        elif difference.accepted:
+            tests[-1].result = [Skipped(message)]
+    suite = TestSuite(verdict.name)
+    suite.add_testcases(tests)
+    return suite
 
 
 def _suite(probe: Probe, must_install: bool) -> TestSuite:

@@ -37,6 +37,12 @@ def blocks(report: Report) -> Iterator[str]:
     if report.error:
         yield "**Part of the answer is missing.**" if report.findings else "**No answer.**"
         yield fenced(report.error)
+    for verdict in report.verdicts:
+        cell = "" if verdict.name == report.title else f"{verdict.name}: "
+        yield f"**{text(cell + verdict.text)}**"
+        for heading, differences in phrases.by_kind(report.differences, verdict.name).items():
+            rows = [[d.case, phrases.difference(d), phrases.cause(d.change)] for d in differences]
+            yield table([[heading, "old to new", "detail"], *rows])
     if report.grid:
         yield table(tables.scan(report.grid))
         yield fenced(tables.MARKS_LEGEND)
@@ -66,7 +72,7 @@ def finding_blocks(finding: Finding) -> Iterator[str]:
     yield f"## {text(phrases.headline(finding))}"
     yield text(phrases.scope(finding) + ".")
     rows = [[c.after.case, phrases.movement(c), phrases.cause(c)] for c in finding.changes]
-    yield table([["case", f"{finding.before} to {finding.after}", "failure"], *rows])
+    yield table([["case", f"{finding.before} to {finding.after}", "detail"], *rows])
     yield from _metrics(tables.runs_of_finding(finding))
     caveats = phrases.caveats(finding)
     if finding.held:

@@ -1,16 +1,16 @@
 """Puts results and findings into words, so that every report says them in the same way."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 
 from driftbisect.model import case_id
-from driftbisect.model.report import METRIC_OFF, Change, Commit, Finding, Probe, Result
+from driftbisect.model.report import METRIC_OFF, Change, Commit, Difference, Finding, Probe, Result
 from driftbisect.util.text import count
 
 MOST_SUSPECTS, MOST_NAMED_RELEASES = 10, 5
 _VERBS = {"regression": "BROKEN", "fix": "FIXED", "change": "CHANGED"}
-# What the cases did before a finding of each kind.
-_BEFORE = {"regression": "passed", "fix": "still failed", "change": "failed differently"}
+# In the order in which reports list them.
+DIFFERENCES = {"worse": "got worse", "moved": "moved", "better": "got better"}
 
 
 def detail(result: Result) -> str:
@@ -46,7 +46,7 @@ def headline(finding: Finding) -> str:
     else:
         where = f"{suspects[0]} to {suspects[-1]}"
     # A metric that moved may have moved for the better, so it is not called broken.
-    moved = any(change.after.signature == METRIC_OFF for change in finding.changes)
+    moved = any(METRIC_OFF in (c.before.signature, c.after.signature) for c in finding.changes)
     verb = _VERBS["change" if moved else finding.kind]
     return f"{verb} in {finding.package} {where}"
 
@@ -58,7 +58,45 @@ def scope(finding: Finding) -> str:
     cases = count(len(labels), "case")
     if len(labels) > 1 and shared:
         cases += f", all {' '.join(shared)}"
-    return f"{cases}; {finding.before} {_BEFORE[finding.kind]}"
+    return f"{cases}; {finding.before} {_earlier_result(finding)}"
+
+
+def _earlier_result(finding: Finding) -> str:
+    if finding.kind != "change":
+        return "passed" if finding.kind == "regression" else "still failed"
+    if all(change.before.failed for change in finding.changes):
+        return "failed differently"
+    return "computed other values"
+
+
+def verdict(differences: Sequence[Difference], compared: int) -> str:
+    """Answer in one line whether an upgrade is safe."""
+    kinds = Counter("accepted" if d.accepted else d.kind for d in differences)
+    verbs = {**DIFFERENCES, "accepted": "changed as the matrix file accepts"}
+    counts = [f"{count(kinds[kind], 'case')} {verbs[kind]}" for kind in verbs if kinds[kind]]
+    if any(difference.blocks for difference in differences):
+        return f"NOT SAFE: {', '.join(counts)}"
+    if not counts:
+        return f"SAFE: no difference in {count(compared, 'case')}"
+    return f"SAFE: {', '.join(counts)}, and nothing else differs in {count(compared, 'case')}"
+
+
+def by_kind(differences: Sequence[Difference], comparison: str) -> dict[str, list[Difference]]:
+    """Group one comparison's differences under their headings, the worst first."""
+    groups = {
+        verb.capitalize(): [d for d in differences if (d.kind, d.comparison) == (kind, comparison)]
+        for kind, verb in DIFFERENCES.items()
+    }
+    return {heading: group for heading, group in groups.items() if group}
+
+
+def difference(found: Difference) -> str:
+    """Say how the case differs, and why that is accepted if it is."""
+    if found.change.after.outcome == "skip":
+        text = f"ran before, and is skipped now: {found.change.after.message}"
+    else:
+        text = movement(found.change)
+    return f"{text} (accepted: {found.accepted})" if found.accepted else text
 
 
 def caveats(finding: Finding) -> list[str]:
@@ -90,17 +128,26 @@ def commit(suspect: Commit) -> str:
 
 
 def movement(change: Change) -> str:
-    """Say how a case changed: by its failed runs, or else by its error, or else by its outcome."""
-    before, after = change.before, change.after
-    if any(runs and runs.total > 2 for runs in (change.runs_before, change.runs_after)):
-        return f"failed {change.runs_before} -> {change.runs_after}"
-    if before.error is not None and after.error is not None:
+    """Say how a case changed: by its error, its distance, its failed runs or its outcome."""
+    before, after, runs = change.before, change.after, (change.runs_before, change.runs_after)
+    failed_runs = f"failed {change.runs_before} -> {change.runs_after}"
+    if any(counted and 0 < counted.failed < counted.total for counted in runs):
+        return failed_runs
+    if (before.failed or after.failed) and before.error is not None and after.error is not None:
         return f"error {before.error:.1e} -> {after.error:.1e}"
+    if change.distance and change.distance.size is not None:
+        return f"moved by {change.distance.size:.1e}, limit {change.distance.limit:.1e}"
+    if change.distance:
+        return change.distance.message
+    if before.failed != after.failed and any(counted and counted.total > 2 for counted in runs):
+        return failed_runs
     return f"{before.outcome} -> {after.outcome}"
 
 
 def cause(change: Change) -> str:
-    """Return the message of the result that failed, or of both if both did."""
+    """Say what moved or, if the verdict changed, what failed."""
+    if change.distance and change.before.failed == change.after.failed:
+        return change.distance.message
     return " -> ".join(result.message for result in (change.before, change.after) if result.failed)
 
 

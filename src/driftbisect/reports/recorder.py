@@ -15,18 +15,21 @@ class ReportRecorder:
     report: Report
     # The output folder, which gets each result's log at once.
     out: Path
+    # The name of the verdict that the probes are run for, if any.
+    comparison: str | None = None
 
     def note(self, text: str, output: str = "") -> None:
         self.report.note(text, output)
 
     def add_probe(self, probe: Probe) -> None:
+        probe.comparison = self.comparison
         self.report.probes.append(probe)
 
     def add_result(self, result: Result) -> None:
         output_folder.add(self.report, result, self.out)
 
     def add_unbuildable(self, name: str, problem: str) -> None:
-        probe = Probe(name=name, problem=problem)
+        probe = Probe(name=name, problem=problem, comparison=self.comparison)
         if probe not in self.report.probes:
             self.report.probes.append(probe)
             progress.say(f"{name}: cannot be installed")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from rich.console import Console
 from rich.text import Text
 
-from driftbisect.model.report import Finding, Grid, Probe, Report, Result, tally
+from driftbisect.model.report import Difference, Verdict, Finding, Grid, Probe, Report, Result, tally
 from driftbisect.reports import phrases, tables
 from driftbisect.util.text import last_lines
 
@@ -22,8 +22,14 @@ def show(report: Report) -> None:
 
 
 def _lines(report: Report) -> Iterator[Line]:
+    if report.command == "compare":
+        yield from map(_verdict, report.verdicts)
     yield ""
     yield Text.assemble((report.title, "bold"), "   ", report.setting)
+    for verdict in report.verdicts:
+        if report.command != "compare":
+            yield from ["", Text(verdict.name, "bold"), _verdict(verdict)]
+        yield from _differences(phrases.by_kind(report.differences, verdict.name))
     if report.grid:
         yield from _scan(report.grid)
     for finding in report.findings:
@@ -44,6 +50,26 @@ def _lines(report: Report) -> Iterator[Line]:
             yield _quoted(note.output)
 
 
+def _verdict(verdict: Verdict) -> Line:
+    return Text(verdict.text, "bold green" if verdict.safe else "bold red")
+
+
+def _differences(groups: Mapping[str, list[Difference]]) -> Iterator[Line]:
+    for heading, differences in groups.items():
+        yield from ["", Text(heading, "bold")]
+        yield from _cases({found.case: phrases.difference(found) for found in differences})
+
+
+def _cases(details: Mapping[str, str]) -> Iterator[Line]:
+    """List the first cases, each with a detail in a second column."""
+    shown = list(details)[:MOST_CASES]
+    width = max(map(len, shown))
+    for case in shown:
+        yield f"  {case:{width}}   {details[case]}"
+    if len(details) > len(shown):
+        yield f"  and {len(details) - len(shown)} more in report.md"
+
+
 def _scan(grid: Grid) -> Iterator[Line]:
     rows = tables.scan(grid)
     width = max(len(row[0]) for row in rows)
@@ -62,14 +88,10 @@ def _finding(finding: Finding) -> Iterator[Line]:
     yield ""
     headline = phrases.headline(finding), _COLOURS[finding.kind]
     yield Text.assemble(headline, "   ", phrases.scope(finding))
-    shown = finding.changes[:MOST_CASES]
-    width = max(len(change.after.case) for change in shown)
-    for change in shown:
-        yield f"  {change.after.case:{width}}   {phrases.movement(change)}"
-    if len(finding.changes) > len(shown):
-        yield f"  and {len(finding.changes) - len(shown)} more in report.md"
-    for cause in list(dict.fromkeys(map(phrases.cause, shown)))[:MOST_CAUSES]:
-        yield f"  failure: {cause}"
+    yield from _cases({change.after.case: phrases.movement(change) for change in finding.changes})
+    causes = {phrases.cause(change): change for change in finding.changes}
+    for cause, change in list(causes.items())[:MOST_CAUSES]:
+        yield f"  {'change' if change.distance else 'failure'}: {cause}"
     yield from _metrics(tables.runs_of_finding(finding))
     for caveat in phrases.caveats(finding):
         yield f"  {caveat}"

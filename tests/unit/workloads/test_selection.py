@@ -2,7 +2,8 @@ import pytest
 
 from driftbisect.machine import hardware
 from driftbisect.model import case_id
-from driftbisect.util.errors import UsageError
+from driftbisect.util import paths
+from driftbisect.util.errors import Error, UsageError
 from driftbisect.workloads.checks.client import Checks
 from driftbisect.workloads.checks.options import CheckOptions
 from driftbisect.workloads.checks.settings import ProjectChecks
@@ -48,3 +49,20 @@ def test_quick_holds_the_whole_two_rank_grid():
     assert sum(case.startswith("zero") and case.endswith("accum4,ranks2]") for case in quick) == 24
     assert "zero[stage2,bf16,adamw,accum4,ranks2,offload]" in quick
     assert set(quick) < set(cases(suite="full"))
+
+
+def test_a_comparison_runs_only_what_reaches_the_teams_packages_and_files():
+    def chosen(*packages, **options):
+        machine = hardware.detect("cpu")
+        return Checks(CheckOptions(**options), ProjectChecks(), machine, None, packages).needs
+
+    without_deepspeed = chosen("torch", "transformers")
+    assert "drift[llama]" in without_deepspeed
+    assert not any({"deepspeed", "datasets"} & set(needs) for needs in without_deepspeed.values())
+
+    own_file = chosen("torch", "deepspeed", ds_configs=(paths.DS_CONFIGS / "zero3.json",))
+    with_deepspeed = [case for case, needs in own_file.items() if "deepspeed" in needs]
+    assert with_deepspeed and all("zero3.json" in case for case in with_deepspeed)
+
+    with pytest.raises(Error, match="No check covers any of these packages: flask"):
+        chosen("flask")

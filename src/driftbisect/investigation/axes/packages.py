@@ -13,6 +13,11 @@ from driftbisect.util.text import some
 _TORCH_AND_CUDA = re.compile(r"torch$|triton|nvidia-|cuda-")
 
 
+def overlay_for(stacks: Pair) -> frozenset[str]:
+    """Return the packages to keep out of the base that both stacks share."""
+    return frozenset(name for name in changed_packages(stacks) if not _TORCH_AND_CUDA.match(name))
+
+
 @dataclass(frozen=True)
 class PackageAxis:
     upgrades: PartialUpgrades
@@ -25,7 +30,7 @@ class PackageAxis:
         cls, stacks: Pair, names: tuple[str, str], environments: Environments
     ) -> "PackageAxis":
         """Install both stacks, to read which of their packages require which."""
-        overlay = frozenset(n for n in changed_packages(stacks) if not _TORCH_AND_CUDA.match(n))
+        overlay = overlay_for(stacks)
         installed = [environments.get(Variant(stack, overlay)).packages() for stack in stacks]
         return cls(PartialUpgrades(stacks, installed), names, overlay)
 

@@ -1,0 +1,137 @@
+"""The `compare` command: says whether an upgrade is safe, by running cases on both stacks."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import click
+
+from driftbisect.commands import dry_run as forecast
+from driftbisect.commands import flags, lifecycle
+from driftbisect.commands.ends import read_ends
+from driftbisect.config import matrix_file
+from driftbisect.config.matrix_file import MatrixFile
+from driftbisect.config.options import Options
+from driftbisect.investigation.commit_search import CommitSearch
+from driftbisect.investigation.comparison import Comparison
+from driftbisect.investigation.findings import Answer
+from driftbisect.investigation.options import SearchOptions
+from driftbisect.model.report import Difference, Verdict
+from driftbisect.model.stack import Pair
+from driftbisect.probes.prober import Prober
+from driftbisect.reports import phrases
+from driftbisect.reports.recorder import ReportRecorder
+from driftbisect.stacks.builder import StackBuilder
+from driftbisect.stacks.ends import End
+from driftbisect.stacks.partial_upgrades import changed_packages
+from driftbisect.util.errors import Error, Unbuildable
+from driftbisect.util.text import count
+from driftbisect.workloads.base import requirements
+
+
+@click.command()
+@click.argument("old")
+@click.argument("new")
+@flags.NO_BLAME
+@flags.DRY_RUN
+@flags.search_options
+@flags.shared_options
+def compare(
+    old: str, new: str, no_blame: bool, dry_run: bool, search: SearchOptions, options: Options
+) -> int:
+    """Say whether an upgrade is safe, as in: compare main:uv.lock uv.lock
+
+    OLD and NEW are requirements or lock files, environments, dates, or REV:PATH in this repository.
+    """
+    matrix = matrix_file.load(options.checks.matrix_file)
+    with lifecycle.reporting("compare", options.out, dry_run) as recorder:
+        report = recorder.report
+        report.title = f"{old} -> {new}"
+        upgrade = Upgrade(report.title, read_ends(old, new, options), options, matrix, recorder)
+        if dry_run:
+            upgrade.forecast()
+            return 0
+        try:
+            upgrade.judge(blame=not no_blame, search=search)
+        except Error as error:
+            report.verdicts.append(no_answer(report.title, error))
+            raise
+        report.exit_code = lifecycle.exit_code(report)
+    return report.exit_code
+
+
+@dataclass(frozen=True)
+class Upgrade:
+    """One comparison: that of the `compare` command, or of a cell with `compare`."""
+
+    name: str
+    ends: tuple[End, End]
+    options: Options
+    matrix: MatrixFile
+    recorder: ReportRecorder
+
+    def forecast(self) -> None:
+        stacks, prober, pair = self._prepare()
+        by_name = {end.name: stack for end, stack in zip(self.ends, pair, strict=True)}
+        forecast.of_blame(stacks, prober, by_name, sorted(changed_packages(pair)))
+
+    def judge(self, blame: bool, search: SearchOptions) -> None:
+        """Add the verdict, the differences and their findings to the report."""
+        report = self.recorder.report
+        stacks, prober, pair = self._prepare()
+        comparison = Comparison(prober, pair, (self.ends[0].name, self.ends[1].name), self.name)
+        differences = comparison.differences()
+        report.differences += differences
+
+        # Only blame can show that a difference is the one which an entry accepts.
+        accepted, answer = self.matrix.accepted, Answer()
+        to_blame = [d for d in differences if blame or comparison.may_accept(d, accepted)]
+        try:
+            comparison.blame(stacks, to_blame, answer)
+            if not answer.doubts:
+                comparison.accept(differences, answer.findings, accepted)
+            CommitSearch(search, stacks.resolver, comparison.narrowing, answer).name_commits()
+        except Unbuildable as problem:
+            answer.doubts.append(f"Not every difference could be blamed. {problem}")
+        finally:
+            report.findings += answer.findings
+
+        safe = not any(difference.blocks for difference in differences)
+        if safe and comparison.doubts:
+            raise Error("\n".join(comparison.doubts))
+        for doubt in [*comparison.doubts, *answer.doubts]:
+            self.recorder.note(doubt)
+        text = phrases.verdict(differences, comparison.compared)
+        report.verdicts.append(Verdict(name=self.name, safe=safe, text=text))
+
+    def _prepare(self) -> tuple[StackBuilder, Prober, Pair]:
+        """Choose the cases by the packages that both ends hold, and resolve the two stacks."""
+        options, recorder = self.options, replace(self.recorder, comparison=self.name)
+        files = [end.source for end in self.ends if isinstance(end.source, Path)]
+        stacks, environments = lifecycle.stack_builder(options, recorder, files)
+
+        packages = None
+        if options.command.run is None:
+            checks = options.checks
+            if checks.model and not checks.layers:
+                options = replace(options, checks=replace(checks, tiny=True))
+            if not checks.model and checks.expression is None and checks.suite != "full":
+                recorder.note(
+                    "No model is named, so a few common architectures stand in for yours. Name it "
+                    "with --model, or with `model` in the matrix file."
+                )
+            if files:
+                old, new = stacks.packages_of(self.ends)
+                packages = old & new if len(files) == 2 else old | new
+
+        workload = options.workload(self.matrix, packages=packages)
+        prober = lifecycle.prober(options, workload, stacks, environments, recorder, files)
+        pair = stacks.for_ends(self.ends, requirements(workload), add_missing=True)
+        changed = count(len(changed_packages(pair)), "package")
+        setting = f"{changed} changed   Python {pair[0].python}, {workload.hardware}"
+        recorder.report.setting = recorder.report.setting or setting
+        return stacks, prober, pair
+
+
+def no_answer(name: str, error: Error) -> Verdict:
+    """Return the verdict of a comparison that ended with this error."""
+    return Verdict(name=name, safe=False, text=f"NO ANSWER: {str(error).splitlines()[0]}")

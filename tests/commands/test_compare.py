@@ -1,0 +1,150 @@
+"""Two stacks compared directly: the `compare` command, and cells that gate a pull request."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from support import git, toy
+
+# Case a passes, whatever the release computes: its reference moves with it. Case b needs a 1.
+MOVING_REFERENCE = toy.CHECK.replace(
+    "return trace.of(value=1)",
+    "return self.subject(0, device) if self.name == 'a' else trace.of(value=1)",
+)
+
+
+@pytest.fixture
+def compare(tool, index):
+    """Compare the first and the last of lib's releases, beside a harmless bump."""
+
+    def run(values, *options, matrix=""):
+        index.series("lib", values)
+        index.series("other", [0, 0])
+        toy.install(tool, MOVING_REFERENCE)
+        tool.write("version_matrix.toml", f'checks = ["mine"]\n{matrix}')
+        tool.write("old.txt", "lib==1.0\nother==1.0")
+        tool.write("new.txt", f"lib==1.{len(values) - 1}\nother==1.1")
+        return tool("compare", "old.txt", "new.txt", *(options or ["-k", "toy"]))
+
+    return run
+
+
+def differences(run):
+    return [(found["case"], found["kind"]) for found in run.report["differences"]]
+
+
+def test_each_difference_is_blamed_on_its_release(compare):
+    run = compare([1, {"a": 2}, {"a": 2, "b": 3}])
+    assert (run.code, differences(run)) == (1, [("toy[a]", "moved"), ("toy[b]", "worse")])
+    assert run.stdout.startswith("NOT SAFE: 1 case got worse, 1 case moved\n")
+    assert run.findings == [("lib", "change", "1.0", "1.1"), ("lib", "regression", "1.1", "1.2")]
+    assert [finding["constraint"] for finding in run.report["findings"]] == ["lib<1.1", "lib<1.2"]
+    assert "CHANGED in lib 1.1" in run.stdout
+    assert ElementTree.parse(run.out / "junit.xml").getroot().get("failures") == "3"
+
+
+def test_a_shared_failure_fails_nothing_and_the_old_stack_is_not_run_again(compare, tool):
+    run = compare([{"b": 3}, {"b": 3.00001}])
+    assert (run.code, differences(run)) == (0, [])
+    assert run.stdout.startswith("SAFE: no difference in 2 cases\n")
+    assert "1 case failed alike on both stacks" in run.stdout
+    assert ElementTree.parse(run.out / "junit.xml").getroot().get("failures") == "0"
+
+    itself = tool("compare", "old.txt", "old.txt", "-k", "toy")
+    assert (itself.code, {result["cached"] for result in itself.results}) == (0, {True})
+
+    trace = tool.folder.parent / "my cache" / "traces" / itself.results[0]["trace"]
+    trace.write_bytes(trace.read_bytes()[:100])
+    damaged = tool("compare", "old.txt", "new.txt", "-k", "toy")
+    assert (damaged.code, damaged.findings, "is damaged" in damaged.stderr) == (3, [], True)
+    assert tool("compare", "old.txt", "new.txt", "-k", "toy").code == 0
+
+
+def test_a_failure_of_another_size_is_a_change_in_a_bisect(tool, index):
+    index.series("lib", [{"b": 3}, {"b": 3}, {"b": 4}, {"b": 4}])
+    run = tool("bisect", "lib", "1.0", "1.3", *toy.install(tool))
+    assert (run.code, run.findings) == (0, [("lib", "change", "1.1", "1.2")])
+
+
+def test_values_that_differ_in_every_run_have_not_moved(tool, index):
+    # Far from the reference each time, and about as far from each other.
+    for version in ("1.0", "1.1"):
+        index.add("lib", version, "import random; VALUE = [5 + random.random() for _ in range(99)]")
+    check = toy.CHECK.replace("trace.of(value=1)", "trace.of(value=[1] * 99)")
+    run = tool("bisect", "lib", "1.0", "1.1", *toy.install(tool, check))
+    assert (run.code, run.findings) == (0, [])
+    assert "computes other values in each run" in run.stdout
+
+
+@pytest.mark.parametrize(("release", "code"), [("1.2", 0), ("1.1", 1)])
+def test_an_intended_change_is_accepted_for_its_own_release_alone(compare, release, code):
+    entry = f'[[accepted]]\npackage = "lib"\nrelease = "{release}"\nreason = "a new default"'
+    run = compare([1, 1, {"a": 2}], "-k", "toy[a]", "--no-blame", matrix=entry)
+    assert (run.code, differences(run)) == (code, [("toy[a]", "moved")])
+
+
+def test_a_case_that_no_longer_runs_is_worse_and_is_not_blamed(tool, index):
+    index.series("lib", [1, 2])
+    skipping = "from harness import Skip\n        if VALUE == 2 and self.name == 'b': raise Skip('gone')"
+    check = toy.CHECK.replace("import VALUE", f"import VALUE\n        {skipping}\n        VALUE = 1")
+    tool.write("old.txt", "lib==1.0")
+    tool.write("new.txt", "lib==1.1")
+    run = tool("compare", "old.txt", "new.txt", *toy.install(tool, check))
+    assert (run.code, differences(run), run.findings) == (1, [("toy[b]", "worse")], [])
+    assert "ran before, and is skipped now: gone" in run.stdout
+
+
+def test_a_command_that_fails_on_both_stacks_gives_no_answer(compare):
+    run = compare([0, 0], "--run", "python -c 'import lib; assert lib.VALUE'")
+    assert (run.code, run.stdout.startswith("NO ANSWER: Both stacks fail")) == (3, True)
+
+
+def test_a_downgrade_that_loses_a_fix_is_told_which_release_to_keep(tool, index):
+    index.series("lib", [0, 1, 1])
+    tool.write("old.txt", "lib==1.2")
+    tool.write("new.txt", "lib==1.0")
+    run = tool("compare", "old.txt", "new.txt", "--run", "python -c 'import lib; assert lib.VALUE'")
+    assert (run.code, differences(run)) == (1, [("run", "worse")])
+    assert [finding["constraint"] for finding in run.report["findings"]] == ["lib>=1.1"]
+
+
+CELL = """[cells.upgrade]
+compare = "requirements/train.txt"
+run = "python -c 'import lib; assert lib.VALUE'"
+"""
+
+
+def test_a_cell_compares_the_pull_requests_base_with_its_head(tool, index):
+    index.series("lib", [1, 0])
+    tool.write("version_matrix.toml", CELL)
+    empty = git.commit_all(tool.folder)
+    tool.write("requirements/train.txt", "-r ../base.txt")
+    tool.write("base.txt", "lib==1.0")
+    base = git.commit_all(tool.folder)
+
+    def gate(base):
+        event = {"pull_request": {"base": {"sha": base}, "head": {"sha": "head"}}}
+        tool.env["GITHUB_EVENT_PATH"] = str(tool.write("../event.json", json.dumps(event)))
+        return tool("matrix")
+
+    tool.write("base.txt", "# only a comment is new\nlib==1.0")
+    unchanged = gate(base)
+    assert (unchanged.code, unchanged.report["probes"]) == (0, [])
+    assert "SAFE: no package changed" in unchanged.stdout
+
+    tool.write("base.txt", "lib==1.1")
+    git.commit_all(tool.folder)
+    bumped = gate(base)
+    assert (bumped.code, bumped.findings) == (1, [("lib", "regression", "1.0", "1.1")])
+
+    without_file = gate(empty)
+    assert (without_file.code, "has no requirements/train.txt" in without_file.stderr) == (3, True)
+    (tool.folder / ".git" / "shallow").write_text(base)
+    shallow = gate("1" * 40)
+    assert (shallow.code, "fetch-depth: 0" in shallow.stderr) == (3, True)
+
+
+def test_an_end_that_cannot_be_read_is_named(tool):
+    run = tool("compare", "missing.txt", "missing.txt")
+    assert (run.code, "missing.txt" in run.stderr, run.findings) == (2, True, [])
