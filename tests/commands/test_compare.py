@@ -86,8 +86,12 @@ def test_an_intended_change_is_accepted_for_its_own_release_alone(compare, relea
 
 def test_a_case_that_no_longer_runs_is_worse_and_is_not_blamed(tool, index):
     index.series("lib", [1, 2])
-    skipping = "from harness import Skip\n        if VALUE == 2 and self.name == 'b': raise Skip('gone')"
-    check = toy.CHECK.replace("import VALUE", f"import VALUE\n        {skipping}\n        VALUE = 1")
+    skipping = (
+        "from harness import Skip\n        if VALUE == 2 and self.name == 'b': raise Skip('gone')"
+    )
+    check = toy.CHECK.replace(
+        "import VALUE", f"import VALUE\n        {skipping}\n        VALUE = 1"
+    )
     tool.write("old.txt", "lib==1.0")
     tool.write("new.txt", "lib==1.1")
     run = tool("compare", "old.txt", "new.txt", *toy.install(tool, check))
@@ -118,10 +122,10 @@ run = "python -c 'import lib; assert lib.VALUE'"
 def test_a_cell_compares_the_pull_requests_base_with_its_head(tool, index):
     index.series("lib", [1, 0])
     tool.write("version_matrix.toml", CELL)
-    empty = git.commit_all(tool.folder)
+    empty = git.commit(tool.folder)
     tool.write("requirements/train.txt", "-r ../base.txt")
     tool.write("base.txt", "lib==1.0")
-    base = git.commit_all(tool.folder)
+    base = git.commit(tool.folder)
 
     def gate(base):
         event = {"pull_request": {"base": {"sha": base}, "head": {"sha": "head"}}}
@@ -134,7 +138,7 @@ def test_a_cell_compares_the_pull_requests_base_with_its_head(tool, index):
     assert "SAFE: no package changed" in unchanged.stdout
 
     tool.write("base.txt", "lib==1.1")
-    git.commit_all(tool.folder)
+    git.commit(tool.folder)
     bumped = gate(base)
     assert (bumped.code, bumped.findings) == (1, [("lib", "regression", "1.0", "1.1")])
 

@@ -77,7 +77,7 @@ def test_a_slow_drift_alone_is_blamed_on_no_release(bisect):
 
 
 def test_a_machine_that_gets_busy_is_no_boundary(bisect, tool):
-    busy = "runs = open('../runs', 'a'); runs.write('x'); print('speed =', 70 if runs.tell() > 4 else 99)"
-    tool.write("job.py", f"import lib; {busy}")
+    count_runs = "import lib; runs = open('../runs', 'a'); runs.write('x')"
+    tool.write("job.py", f"{count_runs}; print('speed =', 70 if runs.tell() > 4 else 99)")
     run = bisect([1, 1], "--run", "python job.py", "--metric", "speed")
     assert (run.code, run.findings, "disagree" in run.stderr) == (3, [], True)

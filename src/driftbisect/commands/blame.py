@@ -15,7 +15,6 @@ from driftbisect.investigation.coverage import note_limits, require_comparable
 from driftbisect.investigation.narrowing import Narrowing
 from driftbisect.investigation.options import SearchOptions
 from driftbisect.investigation.package_search import PackageSearch
-from driftbisect.model import parsing
 from driftbisect.probes.calibration import calibrate
 from driftbisect.search.bisection import Boundary
 from driftbisect.stacks.partial_upgrades import Upgraded, changed_packages
@@ -37,7 +36,7 @@ _ADVICE = (
 def blame(good: str, bad: str, dry_run: bool, search: SearchOptions, options: Options) -> int:
     """Find the package that causes a change, and then its release.
 
-    GOOD and BAD are requirements or lock files, environments, dates, or REV:PATH in this repository.
+    GOOD and BAD are requirements or lock files, environments, dates, or REV:PATH in git.
     """
     if good == bad:
         raise UsageError(f"GOOD and BAD are both {good}, so nothing can be blamed.")

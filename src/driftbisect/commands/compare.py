@@ -15,7 +15,7 @@ from driftbisect.investigation.commit_search import CommitSearch
 from driftbisect.investigation.comparison import Comparison
 from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.options import SearchOptions
-from driftbisect.model.report import Difference, Verdict
+from driftbisect.model.report import Verdict
 from driftbisect.model.stack import Pair
 from driftbisect.probes.prober import Prober
 from driftbisect.reports import phrases

@@ -3,22 +3,22 @@
 from pathlib import Path
 
 import click
-from driftbisect.commands.compare import Upgrade, no_answer
-from driftbisect.commands.ends import ends_since
-from driftbisect.config.base_revision import default_base
-from driftbisect.investigation.options import SearchOptions
-from driftbisect.machine import hardware
-from driftbisect.model.report import Verdict
-from driftbisect.packages import lockfiles, pythons
-from driftbisect.reports.recorder import ReportRecorder
 
 from driftbisect.commands import dry_run as forecast
 from driftbisect.commands import flags, lifecycle
 from driftbisect.commands.check import check_stack
+from driftbisect.commands.compare import Upgrade, no_answer
+from driftbisect.commands.ends import ends_since
 from driftbisect.config import cells, matrix_file
+from driftbisect.config.base_revision import default_base
 from driftbisect.config.matrix_file import Cell, MatrixFile
 from driftbisect.config.options import Options
+from driftbisect.investigation.options import SearchOptions
+from driftbisect.machine import hardware
+from driftbisect.model.report import Verdict
 from driftbisect.model.stack import Stack
+from driftbisect.packages import lockfiles, pythons
+from driftbisect.reports.recorder import ReportRecorder
 from driftbisect.stacks.builder import StackBuilder
 from driftbisect.util.errors import Error, Unbuildable, UsageError
 from driftbisect.util.text import count

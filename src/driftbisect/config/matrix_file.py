@@ -21,7 +21,6 @@ from driftbisect.util import paths, shell
 from driftbisect.util.errors import UsageError
 from driftbisect.util.validation import Table, first_problem, read_toml
 
-
 # A list of strings, where a single one may be written without the brackets.
 OneOrMore = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 
@@ -72,7 +71,9 @@ class Cell(RunSettings):
     @model_validator(mode="after")
     def _either_pins_or_a_comparison(self) -> "Cell":
         if self.compare is not None and (self.pins or self.versions or self.as_of):
-            raise ValueError("compare gives both stacks, so it cannot go with pins, versions or as_of.")
+            raise ValueError(
+                "compare gives both stacks, so it cannot go with pins, versions or as_of."
+            )
         return self
 
     @model_validator(mode="after")

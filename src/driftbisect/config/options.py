@@ -49,7 +49,12 @@ class Options:
             return replace(merged, checks=checks, command=_command_over(self.command, table))
         return merged
 
-    def workload(self, matrix: MatrixFile, outputs: tuple[Path, ...] = (), packages: Collection[str] | None = None) -> Workload:
+    def workload(
+        self,
+        matrix: MatrixFile,
+        outputs: tuple[Path, ...] = (),
+        packages: Collection[str] | None = None,
+    ) -> Workload:
         """Return the checks, or the user's command if there is one.
 
         `outputs` are files that the tool itself writes, which are no input of that command.

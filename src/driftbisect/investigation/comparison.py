@@ -82,7 +82,9 @@ class Comparison:
         cases = [d.case for d in differences if d.change.after.state]
         if not cases:
             return
-        axis = PackageAxis.between(self._axis.pair, self._axis.names, self.narrowing.prober.environments)
+        axis = PackageAxis.between(
+            self._axis.pair, self._axis.names, self.narrowing.prober.environments
+        )
         PackageSearch(stacks, axis, self.narrowing.along(axis), answer).explain(cases)
         for finding in answer.findings:
             if self._is_downgraded(finding):
@@ -90,7 +92,9 @@ class Comparison:
                 if finding.kind != "regression":
                     finding.constraint = f"{finding.package}>={finding.after}"
 
-    def may_accept(self, difference: Difference, entries: list[AcceptedChange]) -> list[AcceptedChange]:
+    def may_accept(
+        self, difference: Difference, entries: list[AcceptedChange]
+    ) -> list[AcceptedChange]:
         """Return the entries that would accept the difference, if blame names their release."""
         return [entry for entry in entries if entry.may_cover(difference.case, self._axis.pair)]
 

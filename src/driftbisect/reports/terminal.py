@@ -6,7 +6,16 @@ from collections.abc import Iterator, Mapping
 from rich.console import Console
 from rich.text import Text
 
-from driftbisect.model.report import Difference, Verdict, Finding, Grid, Probe, Report, Result, tally
+from driftbisect.model.report import (
+    Difference,
+    Finding,
+    Grid,
+    Probe,
+    Report,
+    Result,
+    Verdict,
+    tally,
+)
 from driftbisect.reports import phrases, tables
 from driftbisect.util.text import last_lines
 
@@ -28,7 +37,9 @@ def _lines(report: Report) -> Iterator[Line]:
     yield Text.assemble((report.title, "bold"), "   ", report.setting)
     for verdict in report.verdicts:
         if report.command != "compare":
-            yield from ["", Text(verdict.name, "bold"), _verdict(verdict)]
+            yield ""
+            yield Text(verdict.name, "bold")
+            yield _verdict(verdict)
         yield from _differences(phrases.by_kind(report.differences, verdict.name))
     if report.grid:
         yield from _scan(report.grid)
@@ -56,7 +67,8 @@ def _verdict(verdict: Verdict) -> Line:
 
 def _differences(groups: Mapping[str, list[Difference]]) -> Iterator[Line]:
     for heading, differences in groups.items():
-        yield from ["", Text(heading, "bold")]
+        yield ""
+        yield Text(heading, "bold")
         yield from _cases({found.case: phrases.difference(found) for found in differences})
 
 
