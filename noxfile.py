@@ -74,6 +74,12 @@ def compare(session: nox.Session) -> None:
 
 
 @nox.session
+def init(session: nox.Session) -> None:
+    """Write a matrix file and a workflow for the repository that this is run from."""
+    driftbisect(session, "init")
+
+
+@nox.session
 def watch(session: nox.Session) -> None:
     """Check releases not yet seen, and bisect what got worse."""
     driftbisect(session, "watch")

@@ -11,6 +11,7 @@ from driftbisect.commands.blame import blame
 from driftbisect.commands.cache import cache
 from driftbisect.commands.check import check
 from driftbisect.commands.compare import compare
+from driftbisect.commands.init import init
 from driftbisect.commands.list_cases import list_cases
 from driftbisect.commands.matrix import matrix
 from driftbisect.commands.prefetch import prefetch
@@ -22,7 +23,19 @@ from driftbisect.util.redact import clean
 
 
 @click.group(
-    commands=[bisect, blame, cache, check, compare, list_cases, matrix, prefetch, scan, watch],
+    commands=[
+        bisect,
+        blame,
+        cache,
+        check,
+        compare,
+        init,
+        list_cases,
+        matrix,
+        prefetch,
+        scan,
+        watch,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="driftbisect")
