@@ -31,6 +31,14 @@ def bytecode(tmp_path_factory):
     return tmp_path_factory.mktemp("bytecode")
 
 
+@pytest.fixture(scope="session")
+def python_folder(tmp_path_factory):
+    """Holds this Python under one name. With an empty cache, uv starts each one that it finds."""
+    folder = tmp_path_factory.mktemp("python")
+    (folder / "python3").symlink_to(Path(sys.executable).resolve())
+    return folder
+
+
 @pytest.fixture
 def index(numpy_folder):
     """Holds the two packages that stacks get unasked. Its numpy points at the tests' own."""
@@ -47,7 +55,7 @@ def github():
 
 
 @pytest.fixture
-def tool(tmp_path, index, bytecode):
+def tool(tmp_path, index, bytecode, python_folder):
     """In an empty folder, with empty caches and only the tiny index."""
     (tmp_path / "my cache").mkdir()
     (tmp_path / "my cache" / "bytecode").symlink_to(bytecode)
@@ -60,9 +68,9 @@ def tool(tmp_path, index, bytecode):
             **env,
             "CUDA_VISIBLE_DEVICES": "",
             "DRIFTBISECT_CACHE": str(tmp_path / "my cache"),
-            # With an empty cache, uv would start every Python of the machine in each test.
+            "OPENBLAS_NUM_THREADS": "1",
             "PYENV_ROOT": str(tmp_path),
-            "UV_PYTHON_SEARCH_PATH": str(Path(sys.executable).resolve().parent),
+            "UV_PYTHON_SEARCH_PATH": str(python_folder),
             "UV_CACHE_DIR": str(tmp_path / "uv"),
             "UV_DEFAULT_INDEX": f"{index.url}/simple",
             "UV_HTTP_RETRIES": "0",

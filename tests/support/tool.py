@@ -9,7 +9,10 @@ from pathlib import Path
 
 import psutil
 
+from support import forked
+
 PYTHON = f"3.{sys.version_info.minor}"
+PROGRAM = [sys.executable, "-m", "driftbisect"]
 
 
 @dataclass
@@ -39,7 +42,7 @@ class Run:
 class Tool:
     def __init__(self, folder, env):
         self.folder, self.env = folder, env
-        self.program = [sys.executable, "-m", "driftbisect"]
+        self.program = PROGRAM
 
     def start(self, *arguments):
         return subprocess.Popen(
@@ -53,11 +56,16 @@ class Tool:
 
     def finish(self, process):
         stdout, stderr = process.communicate()
-        print(stdout, stderr)
-        return Run(process.returncode, stdout, stderr, self.folder / "driftbisect-out")
+        return self._ended(process.returncode, stdout, stderr)
 
     def __call__(self, *arguments):
-        return self.finish(self.start(*arguments))
+        if self.program != PROGRAM:
+            return self.finish(self.start(*arguments))
+        return self._ended(*forked.run(list(map(str, arguments)), self.folder, self.env))
+
+    def _ended(self, code, stdout, stderr):
+        print(stdout, stderr)
+        return Run(code, stdout, stderr, self.folder / "driftbisect-out")
 
     def write(self, name, text):
         file = self.folder / name
