@@ -16,7 +16,7 @@ from driftbisect.util import paths
 READY = "driftbisect-ready"
 # Python keeps the bytecode of /a/b under this folder's a/b.
 BYTECODE = "bytecode"
-_ENTRIES = ("environments/*", "builds/*", "repositories/*", "ops")
+_ENTRIES = ("environments/*", "builds/*", "repositories/*", "traces/*", "ops")
 # A file's inode and its size on disk. Environments share their files by hard links.
 File = tuple[int, int]
 
@@ -33,7 +33,7 @@ def hold(folder: Path) -> IO[bytes]:
 
 @dataclass(frozen=True)
 class Entry:
-    """A folder that can be removed on its own: an environment, a build or a clone."""
+    """A folder that can be removed on its own, such as an environment or a build."""
 
     folder: Path
     # When a run last used it.

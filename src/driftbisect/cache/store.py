@@ -1,63 +1,131 @@
-"""Results and resolved stacks in SQLite, by content. Each is committed as soon as it is known."""
+"""Keeps results and resolved stacks in SQLite. Each is committed as soon as it is known."""
 
 import json
 import sqlite3
 import time
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from driftbisect.model.report import Result
-from driftbisect.util.errors import UsageError
+from driftbisect.util import progress
+from driftbisect.util.errors import MachineError, UsageError
 
 FORMAT = 1
 _SCHEMA = f"""
+BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS results (
     key TEXT, attempt INTEGER, stored_at REAL, time_limit REAL, result TEXT, log TEXT,
     PRIMARY KEY (key, attempt)
 );
 CREATE TABLE IF NOT EXISTS stacks (key TEXT PRIMARY KEY, versions TEXT);
 PRAGMA user_version = {FORMAT};
+COMMIT;
 """
+_SIGNS_OF_DAMAGE = (
+    *("malformed", "not a database", "unsupported file format"),
+    *("no such table", "no such column", "Could not decode"),
+)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A result, and the conditions under which it may be reused."""
+
+    result: Result
+    # The state of each file and variable that the run read. See `inputs.py`.
+    inputs: dict[str, str]
+    # Set if the inputs are incomplete: the only invocation that may reuse it. See `unfinished.py`.
+    invocation: str | None = None
 
 
 class Store:
     def __init__(self, file: Path, rerun: bool = False) -> None:
+        self._file = file
         # A rerun still shares its own results between its steps.
         self._since = time.time() if rerun else 0.0
-        self._db = sqlite3.connect(file, timeout=60, isolation_level=None)
-        (found,) = self._db.execute("PRAGMA user_version").fetchone()
+        self._db: sqlite3.Connection | None = None
+        self._inode = 0
+        self._execute("SELECT 1")
+
+    def get(self, key: str, attempt: int, time_limit: float) -> Stored | None:
+        """Return what is stored, unless that run would not have finished within this limit."""
+        rows = self._execute(
+            "SELECT result, log, time_limit FROM results"
+            " WHERE key = ? AND attempt = ? AND stored_at >= ?",
+            *(key, attempt, self._since),
+        )
+        if not rows:
+            return None
+        text, log, its_limit = rows[0]
+        try:
+            fields = json.loads(text)
+            result = Result(**{**fields, "log": log, "cached": True})
+        except (ValueError, TypeError):
+            return None  # a damaged row, which the next result replaces
+        if result.outcome == "hang" or (result.seconds > time_limit and its_limit != time_limit):
+            return None
+        return Stored(result, fields.get("inputs", {}), fields.get("invocation"))
+
+    def put(self, key: str, attempt: int, time_limit: float, stored: Stored) -> None:
+        fields = json.loads(stored.result.model_dump_json())
+        fields["imported"] = {name: dict(one) for name, one in stored.result.imported.items()}
+        text = json.dumps(fields | {"inputs": stored.inputs, "invocation": stored.invocation})
+        row = (key, attempt, time.time(), time_limit, text, stored.result.log)
+        self._execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)", *row)
+
+    def forget(self, keys: Iterable[str], attempt: int) -> None:
+        for key in keys:
+            self._execute("DELETE FROM results WHERE key = ? AND attempt = ?", key, attempt)
+
+    def versions(self, key: str) -> dict[str, str] | None:
+        """Return the versions of a stack that was resolved before."""
+        rows = self._execute("SELECT versions FROM stacks WHERE key = ?", key)
+        try:
+            return dict(json.loads(rows[0][0])) if rows else None
+        except (ValueError, TypeError):
+            return None  # a damaged row
+
+    def put_versions(self, key: str, versions: dict[str, str]) -> None:
+        self._execute("INSERT OR REPLACE INTO stacks VALUES (?, ?)", key, json.dumps(versions))
+
+    def _execute(self, query: str, *values: object, may_start_anew: bool = True) -> list[Any]:
+        """Run the query. Damage may show in any query, and then an empty store takes over."""
+        try:
+            self._db = self._db or self._open()
+            return self._db.execute(query, values).fetchall()
+        except sqlite3.Error as error:
+            if not may_start_anew or not any(sign in str(error) for sign in _SIGNS_OF_DAMAGE):
+                raise MachineError(
+                    f"Cannot use the stored results in {self._file}: {error}. Check that its disk "
+                    "has room and can be written, or set DRIFTBISECT_CACHE to another folder."
+                ) from None
+            self._set_aside(str(error))
+        return self._execute(query, *values, may_start_anew=False)
+
+    def _open(self) -> sqlite3.Connection:
+        db = sqlite3.connect(self._file, timeout=60, isolation_level=None)
+        self._inode = self._file.stat().st_ino
+        (found,) = db.execute("PRAGMA user_version").fetchone()
         if found > FORMAT:
             raise UsageError(
-                f"{file} was written by a newer driftbisect. "
+                f"{self._file} was written by a newer driftbisect. "
                 "Upgrade, or set DRIFTBISECT_CACHE to another folder."
             )
         if found < FORMAT:
-            self._db.executescript(_SCHEMA)
+            db.executescript(_SCHEMA)
+        return db
 
-    def has(self, key: str, attempt: int, time_limit: float) -> bool:
-        """A hang holds only for its own time limit, and no result for one that it would exceed."""
-        row = self._db.execute(
-            "SELECT result, time_limit FROM results"
-            " WHERE key = ? AND attempt = ? AND stored_at >= ?",
-            (key, attempt, self._since),
-        ).fetchone()
-        if row is None:
-            return False
-        result = json.loads(row[0])
-        finished_in_time = result["outcome"] != "hang" and result["seconds"] <= time_limit
-        return bool(finished_in_time or row[1] == time_limit)
-
-    def result(self, key: str, attempt: int) -> Result:
-        query = "SELECT result, log FROM results WHERE key = ? AND attempt = ?"
-        result, log = self._db.execute(query, (key, attempt)).fetchone()
-        return Result(**{**json.loads(result), "log": log, "cached": True})
-
-    def put_result(self, key: str, attempt: int, time_limit: float, result: Result) -> None:
-        row = (key, attempt, time.time(), time_limit, result.model_dump_json(), result.log)
-        self._db.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)", row)
-
-    def versions(self, key: str) -> dict[str, str] | None:
-        row = self._db.execute("SELECT versions FROM stacks WHERE key = ?", (key,)).fetchone()
-        return json.loads(row[0]) if row else None
-
-    def put_versions(self, key: str, versions: dict[str, str]) -> None:
-        self._db.execute("INSERT OR REPLACE INTO stacks VALUES (?, ?)", (key, json.dumps(versions)))
+    def _set_aside(self, problem: str) -> None:
+        if self._db:
+            self._db.close()
+        self._db = None
+        if not self._file.exists() or self._file.stat().st_ino != self._inode:
+            return  # another run has replaced it already
+        aside = self._file.with_name(f"{self._file.name}.damaged-{time.time_ns()}")
+        self._file.replace(aside)
+        progress.say(
+            f"{self._file} is damaged ({problem}). It was moved to {aside.name}, "
+            "and results are computed again."
+        )

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from driftbisect.cache import unfinished
 from driftbisect.cache.store import Store
 from driftbisect.config.options import Options
 from driftbisect.environments.projects import Project
@@ -89,7 +90,7 @@ def reporting(command: str, out: Path, dry_run: bool = False) -> Iterator[Report
 
     output_folder.prepare(out)
     try:
-        with _machine_errors():
+        with _machine_errors(), unfinished.resumable():
             yield recorder
     except Error as error:
         report.error, report.exit_code = str(error), error.exit_code

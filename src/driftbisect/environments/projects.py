@@ -1,4 +1,4 @@
-"""The user's own projects. A build writes into its source, so it gets a copy."""
+"""Describes a project of the user's that is installed with the stack, and copies it for a build."""
 
 import contextlib
 import shutil
@@ -21,6 +21,7 @@ class Project:
 
     @classmethod
     def at(cls, path: Path, outputs: Sequence[Path]) -> "Project":
+        """Read the project at this path, leaving out the tool's own `outputs`."""
         # Stale modules in build/ would find their way into the wheel.
         ignored = [*outputs, path / "build", path / "dist"]
         files = user_files([path], ignored) if path.is_dir() else [path]
@@ -34,19 +35,23 @@ class Project:
 
     @contextlib.contextmanager
     def copy(self) -> Iterator[Path]:
+        """Provide a temporary copy of the source, because a build writes into it."""
         with tempfile.TemporaryDirectory(prefix="driftbisect-") as scratch:
             folder = Path(scratch, self.path.name)
-            for file in self.files if self.path.is_dir() else []:
+            if not self.path.is_dir():
+                yield unpack(self.path, folder)
+                return
+            for file in self.files:
                 target = folder / file.relative_to(self.path)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 if file.stat().st_size > LARGEST_READ:
                     target.symlink_to(file)
                 else:
                     shutil.copy(file, target)
-            yield folder if self.path.is_dir() else unpack(self.path, folder)
+            yield folder
 
 
 def unpack(archive: Path, folder: Path) -> Path:
-    """A source archive holds one folder."""
+    """Unpack a source archive, and return the one folder that it holds."""
     shutil.unpack_archive(archive, folder)
     return next(filter(Path.is_dir, folder.iterdir()), folder)

@@ -1,58 +1,38 @@
-"""Virtual environments, kept by content: a large base, and a small overlay with what varies."""
+"""Installs stacks into virtual environments, and keeps those in the cache.
 
-import os
+The variants of a search share a large base environment. Each has a small overlay on top of it, with
+the packages that vary.
+"""
+
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from importlib import metadata
+from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock
 from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
-from driftbisect.cache.folders import BYTECODE, READY, hold
+from driftbisect.cache.folders import READY, hold
+from driftbisect.environments import integrity
+from driftbisect.environments.environment import Environment, packages_in, site_packages
+from driftbisect.environments.integrity import Manifest
 from driftbisect.environments.projects import Project
 from driftbisect.environments.wheels import Sites, Wheels
 from driftbisect.model.stack import Stack, is_url, name_of
 from driftbisect.model.variant import Variant
 from driftbisect.packages import uv
 from driftbisect.packages.sources import PackageSources
-from driftbisect.util import paths, progress
-from driftbisect.util.text import count
+from driftbisect.util import files, paths, progress
+from driftbisect.util.errors import Unbuildable
+from driftbisect.util.text import count, some
 
-# An overlay and its base each have this line, and the first to run marks `sys`.
-_WITNESS = (
-    "import os, sys; file = os.environ.get('DRIFTBISECT_WITNESS'); "
-    "file and not hasattr(sys, 'witnessed') and exec(open(file).read(), {}); sys.witnessed = True\n"
+# Python runs this line of a .pth file at its start.
+_LOAD_THE_HOOK = (
+    "import os; file = os.environ.get('DRIFTBISECT_HOOK'); "
+    "file and exec((source := open(file, 'rb')).read(), {'__file__': file}); "
+    "file and source.close()\n"
 )
-
-
-@dataclass(frozen=True)
-class Environment:
-    root: Path
-    base: Path | None = None
-
-    @property
-    def sites(self) -> list[Path]:
-        return [site_packages(venv) for venv in (self.root, self.base) if venv]
-
-    def packages(self) -> dict[str, metadata.Distribution]:
-        found = metadata.distributions(path=list(map(str, self.sites)))
-        return {canonicalize_name(package.name): package for package in found}
-
-    @property
-    def python(self) -> Path:
-        return self.root / "bin" / "python"
-
-    def variables(self) -> dict[str, str]:
-        """The process environment, as if this one were activated."""
-        return {
-            **with_bytecode(),
-            "PATH": os.pathsep.join([str(self.root / "bin"), *os.get_exec_path()]),
-            "VIRTUAL_ENV": str(self.root),
-            # By default, every release would build its ops into one folder.
-            "TORCH_EXTENSIONS_DIR": str(self.root / "extensions"),
-        }
 
 
 class Environments:
@@ -66,31 +46,39 @@ class Environments:
         self._sources = sources
         self.wheels = wheels
         self.projects = projects
+        self._found_damage = False
+        # The environments that were found intact. Each probe ends with a look at its own again.
+        self._trusted: dict[Path, Manifest] = {}
 
     def base(self, stack: Stack) -> Environment:
-        """The stack alone, without the user's projects."""
-        root = self._once(stack, lambda venv: self._install(venv, stack, stack))
-        return Environment(root)
+        """Return the environment of the stack alone, without the user's projects."""
+        root, manifest = self._ensure(stack, lambda venv: self._install(venv, stack, stack), None)
+        return Environment(Variant(stack), root, None, {root: manifest})
 
     def get(self, variant: Variant) -> Environment:
-        """Install the variant if need be. Those that differ only in their overlay share a base."""
-        stack, overlaid = variant.stack, variant.overlay
-        if not overlaid and not self.projects:
+        """Return the variant's environment. Install it if it is missing or damaged."""
+        stack = variant.stack
+        if not variant.overlay and not self.projects:
             return self.base(stack)
-        base = self.base(stack.without(*overlaid)).root
-        alone = stack.without(*stack.without(*overlaid).versions)
+        shared = stack.without(*variant.overlay)
+        base, varied = self.base(shared), stack.without(*shared.versions)
 
-        def build_overlay(venv: Path) -> None:
-            self._install(venv, alone, stack, base)
-            self._install_projects(venv, stack, base)
-            line = f"import site; site.addsitedir({str(site_packages(base))!a})\n"
+        def fill(venv: Path) -> None:
+            self._install(venv, varied, stack, base.root)
+            self._install_projects(venv, stack, base.root)
+            line = f"import site; site.addsitedir({str(site_packages(base.root))!a})\n"
             (site_packages(venv) / "driftbisect-base.pth").write_text(line)
-            for script in (base / "bin").iterdir():
+            for script in (base.root / "bin").iterdir():
                 if script.is_file() and not (venv / "bin" / script.name).exists():
                     shutil.copy(script, venv / "bin")
 
-        under = base, [project.digest for project in self.projects]
-        return Environment(self._once(alone, build_overlay, under), base)
+        built_on = base.root, [project.digest for project in self.projects]
+        root, manifest = self._ensure(varied, fill, built_on)
+        return Environment(variant, root, base.root, {root: manifest, **base.manifests})
+
+    def suspect_damage(self) -> None:
+        """Look at each environment's files again before it is next used."""
+        self._trusted.clear()
 
     def identity(self, stack: Stack) -> str:
         """Return a digest of all that would be installed for the stack, without installing it."""
@@ -102,28 +90,73 @@ class Environments:
         return lambda: self.base(stack.without(package)).sites
 
     def installed(self) -> set[str]:
-        """The pins of every finished environment."""
+        """Return the pins of every finished environment."""
         marks = self._folder.glob(f"*/{READY}")
         return {pin for mark in marks for pin in mark.read_text("utf-8").splitlines()}
 
-    def _once(self, stack: Stack, fill: Callable[[Path], None], under: object = None) -> Path:
-        """Only a finished environment is marked ready, so an interrupted one is built anew."""
+    def _ensure(
+        self, stack: Stack, fill: Callable[[Path], None], built_on: object
+    ) -> tuple[Path, Manifest]:
+        """Return an intact environment and its manifest. If there is none, `fill` a new one."""
         interpreter = self._sources.terms(stack.recipe).interpreter
-        venv = self._folder / paths.digest(self._sources.identity, interpreter, stack.pins, under)
-        hold(venv)
-        with FileLock(venv.with_suffix(".lock")):
-            if not (venv / READY).exists():
-                shutil.rmtree(venv, ignore_errors=True)
-                uv.create(venv, interpreter)
-                fill(venv)
-                (site_packages(venv) / "driftbisect-witness.pth").write_text(_WITNESS)
-                (venv / "pins").write_text("\n".join(stack.pins), "utf-8")
-                (venv / "pins").replace(venv / READY)
-        return venv
+        key = [self._sources.identity, interpreter, stack.pins, built_on]
+        while True:
+            venv = self._folder / paths.digest(*key)
+            hold(venv)
+            if venv not in self._trusted:
+                with FileLock(venv.with_suffix(".lock")):
+                    found = self._intact(venv)
+                    self._trusted[venv] = found or self._create(venv, interpreter, stack, fill)
+            manifest = self._trusted[venv]
+            if manifest.toolchain in (None, self.wheels.toolchain):
+                return venv, manifest
+            # It holds a package that was built in another way, as for another GPU.
+            key.append(self.wheels.toolchain)
+
+    def _intact(self, venv: Path) -> Manifest | None:
+        """Return the manifest, unless the environment is missing, unfinished or damaged."""
+        if not (venv / READY).exists():
+            return None
+        manifest = integrity.load(venv)
+        changed = integrity.changes(venv, manifest) if manifest else _changes_of_an_old_one(venv)
+        if changed:
+            names = [path.rpartition("site-packages/")[2] for path in changed]
+            progress.say(f"Rebuilding {venv}, in which files have changed: {some(names, 2)}.")
+            self._found_damage = True
+            (venv / READY).unlink()
+            return None
+        return manifest or finish(venv, toolchain="unknown")
+
+    def _create(
+        self, venv: Path, interpreter: str, stack: Stack, fill: Callable[[Path], None]
+    ) -> Manifest:
+        shutil.rmtree(venv, ignore_errors=True)
+        uv.create(venv, interpreter)
+        fill(venv)
+        manifest = finish(venv, self.wheels.toolchain)
+        # This comes last, so that an interrupted environment is built anew.
+        files.write_atomically(venv / READY, "\n".join(stack.pins))
+        return manifest
 
     def _install(self, venv: Path, part: Stack, whole: Stack, *bases: Path) -> None:
-        """What needs the rest of the stack in order to build comes last."""
-        terms, sites = self._sources.terms(whole.recipe), list(map(site_packages, (venv, *bases)))
+        """Install a part of the stack, and make sure that exactly that has arrived."""
+        terms, site = self._sources.terms(whole.recipe), site_packages(venv)
+        self._install_in_order(venv, part, whole, bases, terms)
+        # What damaged an environment may have damaged uv's cache too, where its files came from.
+        if incomplete := integrity.incomplete_packages(site, check_hashes=self._found_damage):
+            for folder in site.glob("*.dist-info"):
+                if canonicalize_name(folder.name.partition("-")[0]) in incomplete:
+                    shutil.rmtree(folder)
+            again = part.without(*(part.versions.keys() - set(incomplete)))
+            uncached = replace(terms, variables=(*terms.variables, ("UV_NO_CACHE", "1")))
+            self._install_in_order(venv, again, whole, bases, uncached)
+        _require_versions(site, part)
+
+    def _install_in_order(
+        self, venv: Path, part: Stack, whole: Stack, bases: Sequence[Path], terms: uv.Terms
+    ) -> None:
+        """Install the packages. Those that need the others in order to build come last."""
+        sites = list(map(site_packages, (venv, *bases)))
         what = part.pins[0] if len(part.pins) == 1 else count(len(part.pins), "package")
         with progress.doing(f"installing {what}"):
             asked = part.versions.keys() & set(map(name_of, whole.recipe.wanted))
@@ -143,7 +176,7 @@ class Environments:
                     uv.install(venv, [str(self.wheels.release(whole, name, lambda: sites))], terms)
 
     def _install_projects(self, venv: Path, stack: Stack, base: Path) -> None:
-        """But not over a release that is under test."""
+        """Install the user's projects, except one whose releases are under test."""
         sites = list(map(site_packages, (venv, base)))
         wheels = [self.wheels.project(project, stack, lambda: sites) for project in self.projects]
         tested = set(map(name_of, stack.recipe.overrides))
@@ -151,12 +184,35 @@ class Environments:
         uv.install(venv, others, self._sources.terms(stack.recipe))
 
 
-def with_bytecode() -> dict[str, str]:
-    """It makes importing torch four times faster. The prefix keeps it out of users' folders."""
-    dropped = ("PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
-    kept = {name: value for name, value in os.environ.items() if name not in dropped}
-    return {**kept, "PYTHONPYCACHEPREFIX": str(paths.cache() / BYTECODE)}
+def finish(venv: Path, toolchain: str) -> Manifest:
+    """Add the startup hook and the manifest. The toolchain counts if a package was built here."""
+    site = site_packages(venv)
+    (site / "driftbisect-hook.pth").write_text(_LOAD_THE_HOOK)
+    origins = [file.read_text("utf-8") for file in site.glob("*.dist-info/direct_url.json")]
+    has_builds = any("/builds/" in origin or '.whl"' not in origin for origin in origins)
+    return integrity.save(venv, toolchain if has_builds else None)
 
 
-def site_packages(venv: Path) -> Path:
-    return next(venv.glob("lib/python*/site-packages"))
+def _changes_of_an_old_one(venv: Path) -> list[str]:
+    """Return what has changed in an environment from before there were manifests."""
+    sites = list(venv.glob("lib/python*/site-packages"))
+    if not sites or not (venv / "bin" / "python").exists():
+        return ["bin/python"]
+    finished = (venv / READY).stat().st_mtime_ns
+    return integrity.changes_since(venv, finished) or integrity.incomplete_packages(sites[0])
+
+
+def _require_versions(site: Path, stack: Stack) -> None:
+    """Raise an error unless each package has the version that the report will give for it."""
+    installed = packages_in(site)
+    for name, version in stack.versions.items():
+        found = installed[name].version if name in installed else None
+        if not is_url(version) and not (found and _public(found) == _public(version)):
+            raise Unbuildable(
+                f"{stack.pin(name)} was asked for, but {found or 'nothing'} was installed."
+            )
+
+
+def _public(version: str) -> Version:
+    """Drop a local label such as +cu121, which some wheels have only in their file's name."""
+    return Version(Version(version).public)

@@ -1,4 +1,4 @@
-"""Wheels that are built here, and kept by their source and by the torch that they are built for.
+"""Builds wheels, and keeps each by its source, its torch and the compilers.
 
 uv keeps what it builds by the source alone, so an extension would reach a stack with another torch.
 """
@@ -22,22 +22,33 @@ from driftbisect.packages.sources import PackageSources
 from driftbisect.util import paths, progress
 from driftbisect.util.errors import Unbuildable
 
-# The folders with the rest of the stack. Asking for them may install it.
+# Returns the folders with the rest of the stack, and installs it if need be.
 Sites = Callable[[], Sequence[Path]]
+# Provides a source tree that a build may write into.
 Source = Callable[[], contextlib.AbstractContextManager[Path]]
 _NEEDS_TORCH = {
     "setup.py": re.compile(rb"^(import|from) torch\b", re.M),
     "pyproject.toml": re.compile(rb"""^requires *= *\[[^]]*["']torch(?![\w-])""", re.M),
 }
-_FLAGS = re.compile(r"CUDA_HOME|TORCH_CUDA_ARCH_LIST|CXX$|CC$|DS_BUILD_|FLASH_ATTENTION_")
+# The environment variables that change what a build produces.
+_FLAGS = re.compile(
+    r"CUDA_HOME|TORCH_CUDA_ARCH_LIST|CXX$|CC$|DS_BUILD_|FLASH_ATTENTION_"
+    r"|(C|CXX|CPP|LD)FLAGS$|NVCC_|FORCE_CUDA$|CMAKE_ARGS$|FLASH_ATTN_|NVTE_CUDA_ARCHS$"
+)
 
 
 class Wheels:
     def __init__(self, sources: PackageSources, hardware: Hardware) -> None:
         self._sources, self._hardware = sources, hardware
 
+    @property
+    def toolchain(self) -> str:
+        """A digest of all that a wheel depends on, besides its source and its stack."""
+        capability = [gpu.capability for gpu in self._hardware.gpus[:1]]
+        return paths.digest(self._hardware.compilers, capability, _flags())
+
     def is_for_torch(self, stack: Stack, name: str) -> bool:
-        """Whether the release comes only as a source that says that it needs torch to build."""
+        """Return whether the release has no wheel, and its source needs torch to build."""
         version = stack.versions[name]
         if "torch" not in stack.versions or self._sources.wheelhouse or is_url(version):
             return False
@@ -50,10 +61,12 @@ class Wheels:
             return needs_torch(source)
 
     def release(self, stack: Stack, name: str, sites: Sites) -> Path:
+        """Return the wheel of the stack's release of this package."""
         title = f"{name} {stack.versions[name]}"
         return self.wheel(title, stack.pin(name), lambda: self._unpacked(stack, name), stack, sites)
 
     def project(self, project: Project, stack: Stack, sites: Sites) -> Path:
+        """Return the wheel of a project of the user's."""
         if project.path.suffix == ".whl":
             return project.path
         # The copy has no git history to take a version from.
@@ -69,6 +82,7 @@ class Wheels:
         sites: Sites,
         variables: uv.Variables = (),
     ) -> Path:
+        """Return the wheel of the source that `identity` stands for, building it only once."""
         folder = self._folder(stack, identity)
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
@@ -86,11 +100,16 @@ class Wheels:
         torch = stack.versions.get("torch")
         if torch and not self._sources.host:
             terms = replace(terms, constraints=(*terms.constraints, stack.pin("torch")))
-        bound = torch and needs_torch(source)
-        against = f" against torch {torch}. That can take long, and is done once" if bound else ""
-        progress.say(f"Building {title} from source{against}.")
+        uses_torch = torch and needs_torch(source)
+        if uses_torch:
+            progress.say(
+                f"Building {title} from source against torch {torch}. "
+                "That can take long, and is done once."
+            )
+        else:
+            progress.say(f"Building {title} from source.")
         with progress.doing(f"building {title}"):
-            if not bound:
+            if not uses_torch:
                 # Some sources import other packages while they build, without declaring them.
                 with contextlib.suppress(Unbuildable):
                     return uv.build(source, folder, terms)
@@ -99,8 +118,7 @@ class Wheels:
     def _folder(self, stack: Stack, identity: str) -> Path:
         torch = [pin for pin in stack.pins if re.match(r"torch[= ]|nvidia-cuda-runtime", pin)]
         machine = self._hardware.compilers, [gpu.capability for gpu in self._hardware.gpus[:1]]
-        flags = sorted(item for item in os.environ.items() if _FLAGS.match(item[0]))
-        key = paths.digest(self._sources.identity, identity, stack.python, torch, machine, flags)
+        key = paths.digest(self._sources.identity, identity, stack.python, torch, machine, _flags())
         hold(folder := paths.cache() / "builds" / key)
         return folder
 
@@ -114,6 +132,11 @@ class Wheels:
             yield unpack(remote.download(files[0], Path(scratch)), Path(scratch, "source"))
 
 
+def _flags() -> list[tuple[str, str]]:
+    return sorted(item for item in os.environ.items() if _FLAGS.match(item[0]))
+
+
 def needs_torch(source: Path) -> bool:
+    """Return whether the source imports or requires torch in order to build."""
     files = {source / name: pattern for name, pattern in _NEEDS_TORCH.items()}
     return any(file.is_file() and files[file].search(file.read_bytes()) for file in files)

@@ -36,8 +36,8 @@ def visible(setting: str | None) -> list[Gpu]:
 def parse(table: str, setting: str | None) -> list[Gpu]:
     """Pick the visible GPUs from nvidia-smi's table.
 
-    As in CUDA, the setting ends at its first wrong entry. With no setting, a GPU is addressed by
-    its index, because some releases of DeepSpeed read CUDA_VISIBLE_DEVICES as numbers.
+    As in CUDA, the setting ends at its first wrong entry. A GPU is addressed by its index even if
+    the setting has its UUID, because some releases of DeepSpeed read the variable as numbers.
     """
     rows = [line.split(", ") for line in table.splitlines() if re.match(r"\d+, ", line)]
     addresses = [row[0] for row in rows] if setting is None else setting.split(",")
@@ -47,9 +47,9 @@ def parse(table: str, setting: str | None) -> list[Gpu]:
         matches = [r for r in rows if address == r[0] or (address and r[1].startswith(address))]
         if not matches and not is_slice:
             break
-        _, _, name, driver, capability, free = (matches or rows)[0]
+        index, _, name, driver, capability, free = (matches or rows)[0]
         busy = not is_slice and free.isdigit() and int(free) < LEAST_FREE_MIB
-        gpus.append(Gpu(name, driver, float(capability), address, busy))
+        gpus.append(Gpu(name, driver, float(capability), address if is_slice else index, busy))
     return gpus
 
 

@@ -43,11 +43,12 @@ class Hardware:
 
     def gpu_variables(self) -> dict[str, str]:
         """Return the variables that make a process see exactly these GPUs."""
-        return {
-            "CUDA_VISIBLE_DEVICES": ",".join(gpu.address for gpu in self.gpus),
-            # By default, CUDA numbers the fastest GPU first, and nvidia-smi does not.
-            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        }
+        chosen = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.address for gpu in self.gpus)}
+        # By default, CUDA numbers the fastest GPU first, and nvidia-smi does not. Numbers that the
+        # user chose keep the order that the user has.
+        if not re.fullmatch(r"\d[\d, ]*", os.environ.get("CUDA_VISIBLE_DEVICES", "")):
+            chosen["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+        return chosen
 
     @property
     def description(self) -> str:

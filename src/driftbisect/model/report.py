@@ -56,6 +56,14 @@ class Training(Model):
     peak_memory: float
 
 
+class Imported(Model):
+    """A package as a probe's own processes found it."""
+
+    version: Text
+    # The file that was imported. The path starts at the cache's folder if it lies in there.
+    place: Text
+
+
 class Result(Model):
     case: Text
     outcome: Outcome
@@ -84,6 +92,8 @@ class Result(Model):
     expected: Expectation | None = None
     # The check's file, where it lies in the current folder.
     file: Text | None = None
+    # The report has this once for each probe.
+    imported: dict[str, Imported] = Field(default={}, exclude=True)
     log_file: str | None = None
     log: Log = Field(default="", exclude=True)
 
@@ -131,6 +141,8 @@ class Probe(Model):
     python: str | None = None
     device: str | None = None
     versions: dict[str, Text] = {}
+    # Of the main packages, those that the workload imported.
+    imported: dict[str, Imported] = {}
     attempt: int = 1
     # Whether it ran only for others to be compared with.
     baseline: bool = False

@@ -16,7 +16,8 @@ from driftbisect.workloads.command.baseline import (
     run_of,
 )
 from driftbisect.workloads.command.exit_status import CASE
-from driftbisect.workloads.command.workload import NO_METRIC, Command
+from driftbisect.workloads.command.metrics import NO_METRIC
+from driftbisect.workloads.command.workload import Command
 
 MOST_CRASHES = 2
 

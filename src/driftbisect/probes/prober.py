@@ -1,12 +1,15 @@
 """Runs the workload on variants. A result that is already known is not computed again."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 
-from driftbisect.cache import traces
-from driftbisect.cache.store import Store
+from driftbisect.cache import inputs, traces, unfinished
+from driftbisect.cache.inputs import Inputs
+from driftbisect.cache.store import Store, Stored
 from driftbisect.cache.traces import TraceFolders
-from driftbisect.environments.venvs import Environment, Environments
+from driftbisect.environments.environment import Environment, NotTheStack
+from driftbisect.environments.venvs import Environments
 from driftbisect.machine import disk
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.report import Probe, Result, Results, tally
@@ -19,6 +22,9 @@ from driftbisect.util import paths, progress
 from driftbisect.util.errors import MachineError
 from driftbisect.workloads.base import Workload
 from driftbisect.workloads.command import exit_status
+
+# In a failure's message. 124 is the exit code of the `timeout` program.
+_TIMED_OUT = re.compile(r"^exit 124\b|time(d[ _-]?)?out", re.I)
 
 
 class Prober:
@@ -40,6 +46,7 @@ class Prober:
         # This run's results, by key and attempt. It also has those that may not be stored.
         self._seen: dict[tuple[str, int], Result] = {}
         self._has_run_anything = False
+        self._invocation = unfinished.invocation_id()
 
     def probe(
         self,
@@ -117,24 +124,42 @@ class Prober:
         """Return a digest of the installed stack and the hardware."""
         return paths.digest(self.environments.identity(stack), repr(self.workload.hardware))
 
-    def _stored(self, probe: Probe, key: str) -> Result | None:
+    def _stored(self, probe: Probe, key: str, present: dict[str, str]) -> Result | None:
         """Return the stored result, if it may stand in for a new run."""
         # Further attempts confirm a difference. Once any run is new, they must all be new too.
         if probe.baseline or (probe.attempt > 1 and self._has_run_anything):
             return None
-        if not self._store.has(key, probe.attempt, self.workload.timeout):
+        stored = self._store.get(key, probe.attempt, self.workload.timeout)
+        if stored is None or stored.invocation not in (None, self._invocation):
             return None
-        result = self._store.result(key, probe.attempt)
-        was_pruned = result.trace and not traces.location(result.trace).exists()
-        return None if was_pruned else result
+        if not inputs.are_unchanged(stored.inputs, present):
+            return None
+        if stored.result.trace and not traces.location(stored.result.trace).exists():
+            return None
+        if stored.invocation:
+            self.recorder.note(
+                "This run resumed an interrupted one, and reused its results. If you have changed "
+                "anything that the command reads since that began, run it again with --rerun."
+            )
+        return stored.result
+
+    def _keep(self, key: str, attempt: int, result: Result, read: Inputs) -> None:
+        """Store the result. If not all its inputs are known, only for resuming this invocation."""
+        invocation = None if read.complete else self._invocation
+        if invocation:
+            unfinished.save()
+        stored = Stored(result, read.states, invocation)
+        self._store.put(key, attempt, self.workload.timeout, stored)
 
     def _fill(
         self, probe: Probe, variant: Variant, keys: dict[str, str], baseline: Baseline
     ) -> None:
         """Record the probe with its results: the stored ones, and those of a run of the rest."""
-        started, timeout = time.monotonic(), self.workload.timeout
+        started = time.monotonic()
+        present: dict[str, str] = {}
         own, saver = (traces.folder(self._where(s)) for s in (variant.stack, baseline.stack))
-        stored = {case: self._stored(probe, key) for case, key in keys.items()}
+        folders = TraceFolders(own, saver)
+        stored = {case: self._stored(probe, key, present) for case, key in keys.items()}
         missing = [case for case in keys if stored[case] is None]
         environment = self.environments.get(variant) if missing else None
 
@@ -144,32 +169,51 @@ class Prober:
         if environment:
             self._has_run_anything |= not probe.baseline
             with progress.doing(f"{probe.name}: starting"):
-                for result in self._run(environment, missing, TraceFolders(own, saver)):
-                    if _may_be_stored(result) and not probe.baseline:
-                        self._store.put_result(keys[result.case], probe.attempt, timeout, result)
-                    self._record(result, variant, baseline)
-                    progress.update(f"{probe.name}: {len(probe.results)} of {len(keys)} cases")
+                try:
+                    for result, read in self._verified(environment, missing, folders):
+                        if may_be_stored(result) and not probe.baseline:
+                            self._keep(keys[result.case], probe.attempt, result, read)
+                        self._record(result, variant, baseline)
+                        progress.update(f"{probe.name}: {len(probe.results)} of {len(keys)} cases")
+                except NotTheStack:
+                    self._store.forget((keys[case] for case in missing), probe.attempt)
+                    probe.results.clear()
+                    self.environments.suspect_damage()
+                    disk.require_room("")  # on a full disk, the recording is cut short
+                    raise
 
+        for result in probe.results:
+            probe.imported |= result.imported
         order = {case: position for position, case in enumerate(keys)}
         probe.results.sort(key=lambda result: order[result.case])
         cost = f"{time.monotonic() - started:.0f} s" if missing else "stored"
         progress.say(f"{probe.label}: {tally(probe.results)} ({cost})")
 
+    def _verified(
+        self, environment: Environment, cases: Sequence[str], folders: TraceFolders
+    ) -> Iterator[tuple[Result, Inputs]]:
+        """Run the cases, and raise an error if the machine or the environment is not sound."""
+        has_failed = False
+        for number, (result, read) in enumerate(self._run(environment, cases, folders), 1):
+            # Looking at every file of the environment takes too long to do it for each case.
+            if number == len(cases) or (result.failed and not has_failed):
+                environment.require_unchanged()
+            has_failed |= result.failed
+            _require_working_machine(result)
+            yield result, read
+
     def _run(
         self, environment: Environment, cases: Sequence[str], folders: TraceFolders
-    ) -> Iterator[Result]:
+    ) -> Iterator[tuple[Result, Inputs]]:
         """Run the cases. One that runs out of memory gets a second try, with no other beside it."""
         out_of_memory = []
-        for result in self.workload.run(environment, cases, folders):
-            _require_working_machine(result)
+        for result, read in self.workload.run(environment, cases, folders):
             if result.cause == "memory":
                 out_of_memory.append(result.case)
             else:
-                yield result
+                yield result, read
         for case in out_of_memory:
-            for result in self.workload.run(environment, [case], folders):
-                _require_working_machine(result)
-                yield result
+            yield from self.workload.run(environment, [case], folders)
 
     def _record(self, result: Result, variant: Variant, baseline: Baseline) -> None:
         result.file = self.workload.file(result.case)
@@ -190,7 +234,11 @@ def _require_working_machine(result: Result) -> None:
         disk.require_room(result.log)
 
 
-def _may_be_stored(result: Result) -> bool:
-    """A command may say "untestable" for a passing reason, such as a download that failed."""
-    untestable = (result.outcome, result.case) == ("skip", exit_status.CASE)
-    return result.cause not in ("memory", "machine") and not untestable
+def may_be_stored(result: Result) -> bool:
+    """Return whether the result is the stack's own, and owes nothing to the machine's state."""
+    if result.cause in ("memory", "machine") or result.outcome == "hang":
+        return False
+    if result.failed:
+        return not _TIMED_OUT.search(result.message)
+    # A command may say "untestable" for a reason that passes, such as a download that failed.
+    return (result.outcome, result.case) != ("skip", exit_status.CASE)

@@ -1,9 +1,10 @@
-"""The files that a person wrote in a folder, without those that tools and jobs leave there."""
+"""Lists, compares and writes the user's files."""
 
 import itertools
 import os
 import re
 import uuid
+from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -11,33 +12,74 @@ from driftbisect.util import paths
 
 MOST_FILES = 20_000
 LARGEST_READ = 1 << 20
-CHECKPOINT = re.compile(r"checkpoint-\d+$")
+# What tools and training runs leave in a project.
 _GENERATED = re.compile(
-    rf"\.|__pycache__$|.*\.egg-info$|{CHECKPOINT.pattern}|trainer_state\.json$"
+    r"\.|__pycache__$|.*\.egg-info$|checkpoint-\d+$|trainer_state\.json$"
     r"|(all|train|eval)_results\.json$|wandb$|events\.out\.tfevents"
 )
 
 
 def user_files(folders: Iterable[Path], outputs: Iterable[Path] = ()) -> list[Path] | None:
-    """None, if there are too many."""
+    """Return the files that a person wrote in these folders, or None if there are too many."""
     ignored = {paths.cache(), *(output.resolve() for output in outputs)}
     walk = (file for folder in folders for file in _walk(folder, ignored))
     found = list(itertools.islice(walk, MOST_FILES + 1))
     return sorted(found) if len(found) <= MOST_FILES else None
 
 
+def nearest_files(top: Path, outputs: Iterable[Path] = ()) -> dict[str, os.stat_result]:
+    """Return the status of the files under the folder. If there are too many, the deepest are left.
+
+    Git's files, Python environments, the cache and the tool's reports are left out too.
+    """
+    ignored = {str(paths.cache()), *(str(output.resolve()) for output in outputs)}
+    found: dict[str, os.stat_result] = {}
+    folders, visited = deque([str(top)]), 0
+    while folders and visited < MOST_FILES:
+        folder = folders.popleft()
+        try:
+            with os.scandir(folder) as scan:
+                entries = list(itertools.islice(scan, MOST_FILES))
+            visited += len(entries)
+            if folder != str(top) and _is_a_tools_folder({entry.name for entry in entries}):
+                continue
+            for entry in entries:
+                if entry.path in ignored or entry.name in (".git", "__pycache__"):
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                elif entry.is_file():
+                    found[entry.path] = entry.stat()
+        except OSError:
+            continue  # it cannot be read, or has just been removed
+    return found
+
+
+def stamp(path: str) -> str:
+    """Return the time and size of the file, or an empty text if there is none."""
+    try:
+        status = Path(path).stat()
+    except (OSError, ValueError):
+        return ""
+    return f"{status.st_mtime_ns} {status.st_size}"
+
+
 def content(file: Path) -> str:
-    """For a large file, its size and time stand in."""
+    """Return a text that changes with the file: its content or, if it is large, size and time."""
     status = file.stat()
     if status.st_size > LARGEST_READ or not os.access(file, os.R_OK):
         return f"{status.st_size} {status.st_mtime_ns}"
     return file.read_text("latin-1")
 
 
+def _is_a_tools_folder(names: set[str]) -> bool:
+    """Return whether a folder with these entries is a Python environment, or holds our reports."""
+    return "pyvenv.cfg" in names or "conda-meta" in names or {"report.json", "junit.xml"} <= names
+
+
 def _walk(top: Path, ignored: set[Path]) -> Iterator[Path]:
     for folder, children, names in os.walk(top):
-        environment = "pyvenv.cfg" in names or "conda-meta" in children
-        if Path(folder) != top and (environment or {"report.json", "junit.xml"} <= set(names)):
+        if Path(folder) != top and _is_a_tools_folder({*names, *children}):
             children.clear()
             continue
         for entries in (children, names):

@@ -1,10 +1,11 @@
-"""The interface that the checks and the user's command share."""
+"""Defines the interface that the checks and the user's command share."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
+from driftbisect.cache.inputs import Inputs
 from driftbisect.cache.traces import TraceFolders
-from driftbisect.environments.venvs import Environment
+from driftbisect.environments.environment import Environment
 from driftbisect.machine.hardware import Hardware
 from driftbisect.model.report import Result
 
@@ -17,18 +18,22 @@ class Workload(Protocol):
     needs: Mapping[str, Sequence[str]]
 
     def fingerprint(self, case: str) -> str:
-        """Return a digest that changes with any code or file that the case's result depends on."""
+        """Return a digest of what is known beforehand to decide the case's result."""
 
     def run(
         self, environment: Environment, cases: Sequence[str], folders: TraceFolders
-    ) -> Iterator[Result]:
-        """Yield one result for each case, as soon as it is known."""
+    ) -> Iterator[tuple[Result, Inputs]]:
+        """Yield each case's result as soon as it is known, with the inputs that it rests on."""
 
     def file(self, case: str) -> str | None:
         """Return the file that defines the case, if it lies in the current folder."""
 
     def flags(self, case: str) -> list[str]:
         """Return the flags that make `driftbisect check` run this case alone."""
+
+    def all_cases(self) -> Collection[str]:
+        """Return the id of every case, whether it is selected or not."""
+        return self.needs
 
     def discover(self, install: Callable[[], Environment], cases: list[str]) -> list[str]:
         """Return the cases, with those that their checks only find inside an installed stack."""

@@ -1,11 +1,8 @@
-from collections import Counter
-
 import pytest
 
 from driftbisect.machine import gpus, hardware
 from driftbisect.machine.gpus import Gpu
 from driftbisect.stacks import cuda_support
-from harness import ops, schedule
 
 TABLE = """0, GPU-aaaa, NVIDIA H100 80GB HBM3, 580.178.04, 9.0, 81000
 1, GPU-bbbb, NVIDIA H100 80GB HBM3, 580.178.04, 9.0, 900
@@ -17,7 +14,8 @@ TABLE = """0, GPU-aaaa, NVIDIA H100 80GB HBM3, 580.178.04, 9.0, 81000
     [
         (None, [("0", False), ("1", True), ("2", False)]),
         ("2, 0", [("2", False), ("0", False)]),
-        ("GPU-bb", [("GPU-bb", True)]),
+        ("GPU-bb", [("1", True)]),
+        ("GPU-cccc,GPU-aaaa", [("2", False), ("0", False)]),
         ("0,7,2", [("0", False)]),
         ("0,", [("0", False)]),
         ("MIG-dddd", [("MIG-dddd", False)]),
@@ -41,34 +39,10 @@ def test_many_ranks_follow_the_machine():
     [("13.0.96", 9.0, 12, True), ("13.0.96", 7.0, 13, True), ("12.1.105", 10.0, 13, False)],
 )
 def test_a_torch_that_the_machine_cannot_run_is_its_limit(runtime, capability, driver, too_new):
-    machine = hardware.Hardware("cuda", "", {}, [Gpu("GPU", "", capability, "0", False)], driver)
+    machine = hardware.Hardware("cuda", "", "", [Gpu("GPU", "", capability, "0", False)], driver)
     with pytest.raises(cuda_support.Misfit, match="no fault of the release") as caught:
         cuda_support.require({"torch": "2.0", "nvidia-cuda-runtime": runtime}, machine)
     assert caught.value.too_new == too_new
-
-
-def test_cases_take_gpus_of_their_own_until_none_is_left():
-    room = Counter(dict.fromkeys("abcd", 1))
-    taken = [schedule.take(room, ranks) for ranks in (2, 4, 1, 2, 1, 1)]
-    assert taken == [["a", "b"], [], ["c"], [], ["d"], []]
-
-
-def test_ranks_share_where_there_are_too_few_gpus():
-    room = Counter(a=2)
-    assert [schedule.take(room, 2) for _ in range(3)] == [["a"], ["a"], []]
-
-
-def test_an_op_is_known_by_its_sources_and_the_headers_that_they_reach(tmp_path):
-    def digest(release, **changed):
-        files = {"op": '#include "a.h"', "a": "#  include <b.h>\n#include <a.h>", "b": "", "c": ""}
-        headers = tmp_path / release / "includes"
-        headers.mkdir(parents=True)
-        for name, text in (files | changed).items():
-            (headers.with_name("op.cu") if name == "op" else headers / f"{name}.h").write_text(text)
-        return ops.sources_digest([str(headers.with_name("op.cu"))], [str(headers)])
-
-    assert digest("1") == digest("2") == digest("3", c="unrelated")
-    assert len({digest("4"), digest("5", b="changed"), digest("6", op="")}) == 3
 
 
 def test_a_warning_of_nvidia_smi_does_not_hide_the_gpus(tmp_path, monkeypatch):
@@ -83,3 +57,15 @@ def test_a_warning_of_nvidia_smi_does_not_hide_the_gpus(tmp_path, monkeypatch):
         "CUDA_VISIBLE_DEVICES": "0,2",
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
     }
+
+
+@pytest.mark.parametrize(
+    ("setting", "given"),
+    [
+        ("2,0", {"CUDA_VISIBLE_DEVICES": "2,0"}),
+        ("GPU-cccc", {"CUDA_VISIBLE_DEVICES": "2", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}),
+    ],
+)
+def test_libraries_get_numbers_that_select_the_users_gpus(monkeypatch, setting, given):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", setting)
+    assert hardware.Hardware("cuda", "", "", gpus.parse(TABLE, setting)).gpu_variables() == given

@@ -1,6 +1,5 @@
 import pytest
 
-from driftbisect.workloads.command import fingerprint
 from driftbisect.workloads.command.exit_status import judge
 
 HEAD = 'Traceback (most recent call last):\n  File "train.py", line 1, in <module>\n    go()\n'
@@ -33,36 +32,3 @@ def test_verdicts(code, output, outcome, signature, cause):
 def test_a_ranks_prefix_does_not_hide_its_exception():
     output = "".join(f"[rank1]: {line}\n" for line in (HEAD + "ValueError: x").splitlines())
     assert judge(1, output).signature == "exit 1, ValueError"
-
-
-@pytest.mark.parametrize(
-    ("edited", "matters"),
-    [
-        ("elsewhere/train.py", True),
-        ("elsewhere/helper.py", True),
-        ("here/configs/ds.json", True),
-        ("here/data.csv", True),
-        ("here/train.log", False),
-        ("here/.git/config.json", False),
-        ("here/out/report.json", False),
-    ],
-)
-def test_which_edits_outdate_a_stored_result(tmp_path, monkeypatch, edited, matters):
-    for name in ["elsewhere/train.py", "here/data.csv", edited]:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text("1")
-    monkeypatch.chdir(tmp_path / "here")
-    arguments = "python ../elsewhere/train.py --data=data.csv", [tmp_path / "here/out"]
-    before = fingerprint.fingerprint(*arguments)
-    (tmp_path / edited).write_text("2")
-    assert (fingerprint.fingerprint(*arguments) != before) == matters
-
-
-def test_only_variables_that_the_script_mentions_matter(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "train.py").write_text("os.environ['STAGE']")
-    before = fingerprint.fingerprint("python train.py", [])
-    monkeypatch.setenv("UNRELATED", "1")
-    assert fingerprint.fingerprint("python train.py", []) == before
-    monkeypatch.setenv("STAGE", "3")
-    assert fingerprint.fingerprint("python train.py", []) != before

@@ -1,5 +1,6 @@
 """Lists and runs the checks, through the harness that lives beside them."""
 
+import contextlib
 import json
 import signal
 import sys
@@ -12,8 +13,12 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from driftbisect.cache.folders import hold
+from driftbisect.cache.inputs import Inputs
 from driftbisect.cache.traces import TraceFolders
-from driftbisect.environments.venvs import Environment, with_bytecode
+from driftbisect.environments.environment import HOOK, Environment, with_bytecode
+from driftbisect.environments.file_use import FileUse
+from driftbisect.environments.provenance import Provenance
+from driftbisect.environments.recording import Recording
 from driftbisect.machine.hardware import Hardware
 from driftbisect.machine.processes import Process
 from driftbisect.model.flags import as_flags
@@ -23,6 +28,7 @@ from driftbisect.util.errors import MachineError, UsageError
 from driftbisect.util.text import last_lines
 from driftbisect.workloads import causes
 from driftbisect.workloads.base import Workload
+from driftbisect.workloads.checks import own_checks
 from driftbisect.workloads.checks.options import CheckOptions
 from driftbisect.workloads.checks.selection import Cases, Selection
 from driftbisect.workloads.checks.settings import ProjectChecks, Settings
@@ -35,6 +41,12 @@ START_SECONDS = 3600.0
 # The time limit holds for each of a case's baselines, its subject and its plain runs.
 MOST_RUNS = 5
 _CRASHES = {128 + number: number.name for number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL)}
+# With -S, Python hides installed packages, and so also does not load the startup hook by itself.
+_WITHOUT_A_STACK = [
+    *(sys.executable, "-S", "-c"),
+    f"import runpy; runpy.run_path({str(HOOK)!r}); "
+    "runpy.run_module('harness', run_name='__main__')",
+]
 _CASES = TypeAdapter(Cases)
 
 
@@ -64,7 +76,8 @@ class Checks(Workload):
             "settings": self._settings.values,
             "folders": list(map(str, self._folders[1:])),
         }
-        self._cases = self._select(_catalogue(self._folders, self._request))
+        self._listed = _catalogue(self._folders, self._request)
+        self._cases = self._select(self._listed)
         self.needs = {name: case.needs for name, case in self._cases.items()}
 
         # Cases that save a model always shrink it first.
@@ -83,7 +96,11 @@ class Checks(Workload):
         }
 
     def _select(self, listed: Cases) -> Cases:
-        """If -k asks only for cases that a stack must find, their check's others stand in."""
+        """Return the selected cases.
+
+        -k may ask only for cases that are discovered later. Until then, their checks' other cases
+        say which packages the stack needs.
+        """
         try:
             return self._selection.choose(listed)
         except UsageError:
@@ -91,12 +108,17 @@ class Checks(Workload):
                 return stand_ins
             raise
 
+    def all_cases(self) -> Collection[str]:
+        return {*self._listed, *self.needs}
+
     def discover(self, install: Callable[[], Environment], cases: list[str]) -> list[str]:
         files = sorted({self._cases[case].file for case in cases if self._cases[case].discovers})
         if not files or self._selection.suite != "full":
             return cases
         environment, request = install(), {**self._request, "files": files, "discover": True}
-        (listing,) = _ask([environment.python], environment.variables(), request, START_SECONDS)
+        with _scratch() as scratch:
+            harness = [str(environment.python), "-m", "harness"]
+            (listing,) = _ask(harness, environment.variables(), request, scratch, START_SECONDS)
         found = self._selection.choose(_CASES.validate_python(listing))
         self._cases |= found
         self.needs = {name: case.needs for name, case in self._cases.items()}
@@ -130,9 +152,9 @@ class Checks(Workload):
 
     def run(
         self, environment: Environment, cases: Sequence[str], folders: TraceFolders
-    ) -> Iterator[Result]:
+    ) -> Iterator[tuple[Result, Inputs]]:
         hold(Path(self._settings.values["ops"]))
-        request = {
+        request: dict[str, Any] = {
             **self._request,
             "files": sorted({self._cases[case].file for case in cases}),
             "cases": cases,
@@ -144,49 +166,84 @@ class Checks(Workload):
             "saved": str(folders.saver / f"saved-{self._saving_fingerprint()}"),
             "may_save": folders.own == folders.saver,
         }
-        python, patience = [str(environment.python), "-u"], MOST_RUNS * self.timeout + START_SECONDS
-        answered = False
-        try:
-            for answer in _ask(python, environment.variables(), request, patience):
-                answered = True
-                result = causes.classified(answer)
+        # A case's fingerprint covers these, or they are our own output.
+        known = [paths.CHECKS, paths.DS_CONFIGS, paths.cache() / "ops", folders.own.parent]
+        known += map(Path, filter(None, map(self._settings.values.get, ("model", "dataset"))))
+        # The bundled checks read nothing else, so only the user's own need their files watched.
+        has_users_checks = any(Path(file).parent != paths.CHECKS for file in request["files"])
+        with _scratch() as scratch:
+            recording = Recording(environment, scratch, has_users_checks, known)
+            provenance, file_use = Provenance(recording), FileUse(recording)
+            variables = recording.variables() | self.hardware.gpu_variables()
+            for result in self._results(environment, variables, request, scratch):
+                result.warnings += provenance.verify()
+                result.imported = provenance.imported()
                 result.trace = result.trace and f"{folders.own.name}/{result.trace}"
-                yield result
+                if Path(self._cases[result.case].file).parent == paths.CHECKS:
+                    yield result, Inputs()
+                    continue
+                # The cases of one run share their imports, so each gets the inputs of all so far.
+                states = file_use.states(with_library_caches=False)
+                yield result, Inputs(states, own_checks.reads_are_known(recording, file_use))
+
+    def _results(
+        self,
+        environment: Environment,
+        variables: Mapping[str, str],
+        request: Mapping[str, Any],
+        scratch: Path,
+    ) -> Iterator[Result]:
+        """Run the harness. If importing the stack crashes it, that is every case's result."""
+        harness = [str(environment.python), "-u", "-m", "harness"]
+        patience, answered = MOST_RUNS * self.timeout + START_SECONDS, False
+        try:
+            for answer in _ask(harness, variables, request, scratch, patience):
+                answered = True
+                yield causes.classified(answer)
         except HarnessDied as death:
             if answered or death.code not in _CRASHES:
                 raise
             signature = f"{_CRASHES[death.code]} on import"
             failure = Result(case="", outcome="crash", cause="import", log=death.log)
             failure.signature = failure.message = signature
-            yield from (failure.model_copy(update={"case": case}) for case in cases)
+            yield from (failure.model_copy(update={"case": case}) for case in request["cases"])
 
 
 def _catalogue(folders: Sequence[Path], request: Mapping[str, Any]) -> Cases:
+    """List the cases of every check. A check must be able to do that with no stack installed."""
     files = [str(file) for folder in folders for file in sorted(folder.glob("[!_.]*.py"))]
+    request = {**request, "files": files}
     try:
-        # -S hides installed packages: a check must be able to list its cases with no stack.
-        (cases,) = _ask([sys.executable, "-S"], with_bytecode(), {**request, "files": files}, 60)
-        return _CASES.validate_python(cases)
+        with _scratch() as scratch:
+            (cases,) = _ask(_WITHOUT_A_STACK, with_bytecode(), request, scratch, 60)
     except HarnessDied as death:
         raise UsageError(last_lines(death.log)) from None
+    return _CASES.validate_python(cases)
 
 
 def _sources(folder: Path) -> list[Path]:
     return [file for pattern in ("*.py", "*.json", "*.yaml") for file in folder.rglob(pattern)]
 
 
+@contextlib.contextmanager
+def _scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="driftbisect-") as folder:
+        yield Path(folder).resolve()
+
+
 def _ask(
-    python: Sequence[str | Path],
-    env: Mapping[str, str],
+    harness: Sequence[str | Path],
+    variables: Mapping[str, str],
     request: Mapping[str, Any],
+    scratch: Path,
     patience: float,
 ) -> Iterator[dict[str, Any]]:
-    with tempfile.TemporaryDirectory(prefix="driftbisect-") as scratch:
-        file = Path(scratch, "request.json")
-        file.write_text(json.dumps(request))
-        env = {**env, "PYTHONPATH": str(paths.CHECKS), "TMPDIR": scratch}
-        # Away from the user's folder, whose files could hide a library's modules.
-        with Process([*python, "-m", "harness", file], env, answers=True, cwd=scratch) as process:
-            yield from map(json.loads, process.answers(patience))
-            if code := process.wait():
-                raise HarnessDied(code, process.log)
+    """Give the harness the request, and yield its answers until it is silent for too long."""
+    file = scratch / "request.json"
+    file.write_text(json.dumps(request))
+    variables = {**variables, "PYTHONPATH": str(paths.CHECKS), "TMPDIR": str(scratch)}
+    # Away from the user's folder, whose files could hide a library's modules.
+    with Process([*harness, file], variables, answers=True, cwd=str(scratch)) as process:
+        yield from map(json.loads, process.answers(patience))
+        if code := process.wait():
+            raise HarnessDied(code, process.log)

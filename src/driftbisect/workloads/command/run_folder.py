@@ -1,13 +1,14 @@
-"""What one run of the user's command has to itself: a port, folders, and the stack's launchers."""
+"""Gives one run of the user's command a port, folders and launcher scripts of its own."""
 
 import os
 import shlex
 import socket
 from pathlib import Path
 
-from driftbisect.environments.venvs import Environment
+from driftbisect.environments.environment import HOOK, Environment
+from driftbisect.environments.recording import Recording
 
-# Each is told the port in its own way. The user's own flags come later, and so win.
+# How each launcher is told the port. The user's own flags come later, and so win.
 _LAUNCHERS = {
     "torchrun": 'exec "$real" "$@"',  # reads PET_MASTER_PORT
     "deepspeed": 'exec "$real" --master_port "$MASTER_PORT" "$@"',
@@ -16,42 +17,39 @@ _LAUNCHERS = {
 }
 
 
-class Scratch:
+class RunFolder:
     def __init__(self, folder: Path, environment: Environment) -> None:
-        self._folder, self._environment = folder, environment
+        self._folder = folder
+        self.recording = Recording(environment, folder)
         self.output = folder / "output"
-        for made in (self.output, folder / "bin"):
-            made.mkdir()
+        self.output.mkdir()
+        (folder / "bin").mkdir()
         for name, start in _LAUNCHERS.items():
-            # Were it missing, the shell would go on to one that is not in the stack.
             real = environment.root / "bin" / name
-            lack = f"echo 'The stack has no {name}. Add its package with --with.' >&2; exit 127"
-            script = f"#!/bin/sh\nreal={shlex.quote(str(real))}\n{start if real.exists() else lack}"
-            (folder / "bin" / name).write_text(script)
+            if not real.exists():
+                # Without a script, the shell would go on to a launcher that is not in the stack.
+                start = (
+                    f"echo 'The stack has no {name}. Add its package with --with.' >&2; exit 127"
+                )
+            (folder / "bin" / name).write_text(f"#!/bin/sh\nreal={shlex.quote(str(real))}\n{start}")
             (folder / "bin" / name).chmod(0o755)
 
     def variables(self) -> dict[str, str]:
-        variables, port = self._environment.variables(), str(_free_port())
+        """Return the environment variables of the command."""
+        variables, port = self.recording.variables(), str(_free_port())
+        python_path = filter(None, [str(HOOK.parent), variables.get("PYTHONPATH")])
         return {
             **variables,
             "PATH": os.pathsep.join([str(self._folder / "bin"), variables["PATH"]]),
+            # Any other Python that the command starts loads the startup hook from there.
+            "PYTHONPATH": os.pathsep.join(python_path),
             "MASTER_PORT": port,
             "PET_MASTER_PORT": port,
-            # It is keyed by the code that maps, and not by the releases that the code calls.
+            # A shared cache would hand one release the rows that another release has mapped.
             "HF_DATASETS_CACHE": str(self._folder / "datasets"),
             "DRIFTBISECT_OUTPUT": str(self.output),
-            "DRIFTBISECT_SCRATCH": str(self._folder),
-            "DRIFTBISECT_WITNESS": str(Path(__file__).with_name("startup_hook.py")),
+            "DRIFTBISECT_WATCH_EXITS": "1",
         }
-
-    @property
-    def used_the_stack(self) -> bool:
-        return (self._folder / "started").exists()
-
-    def failures(self) -> list[tuple[int, str]]:
-        """Each rank's exit code and traceback, the earliest first."""
-        texts = [file.read_text("utf-8") for file in sorted(self._folder.glob("*.failure"))]
-        return [(int(text.partition("\n")[0]), text.partition("\n")[2]) for text in texts if text]
 
 
 def _free_port() -> int:

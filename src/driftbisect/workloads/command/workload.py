@@ -1,27 +1,30 @@
-"""The user's own command, as a single case."""
+"""Runs the user's own command as a single case."""
 
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from driftbisect.cache.inputs import Inputs
 from driftbisect.cache.traces import TraceFolders
-from driftbisect.environments.venvs import Environment
+from driftbisect.environments.environment import Environment
+from driftbisect.environments.recording import Recording
 from driftbisect.machine.hardware import Hardware
 from driftbisect.machine.processes import Process
 from driftbisect.model.flags import as_flags
 from driftbisect.model.report import METRIC_NOT_FINITE, Result
-from driftbisect.util.errors import UsageError, did_you_mean
-from driftbisect.util.files import CHECKPOINT
+from driftbisect.util import paths
+from driftbisect.util.errors import UsageError
 from driftbisect.util.text import some
 from driftbisect.workloads.base import Workload
-from driftbisect.workloads.command import exit_status, fingerprint, metrics
+from driftbisect.workloads.command import exit_status, hidden_failures, metrics, shell_line
 from driftbisect.workloads.command.exit_status import CASE
+from driftbisect.workloads.command.leftovers import Leftovers
 from driftbisect.workloads.command.options import CommandOptions
-from driftbisect.workloads.command.run_folder import Scratch
+from driftbisect.workloads.command.review import Review
+from driftbisect.workloads.command.run_folder import RunFolder
 
 TIMEOUT = 3600.0
-NO_METRIC = "no metric"
 
 
 class Command(Workload):
@@ -40,11 +43,11 @@ class Command(Workload):
         if not self._line.strip():
             raise UsageError("--run needs a command, such as --run 'python train.py'.")
         self._metrics = metrics.parse(options.metrics)
-        inputs = fingerprint.fingerprint(self._line, outputs)
-        self._fingerprint = " ".join([inputs, *options.metrics])
+        self._outputs = outputs
+        shell_line.paths_in(self._line)  # refuses a line that cannot be read
 
     def fingerprint(self, case: str) -> str:
-        return self._fingerprint
+        return paths.digest(self._line, Path.cwd(), self.options.metrics)
 
     def file(self, case: str) -> str | None:
         return None
@@ -54,75 +57,69 @@ class Command(Workload):
 
     def run(
         self, environment: Environment, cases: Sequence[str], folders: TraceFolders
-    ) -> Iterator[Result]:
-        result = self._once(environment)
-        if self._crashed(result) and result.cause != "import":
-            result = self._once(environment)
-        if self._crashed(result):
+    ) -> Iterator[tuple[Result, Inputs]]:
+        environment.unshare()
+        result, inputs = self._run_once(environment)
+        if self._failed_before_its_metrics(result) and result.cause != "import":
+            result, inputs = self._run_once(environment)
+        if self._failed_before_its_metrics(result):
             result.outcome, result.signature = "skip", ""
-            result.message = f"the job failed, which says nothing of its metrics: {result.message}"
-        yield result
+            result.message = (
+                f"the command failed, which says nothing of its metrics: {result.message}"
+            )
+        yield result, inputs
 
-    def _crashed(self, result: Result) -> bool:
-        unrelated = (
-            result.failed
-            and result.signature != METRIC_NOT_FINITE
-            and result.cause not in ("machine", "memory")
-        )
-        return bool(self._metrics) and unrelated
+    def _failed_before_its_metrics(self, result: Result) -> bool:
+        """Return whether metrics are to be judged, and the command failed for another reason."""
+        if not self._metrics or result.cause in ("machine", "memory"):
+            return False
+        return result.failed and result.signature != METRIC_NOT_FINITE
 
-    def _once(self, environment: Environment) -> Result:
-        read, states = metrics.Readings(self._metrics), fingerprint.trainer_states(self._line)
-        with tempfile.TemporaryDirectory(prefix="driftbisect-") as folder:
-            scratch, started = Scratch(Path(folder), environment), time.monotonic()
-            hidden = {"CUDA_VISIBLE_DEVICES": ""} if self.hardware.device == "cpu" else {}
-            shell, reader = ["/bin/sh", "-c", self._line], read.read_line if self._metrics else None
-            with Process(shell, scratch.variables() | hidden, reader=reader) as process:
-                code = process.wait(self.timeout)
-            if process.timed_out:
-                late = f"did not finish in {self.timeout:g} s"
-                result = Result(case=CASE, outcome="hang", signature="hang", message=late)
-            else:
-                result = exit_status.judge(code, process.log, scratch.failures())
-            result.seconds, result.log = time.monotonic() - started, process.log
+    def _run_once(self, environment: Environment) -> tuple[Result, Inputs]:
+        readings = metrics.Readings(self._metrics, self._line)
+        with tempfile.TemporaryDirectory(prefix="driftbisect-") as scratch:
+            folder = RunFolder(Path(scratch).resolve(), environment)
+            review = Review(self._line, folder.recording)
+            with Leftovers(self._outputs) as leftovers:
+                result = self._execute(folder, readings)
 
-            left = [file for file, _ in fingerprint.trainer_states(self._line) - states]
-            result.warnings = _warnings(scratch, left)
+            review.verify(result)
+            inputs = review.inputs()
+            if used := leftovers.used(review.file_use):
+                result.warnings += [
+                    f"The command used {some(used, 2)}, written during an earlier run. If it "
+                    "resumes from a checkpoint or a cache, runs are not independent and this "
+                    "answer cannot be trusted. Delete that, and write to $DRIFTBISECT_OUTPUT, "
+                    "which is empty for each run."
+                ]
             if self._metrics:
-                read.read_states([*left, *scratch.output.rglob(fingerprint.TRAINER_STATE)])
-                self._measure(result, read)
+                readings.finish(result, folder.output)
+        return result, inputs
+
+    def _execute(self, folder: RunFolder, readings: metrics.Readings) -> Result:
+        variables, started = folder.variables() | self.hardware.gpu_variables(), time.monotonic()
+        reader = readings.read_line if self._metrics else None
+        with Process(["/bin/sh", "-c", self._line], variables, reader=reader) as process:
+            code = process.wait(self.timeout)
+        if process.timed_out:
+            late = f"did not finish in {self.timeout:g} s"
+            result = Result(case=CASE, outcome="hang", signature="hang", message=late)
+        else:
+            result = self._judge(code, process.log, folder.recording)
+        result.seconds, result.log = time.monotonic() - started, process.log
         return result
 
-    def _measure(self, result: Result, read: metrics.Readings) -> None:
-        """Whether finite values are right, only a baseline can say."""
-        series = read.series
-        missing = [name for name in self._metrics if name not in series]
-        broken = {name: values.index(None) + 1 for name, values in series.items() if None in values}
-        if broken and result.outcome != "skip":
-            first = min(broken, key=broken.__getitem__)
-            result.outcome, result.signature, result.cause = "mismatch", METRIC_NOT_FINITE, None
-            result.message = f"{first} is NaN or infinite at value {broken[first]}"
-            result.series = series
-        elif result.outcome == "pass" and missing:
-            result.outcome, result.signature = "skip", NO_METRIC
-            result.message = (
-                f"{some(missing)} never appeared in the output. "
-                f"Seen: {some(read.seen, 20) or 'none'}.{did_you_mean(missing[0], read.seen)}"
-            )
-        elif result.outcome == "pass":
-            result.series = series
-
-
-def _warnings(scratch: Scratch, states: list[Path]) -> list[str]:
-    warnings = []
-    if not scratch.used_the_stack:
-        warnings.append(
-            "The command never started the stack's Python. If it activates an environment of its "
-            "own, or uses `uv run`, then no release was tested."
-        )
-    if checkpoints := [file.parent for file in states if CHECKPOINT.match(file.parent.name)]:
-        warnings.append(
-            f"The job leaves checkpoints in {checkpoints[0].parent}. If it resumes from them, runs "
-            "are not independent. Each run has an empty folder in $DRIFTBISECT_OUTPUT."
-        )
-    return warnings
+    def _judge(self, code: int, log: str, recording: Recording) -> Result:
+        """Judge by the exit code or, if that is 0, by a failure of Python that the shell hid."""
+        ranks = hidden_failures.of_ranks(recording)
+        if code != 0:
+            return exit_status.judge(code, log, ranks)
+        failures = hidden_failures.find(recording, self._line)
+        if first := next((failure for failure in failures if failure.counts), None):
+            # The traceback may have gone into a file, or be followed by those of later steps.
+            result = exit_status.judge(first.code, f"{log}\n{first.traceback}", ranks)
+            failures = [first]
+        else:
+            result = exit_status.judge(code, log)
+        result.warnings = [failure.warning for failure in failures[:3]]
+        return result

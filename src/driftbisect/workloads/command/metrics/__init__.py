@@ -7,10 +7,10 @@ holds the series, and `curves` orders its values by step. What stays ambiguous i
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from driftbisect.model.report import METRIC_NOT_FINITE, Result, Series
+from driftbisect.model.report import METRIC_NOT_FINITE, Result
 from driftbisect.util.errors import UsageError, did_you_mean
 from driftbisect.util.text import some
 from driftbisect.workloads.command.metrics import choosing, lines
@@ -121,21 +121,6 @@ class Readings:
         kept = self._found[reading.name].get(reading.place)
         if kept and _is_finite(kept[-1]) and not _is_finite(reading):
             kept.append(reading)
-
-    # OLD
-    def read_states(self, files: Iterable[Path]) -> None:
-        self._result = Result(case="run", outcome="pass")
-        self.finish(self._result, next((file.parent for file in files), Path()))
-
-    @property
-    def series(self) -> Series:
-        return self._result.series
-
-    @property
-    def seen(self) -> list[str]:
-        return list(self._seen)
-
-    # END OLD
 
 
 def _is_finite(reading: Reading) -> bool:

@@ -1,0 +1,21 @@
+"""The startup hook: code that runs first in each Python process of a probe, and records events.
+
+It runs inside the stack, so it imports only a few small modules of the standard library. It
+changes nothing that the process computes. `environments/recording.py` reads the events.
+"""
+
+
+def start() -> None:
+    """Begin to record what this process imports and reads, and how it ends."""
+    import os
+    import sys
+
+    from . import events, exits, imports, reads
+
+    is_the_stacks = os.path.realpath(sys.prefix) == os.environ["DRIFTBISECT_PREFIX"]
+    events.add("python" if is_the_stacks else "other python", sys.executable)
+    if is_the_stacks and "DRIFTBISECT_WATCH_EXITS" in os.environ:
+        exits.watch()
+    imports.watch(is_the_stacks)
+    if reads.IS_WANTED:
+        reads.watch()

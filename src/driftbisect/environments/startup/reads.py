@@ -1,0 +1,202 @@
+"""Records the files that Python code reads, looks for, lists and writes.
+
+It also records when something runs whose reads it cannot see, such as compiled code.
+"""
+
+# ruff: noqa: PTH109, PTH118, PTH120
+from __future__ import annotations
+
+import os
+import sys
+
+from . import events
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+IS_WANTED = "DRIFTBISECT_WATCH_FILES" in os.environ
+# With this many bytes of events, a run is reading a data set, and recording would slow it down.
+MOST_BYTES = 4_000_000
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
+_IGNORED = (
+    "/proc/",
+    "/sys/",
+    "/dev/null/",
+    "/dev/urandom/",
+    *events.folders("DRIFTBISECT_IGNORED"),
+)
+# Python's audit events that start something whose reads are not audited.
+_UNSEEN = {
+    "ctypes.dlopen": "compiled code",
+    "os.exec": "another program",
+    "os.posix_spawn": "another program",
+    "os.system": "another program",
+    "socket.bind": "the network",
+    "socket.connect": "the network",
+    "socket.getaddrinfo": "the network",
+    "socket.gethostbyname": "the network",
+    "socket.sendto": "the network",
+    "sqlite3.connect": "a database",
+    "subprocess.Popen": "another program",
+}
+_stat = os.stat
+_recorded: set[tuple[str, str]] = set()
+_is_recording = IS_WANTED
+
+
+def stamp(path: str) -> str:
+    """Return the time and size of the file, or an empty text if there is none."""
+    try:
+        status = _stat(path)
+    except (OSError, ValueError):
+        return ""
+    return f"{status.st_mtime_ns} {status.st_size}"
+
+
+def absolute(path: Any) -> str:
+    """Return the full path. It keeps any "..", whose meaning depends on symbolic links."""
+    text = os.fsdecode(path)
+    try:
+        return text if text.startswith("/") else os.path.join(os.getcwd(), text)
+    except OSError:
+        return text  # the current folder has been removed
+
+
+def is_standard(path: str) -> bool:
+    return path.startswith(_STANDARD_LIBRARY) and "-packages/" not in path
+
+
+def record(kind: str, path: Any) -> None:
+    """Record the first use of this kind that the process makes of the path."""
+    global _is_recording
+    # A descriptor was recorded when it was opened.
+    if not _is_recording or not isinstance(path, (str, bytes, os.PathLike)):
+        return
+    path = absolute(path)
+    plain = os.path.normpath(path) + "/" if "/.." in path else path + "/"
+    if (kind, path) in _recorded or plain.startswith(_IGNORED) or is_standard(plain):
+        return
+    _recorded.add((kind, path))
+    if events.add(kind, path, stamp(path)) > MOST_BYTES:
+        _is_recording = False
+        events.add("unseen", "too many files", "")
+
+
+def _unseen(what: str) -> None:
+    """Record that something has started whose reads cannot be seen, and whose code started it."""
+    frame = sys._getframe()
+    while frame.f_back and _is_plumbing(frame.f_code.co_filename):
+        frame = frame.f_back
+    if (what, frame.f_code.co_filename) not in _recorded:
+        _recorded.add((what, frame.f_code.co_filename))
+        events.add("unseen", what, frame.f_code.co_filename)
+
+
+def _is_plumbing(file: str) -> bool:
+    return file == __file__ or file.startswith("<frozen") or is_standard(file)
+
+
+def _on_open(path: Any, mode: str | None, flags: int) -> None:
+    if flags & (os.O_TRUNC | os.O_EXCL):
+        record("write", path)
+    elif flags & os.O_WRONLY:
+        record("append", path)
+    else:
+        record("read", path)
+        if flags & os.O_RDWR:
+            record("append", path)
+        # The event of os.open() does not say which folder a relative path starts from.
+        if mode is None and not isinstance(path, int) and not os.fsdecode(path).startswith("/"):
+            _unseen("a path that is relative to a descriptor")
+
+
+def _on_list(path: Any) -> None:
+    # What the import system finds in a folder is recorded for each module.
+    if "importlib" not in sys._getframe(2).f_globals.get("__name__", ""):
+        record("list", "." if path is None else path)
+
+
+def _on_import(name: str, file: str | None, *_: object) -> None:
+    # Only for an extension module does the event name a file.
+    if file and "/lib-dynload/" not in file:
+        record("read", file)
+        _unseen("compiled code")
+
+
+def _on_move(source: Any, target: Any, *_: object) -> None:
+    record("read", source)
+    record("write", target)
+
+
+def _on_remove(path: Any, folder_descriptor: int) -> None:
+    if folder_descriptor < 0:
+        record("look", path)
+        record("write", path)
+
+
+_HANDLERS: dict[str, Callable[..., None]] = {
+    "cpython.run_file": lambda path: record("read", path),
+    "import": _on_import,
+    "open": _on_open,
+    "os.chdir": lambda path: record("look", path),
+    "os.link": _on_move,
+    "os.listdir": _on_list,
+    "os.mkdir": lambda path, *_: record("mkdir", path),
+    "os.remove": _on_remove,
+    "os.rename": _on_move,
+    "os.scandir": _on_list,
+}
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    try:
+        if event in _HANDLERS:
+            _HANDLERS[event](*arguments)
+        elif event in _UNSEEN:
+            _unseen(_UNSEEN[event])
+    except Exception:
+        # As when Python is shutting down. An error here would become one of the user's program.
+        return
+
+
+class _Looking:
+    """Stands in for a function such as os.stat, for which Python has no audit event.
+
+    It is an object, because a plain function would become a method where a class stores it.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.__wrapped__ = function
+        self.__name__ = self.__qualname__ = function.__name__
+        self.__module__ = "os"
+
+    def __call__(self, path: Any, *arguments: Any, **options: Any) -> Any:
+        if options.get("dir_fd") is None:
+            record("look", path)
+        return self.__wrapped__(path, *arguments, **options)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+def watch() -> None:
+    for name in ("stat", "lstat", "access"):
+        function = getattr(os, name)
+        setattr(os, name, _Looking(function))
+        for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            if function in supported:
+                supported.add(getattr(os, name))
+
+    # A module whose bytecode is cached is never opened.
+    loader = sys.modules["_frozen_importlib_external"].SourceFileLoader
+    usual = loader.path_stats
+
+    def path_stats(self: object, path: str) -> Any:
+        record("read", path)
+        return usual(self, path)
+
+    loader.path_stats = path_stats
+    sys.addaudithook(_on_event)

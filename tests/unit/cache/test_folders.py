@@ -1,0 +1,17 @@
+import os
+
+from driftbisect.cache import folders, traces
+
+
+def test_traces_are_listed_and_pruned_unless_a_run_is_using_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("DRIFTBISECT_CACHE", str(tmp_path))
+    unused, in_use = traces.location("old"), traces.folder("current")
+    for folder in (unused, in_use):
+        folder.mkdir()
+        (folder / "case.npz").write_bytes(os.urandom(50_000))
+    assert [(e.kind, e.folder.name) for e in folders.entries()] == [
+        ("traces", "old"),
+        ("traces", "current"),
+    ]
+    assert [entry.folder for entry in folders.prune(0)] == [unused]
+    assert (unused.exists(), in_use.exists()) == (False, True)
