@@ -87,7 +87,7 @@ METHODS = {"torch_backward": "scale", "no_sync": "no_sync", "coalesced": "coales
 
 @dataclass(frozen=True)
 class Accumulation(Training):
-    way: str
+    way: str  # the name of one of the functions above
     stage: int
     dtype: str
     ranks: int
@@ -111,23 +111,26 @@ class Accumulation(Training):
             raise Skip(f"this release's engine has no {METHODS[self.way]}()")
 
         def step(engine: Model, plan: training.Plan, number: int, rank: int, device: str) -> float:
-            seen = []
+            loss_values = []
 
             def loss_of(tokens: Tensor) -> Tensor:
                 loss = training.loss_of(engine, tokens)
-                seen.append(loss.item())
+                loss_values.append(loss.item())
                 return loss
 
             batches = training.micro_batches(plan, number, rank, device)
             way(engine, [partial(loss_of, tokens) for tokens in batches])
-            return float(sum(seen) / ACCUM)
+            return float(sum(loss_values) / ACCUM)
 
         return engines.train(engine, optimizer, self.plan, device, step)
 
 
 def possible(case: Accumulation) -> bool:
-    stages = {"no_sync": (0, 1), "coalesced": (1, 2, 3)}.get(case.way, range(4))
-    return case.stage in stages and (case.stage > 0 or not case.offload)
+    """Return whether DeepSpeed supports the case's way, and its offload, at its ZeRO stage."""
+    if case.way == "no_sync" and case.stage > 1:
+        return False
+    needs_zero = case.way == "coalesced" or case.offload
+    return case.stage > 0 or not needs_zero
 
 
 NAMES = list(WAYS)

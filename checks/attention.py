@@ -12,6 +12,7 @@ from harness.architectures import among
 from harness.failures import refusal_is_a_skip
 from harness.stack import Model, torch
 
+# The model's width, and the number of tokens in a prompt and in an answer.
 HIDDEN, PROMPT, NEW = 128, 14, 6
 # At this position, bf16 can no longer tell neighbouring positions apart.
 FAR = 1000
@@ -41,12 +42,14 @@ class Attention(Case):
         return trace.of(logits=decoding.row_by_row(model, self.text(device)))
 
     def subject(self, rank: int, device: str) -> Trace:
-        model, text = self.model("fp32", device, self.way == "eager_cache"), self.text(device)
+        model = self.model("fp32", device, eager=self.way == "eager_cache")
+        text = self.text(device)
         if self.way == "stateless":
             return trace.of(logits=decoding.row_by_row(model, text))
-        if "cache" not in self.way:
-            return trace.of(logits=decoding.in_one_batch(model, text, self.way == "right"))
-        if self.way != "static_cache":
+        if self.way in ("default", "left", "right"):
+            logits = decoding.in_one_batch(model, text, pad_right=self.way == "right")
+            return trace.of(logits=logits)
+        if self.way in ("cache", "eager_cache"):
             return trace.of(logits=decoding.generated(model.generate, text))
         if not hasattr(model.generation_config, "cache_implementation"):
             raise Skip("this transformers has no static cache")
@@ -79,7 +82,10 @@ class Autocast(Case):
         return self.logits(self.model("fp64", device), device)
 
     def control(self, device: str) -> Trace:
-        """Cast the weights but not the position tables. With autocast, it would share the bug."""
+        """Cast the weights but not the position tables.
+
+        The control does not use autocast, since it would then have the very bug that is sought.
+        """
         model = self.model("fp32", device)
         for parameter in model.parameters():
             parameter.data = parameter.data.to(models.torch_dtype(self.dtype))

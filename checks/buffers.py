@@ -1,4 +1,4 @@
-"""Buffers such as rotary tables are the same under each stage, with and without zero.Init."""
+"""Buffers such as rotary tables are the same in each ZeRO stage, with or without zero.Init."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Buffers(Training):
         return training.Plan(self.dtype, "sgd", 1, self.ranks, blueprint=blueprint)
 
     def plain(self, precision: str, device: str) -> Trace:
-        return tables(models.build(self.dtype, device, self.plan.blueprint, precision))
+        return buffers_of(models.build(self.dtype, device, self.plan.blueprint, precision))
 
     def subject(self, rank: int, device: str) -> Trace:
         precision = self.dtype if self.init else "fp32"
@@ -44,10 +44,10 @@ class Buffers(Training):
         engine, _ = engines.start(model, self.plan, config)
         engines.prove(engine, self.plan, self.stage)
         engines.step(engine, self.plan, 0, rank, device)
-        return tables(model)
+        return buffers_of(model)
 
 
-def tables(model: Model) -> Trace:
+def buffers_of(model: Model) -> Trace:
     """Record the floating-point buffers.
 
     Scalars are left out: they are the fill values of masks, which are meant to follow the dtype.
@@ -59,9 +59,9 @@ def tables(model: Model) -> Trace:
 
 
 ARCHITECTURES = among(["llama", "gpt_neox", "falcon"])
-MANY = {"dtype": ["fp32", "bf16", "fp16"], "ranks": [RANKS]}
+DTYPES_AND_RANKS = {"dtype": ["fp32", "bf16", "fp16"], "ranks": [RANKS]}
 FULL = [
-    *grid(Buffers, architecture=ARCHITECTURES[:1], stage=range(4), **MANY),
-    *grid(Buffers, architecture=ARCHITECTURES, stage=[3], **MANY, init=[True]),
+    *grid(Buffers, architecture=ARCHITECTURES[:1], stage=range(4), **DTYPES_AND_RANKS),
+    *grid(Buffers, architecture=ARCHITECTURES, stage=[3], **DTYPES_AND_RANKS, init=[True]),
 ]
 QUICK = [Buffers(ARCHITECTURES[0], 3, "bf16", RANKS, init=True)]

@@ -24,6 +24,7 @@ from harness.failures import refusal_is_a_skip
 from harness.settings import RANKS
 from harness.stack import Model
 
+# The arguments of each way to turn checkpointing on.
 WAYS = {
     "default": None,
     "reentrant": {"use_reentrant": True},
@@ -45,6 +46,7 @@ class Recomputation:
 
     def prove(self) -> None:
         """Skip the case unless some layer ran more often than the whole model did."""
+        # Only modules with weights of their own count. An activation may be called many times.
         counts = Counter(module for module in self.calls if list(module.parameters(recurse=False)))
         if max(counts.values()) <= self.calls.count(self.model):
             raise Skip("nothing was recomputed")
@@ -80,10 +82,12 @@ class Checkpointing(Case):
 
 @dataclass(frozen=True)
 class UnderZero(Training):
+    """With checkpointing, ZeRO still trains like plain PyTorch without it."""
+
     stage: int
     way: str
     ranks: int
-    frozen: bool = False
+    frozen: bool = False  # whether some of the weights are not trained
 
     reads = Reads()
 

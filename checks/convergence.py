@@ -20,7 +20,7 @@ DS_FILES = {"ddp": "plain", **{f"stage{stage}": f"zero{stage}.json" for stage in
 
 @dataclass(frozen=True)
 class Convergence(Case):
-    way: str
+    way: str  # "ddp", or a ZeRO stage such as "stage2"
     dtype: str
     ranks: int
     axis: str = ""  # names a set of TrainingArguments in the matrix file
@@ -36,6 +36,7 @@ class Convergence(Case):
 
     @property
     def baselines(self) -> tuple[Case, ...]:
+        """Runs of DDP with several seeds, which show how far healthy runs lie apart."""
         return tuple(Convergence("ddp", self.dtype, self.ranks, seed=n) for n in range(SEEDS))
 
     def subject(self, rank: int, device: str) -> Trace:
@@ -98,10 +99,8 @@ def peak_memory(device: str) -> int:
     return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-FULL = [
-    case
-    for case in grid(
-        Convergence, way=DS_FILES, dtype=["fp32", "bf16", "fp16"], ranks=[RANKS], axis=["", *AXES]
-    )
-    if case.axis or case.way != "ddp"
-]
+EVERY = grid(
+    Convergence, way=DS_FILES, dtype=["fp32", "bf16", "fp16"], ranks=[RANKS], axis=["", *AXES]
+)
+# DDP with no other arguments is what the rest is compared with, and so no case of its own.
+FULL = [case for case in EVERY if case.axis or case.way != "ddp"]

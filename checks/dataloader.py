@@ -11,7 +11,9 @@ from harness.libraries.accelerate.adapters import make_accelerator
 from harness.settings import RANKS
 from harness.stack import datasets, np, torch
 
-BATCH, EPOCHS, SKIPPED = 4, 2, 2
+BATCH, EPOCHS = 4, 2
+# A case that resumes starts its last epoch after this many batches.
+SKIPPED = 2
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,13 @@ class Dataloader(Case):
 
     def plain(self, precision: str, device: str) -> Trace:
         loader = self.loader(BATCH * self.ranks, rank=0)
-        epochs = [[n for batch in loader for n in batch["row"].tolist()] for _ in range(EPOCHS)]
-        return self.promises(epochs, epochs[-1][SKIPPED * BATCH * self.ranks :])
+        epochs = []
+        for _ in range(EPOCHS):
+            epochs.append([row for batch in loader for row in batch["row"].tolist()])
+        return self.promises(epochs, self.after_skipped_batches(epochs[-1]))
+
+    def after_skipped_batches(self, rows: list[int]) -> list[int]:
+        return rows[SKIPPED * BATCH * self.ranks :]
 
     def subject(self, rank: int, device: str) -> Trace:
         options = {f"{self.batches}_batches": True} if self.batches else {}
@@ -69,7 +76,9 @@ class Dataloader(Case):
 
         def prepared() -> Any:
             batch = BATCH * self.ranks if self.batches == "split" else BATCH
-            return accelerator.prepare(self.loader(batch, rank if self.source != "seedable" else 0))
+            # The seedable sampler takes its seed from torch's, which all ranks must then share.
+            seeded_as_rank = 0 if self.source == "seedable" else rank
+            return accelerator.prepare(self.loader(batch, seeded_as_rank))
 
         def rows(loader: Any) -> Iterator[int]:
             for batch in loader:
@@ -84,7 +93,10 @@ class Dataloader(Case):
         return self.promises(epochs, list(rows(accelerator.skip_first_batches(again, SKIPPED))))
 
     def promises(self, epochs: list[list[int]], resumed: list[int]) -> Trace:
-        """Record what PyTorch promises of this kind of loader, given the rows of each epoch."""
+        """Record only what PyTorch guarantees for this kind of loader.
+
+        `epochs` has the rows of each epoch, and `resumed` those that followed the skipped batches.
+        """
         # Sorted, since chance decides which rows an incomplete last batch drops.
         counts = [np.sort(np.bincount(rows, minlength=self.size)) for rows in epochs]
         recorded = trace.of(rows_seen=counts, new_order_each_epoch=epochs[0] != epochs[1])
@@ -95,7 +107,7 @@ class Dataloader(Case):
         if fixed or (self.ranks == 1 and self.source != "seedable"):
             recorded.record("order", [row for rows in epochs for row in rows])
         if self.resume:
-            recorded.record("resuming", resumed == epochs[-1][SKIPPED * BATCH * self.ranks :])
+            recorded.record("resuming", resumed == self.after_skipped_batches(epochs[-1]))
         return recorded
 
 
@@ -108,9 +120,12 @@ def as_iterable(rows: list[Any]) -> Any:
 
 
 def possible(case: Dataloader) -> bool:
-    # Each worker would repeat a plain iterable, and ranks would drop the ends of their own shards.
-    if case.source in ("iterable", "stream"):
-        return not case.workers and (case.source == "iterable" or not case.uneven)
+    """Return whether the case's rows can be compared with those of one plain loader."""
+    if case.source == "iterable":
+        return not case.workers  # each worker would repeat the whole iterable
+    if case.source == "stream":
+        # With an uneven size, each rank would drop the end of its own shards.
+        return not case.workers and not case.uneven
     return True
 
 

@@ -51,9 +51,11 @@ class Generate(Case):
         return models.build(self.dtype, device, blueprint, precision)
 
     def text(self, device: str) -> decoding.Text:
-        """Pad on the left, as generate() needs. For "right", only forward() moves the padding."""
-        lengths = (LONG_PROMPT, LONG_ANSWER) if self.long else ()
-        return decoding.text(device, self.padding.replace("right", "left"), *lengths)
+        """Pad on the left, as generate() needs. A case with "right" moves it for forward()."""
+        padding = "unpadded" if self.padding == "unpadded" else "left"
+        if self.long:
+            return decoding.text(device, padding, LONG_PROMPT, LONG_ANSWER)
+        return decoding.text(device, padding)
 
     def plain(self, precision: str, device: str) -> Trace:
         logits = decoding.row_by_row(self.model(precision, device), self.text(device))
@@ -85,6 +87,7 @@ class Generate(Case):
 
 
 def log_probabilities(from_generate: Tensor, from_forward: Tensor, text: decoding.Text) -> Trace:
+    """Record both sets of logits as log-probabilities, with one step for each answer token."""
     trace = Trace()
     both = [logits.double().log_softmax(-1) for logits in (from_generate, from_forward)]
     uniform = -math.log(from_forward.shape[-1])  # what a model that knows nothing would give

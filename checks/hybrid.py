@@ -1,4 +1,4 @@
-"""The hybrid engine generates what the plain model does, also after training steps."""
+"""DeepSpeed's hybrid engine generates what the plain model does, also after training steps."""
 
 from __future__ import annotations
 
@@ -30,12 +30,12 @@ class Hybrid(Training):
     ranks: int
     tp: int = 1  # the number of ranks that generate with tensor parallelism
     lora: bool = False
-    resized: bool = False
-    biases: bool = True
+    resized: bool = False  # whether the embeddings are resized first
+    biases: bool = True  # if False, they are all zero
     padding: str = "unpadded"
-    pinned: bool = True
-    release_cache: bool = False
-    accelerate: bool = False
+    pinned: bool = True  # the config's pin_parameters
+    release_cache: bool = False  # the config's release_inference_cache
+    accelerate: bool = False  # whether accelerate starts the engine
 
     kernels = True
     reads = Reads()
@@ -64,7 +64,7 @@ class Hybrid(Training):
             if step:
                 training.accumulate(model.train(), master, step, device)
                 master.step()
-            # With padding on the right, the positions are whatever transformers makes them.
+            # Padding on the right shifts the answer's positions, so only generate() is comparable.
             if self.padding == "right":
                 logits = decoding.generated(model.eval().generate, text)
             else:

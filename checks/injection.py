@@ -21,7 +21,7 @@ class Injection(Case):
     ranks: int
     padding: str = "unpadded"
     low_cpu_mem_usage: bool = False
-    pipeline: bool = False
+    pipeline: bool = False  # whether it generates through transformers.pipeline()
 
     kernels = True
     reads = Reads()
@@ -102,12 +102,12 @@ def through_pipeline(
 
 
 ARCHITECTURES = among(["gptj", "gpt2", "gpt_neo", "gpt_neox", "opt", "bloom", "llama"])
-HALF = {"architecture": ARCHITECTURES, "dtype": ["fp16"]}
+IN_FP16 = {"architecture": ARCHITECTURES, "dtype": ["fp16"]}
 FULL = [
-    *grid(Injection, **HALF, ranks=[1, RANKS]),
+    *grid(Injection, **IN_FP16, ranks=[1, RANKS]),
     *grid(Injection, architecture=ARCHITECTURES, dtype=["fp32", "bf16"], ranks=[1]),
-    *grid(Injection, **HALF, ranks=[1], padding=["left"]),
-    *grid(Injection, **HALF, ranks=[RANKS], low_cpu_mem_usage=[True]),
-    *grid(Injection, **HALF, ranks=[1], pipeline=[True]),
+    *grid(Injection, **IN_FP16, ranks=[1], padding=["left"]),
+    *grid(Injection, **IN_FP16, ranks=[RANKS], low_cpu_mem_usage=[True]),
+    *grid(Injection, **IN_FP16, ranks=[1], pipeline=[True]),
 ]
 QUICK = [Injection(ARCHITECTURES[0], "fp16", 1), Injection(ARCHITECTURES[-1], "fp16", RANKS)]

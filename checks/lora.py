@@ -18,7 +18,7 @@ class Lora(Training):
     stage: int
     dtype: str
     ranks: int
-    merged: bool = False
+    merged: bool = False  # whether the reloaded adapter is merged into the model
 
     needs = ("torch", "transformers", "accelerate", "deepspeed", "peft")
     reads = Reads()
@@ -47,7 +47,8 @@ class Lora(Training):
                 model.save_pretrained("adapter")
         dist.barrier()
         reloaded = peft.PeftModel.from_pretrained(models.build(self.dtype, device), "adapter")
-        reloaded = reloaded.merge_and_unload() if self.merged else reloaded
+        if self.merged:
+            reloaded = reloaded.merge_and_unload()
         trace.record("reloaded logits", decoding.row_by_row(reloaded, decoding.text(device)))
         return trace
 

@@ -12,6 +12,7 @@ from harness.settings import RANKS
 from harness.stack import Model, Tensor, deepspeed, torch
 
 EXPERTS = 2 * RANKS
+# The module that the mixture of experts replaces.
 PLACE = "model.layers.0.mlp"
 
 
@@ -31,7 +32,8 @@ def add_experts(model: Model) -> None:
             shares[..., n, None] * expert(states) for n, expert in enumerate(mixture.experts)
         )
 
-    mixture.forward, layer.mlp = forward, mixture
+    mixture.forward = forward
+    layer.mlp = mixture
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Moe(Training):
     """The cases are all in fp32, because rounding would send a token to another expert."""
 
     stage: int
-    expert_ranks: int
+    expert_ranks: int  # the number of ranks that the experts are spread over
     accum: int
     ranks: int
     clip: bool = False
@@ -71,6 +73,7 @@ class Moe(Training):
         trace = Trace()
         for step in range(training.STEPS):
             loss = ranks.mean(engines.step(engine, self.plan, step, rank, device), device)
+            # Each rank holds only some of the experts, so their weights are gathered.
             own = {names.get(p, name): p.detach().cpu() for name, p in model.named_parameters()}
             others = {name: p for part in ranks.gathered(own) for name, p in part.items()}
             training.record_step(trace, others | own, loss, None)
@@ -93,6 +96,7 @@ class Moe(Training):
         parts |= {f"experts.{first + number}": expert for number, expert in enumerate(local)}
         for path, part in parts.items():
             part.load_state_dict(plain.get_submodule(path).state_dict())
+        # The layer also returns an auxiliary loss and counts, which the model does not expect.
         layer.register_forward_hook(lambda module, inputs, outputs: outputs[0])
         model.model.layers[0].mlp = layer.to(model.device)
         return {

@@ -23,7 +23,7 @@ class Resume(Training):
     optimizer: str
     ranks: int
     offload: bool = False
-    frozen: bool = False
+    frozen: bool = False  # whether some of the weights are not trained
 
     reads = Reads()
 
@@ -54,6 +54,7 @@ class Resume(Training):
         if self.what == "export":
             exporter = importlib.import_module("deepspeed.utils.zero_to_fp32")
             exported = exporter.get_fp32_state_dict_from_zero_checkpoint(FOLDER)
+            # The exported weights take the place of the last step's.
             names = trace.steps["weights"].pop()
             trace.record("weights", {name: exported[name] for name in names if name in exported})
             return trace

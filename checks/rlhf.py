@@ -28,7 +28,10 @@ from harness.decoding import Text
 from harness.settings import RANKS
 from harness.stack import Model, Tensor, torch
 
-ROUNDS, EPOCHS, ROWS, PROMPT, NEW = 4, 2, 8, 4, 6
+# Each round samples ROWS answers for each rank, and trains on them for EPOCHS steps.
+ROUNDS, EPOCHS, ROWS = 4, 2, 8
+# The number of tokens in a prompt and in an answer.
+PROMPT, NEW = 4, 6
 KL_PENALTY = 0.1
 # Each round's text, and the exact log-probabilities of its answers.
 Rollouts = list[tuple[Text, Tensor]]
@@ -58,10 +61,12 @@ class Rlhf(Case):
         return training.Plan(self.dtype, "sgd", 1, self.ranks, blueprint=blueprint)
 
     def reference(self, device: str) -> Trace:
-        return exact(self, device)[0]
+        trace, _ = exact(self, device)
+        return trace
 
     def control(self, device: str) -> Trace:
-        return self.learn(self.dtype, device, exact(self, device)[1])
+        _, rollouts = exact(self, device)
+        return self.learn(self.dtype, device, rollouts)
 
     def learn(self, precision: str, device: str, rollouts: Rollouts) -> Trace:
         """Run the loop in plain PyTorch. If `rollouts` is empty, sample them and add them to it."""
@@ -87,7 +92,8 @@ class Rlhf(Case):
     def subject(self, rank: int, device: str) -> Trace:
         _, rollouts = exact(self, device)
         config = ds_config.for_stage(self.stage, self.plan)
-        config = ds_config.with_hybrid_engine(config) if self.hybrid else config
+        if self.hybrid:
+            config = ds_config.with_hybrid_engine(config)
         model = models.build(self.dtype, device, self.plan.blueprint)
         engine, optimizer = engines.start(model, self.plan, config)
         engines.prove(engine, self.plan, self.stage)
@@ -119,6 +125,7 @@ def exact(case: Rlhf, device: str) -> tuple[Trace, Rollouts]:
 def sample(model: Model, number: int, rows: int, device: str) -> tuple[Text, Tensor]:
     """Sample answers with seeded noise, and return the text and the answers' log-probabilities."""
     tokens = models.tokens(f"prompts {number}", (rows, PROMPT), device)
+    # The largest logit plus Gumbel noise is a sample. The first three tokens are never chosen.
     noise = models.generator(f"answers {number}").gumbel(size=(NEW, rows, models.VOCABULARY - 3))
     with torch.no_grad():
         for gumbel in torch.tensor(noise, device=device):
@@ -139,6 +146,7 @@ def ppo(model: Model, text: Text, old: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def log_probabilities(logits: Tensor, text: Text) -> Tensor:
+    """Return the log-probability of each token of the answers."""
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     return logits.log_softmax(-1).gather(-1, text.answers[..., None])[..., 0]
 

@@ -11,8 +11,9 @@ from harness.failures import refusal_is_a_skip
 from harness.libraries.datasets import streams
 from harness.libraries.datasets.streams import OPERATIONS
 
-# At most this many rows are read, so that a stream that never ends is a mismatch and not a hang.
-MOST = 1000
+# At most this many rows are read, so that an endless stream is a mismatch and not a hang.
+MOST_ROWS = 1000
+# A case that resumes stops each time after this many rows.
 STOP_AFTER = 7
 
 
@@ -54,7 +55,8 @@ class Stream(Case):
         """Return one node's rows. At each stop, a new stream resumes from the old one's state."""
         rows: list[int] = []
         state = None
-        for count in [STOP_AFTER] * self.resume + [MOST]:
+        for attempt in range(self.resume + 1):
+            count = STOP_AFTER if attempt < self.resume else MOST_ROWS
             stream = self.build()[node]
             if state:
                 stream.load_state_dict(state)
@@ -64,12 +66,13 @@ class Stream(Case):
         return rows
 
     def promises(self, nodes: list[list[int]]) -> Trace:
-        """Record what datasets promises for these operations, given each node's rows."""
+        """Record only what datasets guarantees for these operations, given each node's rows."""
         rows = [row for node in nodes for row in node]
         recorded = trace.of(row_count=len(rows), distinct_rows=len(set(rows)))
         if not any(operation.reorders for operation in self.operations):
             recorded.record("rows", rows)
         elif not any(operation.cuts for operation in self.operations):
+            # The order is open. After skip() or take(), so is the choice of rows.
             recorded.record("rows", sorted(rows))
         fair_share = len(rows) / len(nodes)
         recorded.record("starved_nodes", sum(len(node) < fair_share / 2 for node in nodes))

@@ -19,9 +19,12 @@ def as_flags(options: Any) -> list[str]:
         value = getattr(options, field.name)
         if "flag" not in field.metadata or value == field.default:
             continue
+        name = field.metadata["flag"]
         if value is True:
-            words.append(field.metadata["flag"])
-            continue
-        for item in value if isinstance(value, tuple) else [value]:
-            words += [field.metadata["flag"], str(item)]
+            words.append(name)
+        elif isinstance(value, tuple):
+            for item in value:
+                words += [name, str(item)]
+        else:
+            words += [name, str(value)]
     return words

@@ -1,4 +1,4 @@
-"""How code below the commands adds to the report, without seeing it."""
+"""Lets any code add probes and notes to the report, which only `commands/` sees and writes."""
 
 from typing import Protocol
 

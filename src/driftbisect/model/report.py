@@ -10,15 +10,17 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from driftbisect.util.redact import clean
 from driftbisect.util.text import count
 
+# Text that may come from outside. Secrets and control characters are removed as it is assigned.
 Text = Annotated[str, BeforeValidator(clean)]
-# Shorter than what processes keep, since their cut may have gone through a secret.
+# A process keeps only the end of its output, which may start inside a secret that is then no longer
+# recognised. So a log is cut again, a little shorter, after its secrets have been hidden.
 Log = Annotated[str, BeforeValidator(lambda log: clean(log)[-60_000:])]
 Outcome = Literal["pass", "mismatch", "crash", "hang", "skip"]
 Kind = Literal["regression", "fix", "change"]
 # The values of each metric. None stands for NaN and infinity, which JSON lacks.
 Series = dict[str, list[float | None]]
 
-# The signatures of the user's command, where its metrics are what fails.
+# The signatures of a run of the user's command that fails because of its metrics.
 METRIC_OFF, METRIC_NOT_FINITE = "metric off", "metric not finite"
 
 
@@ -47,7 +49,7 @@ class Expectation(Model):
 
 
 class Training(Model):
-    """A whole training run."""
+    """The figures of one whole training run, as the convergence check makes."""
 
     name: Text
     loss: list[float | None]
@@ -65,10 +67,14 @@ class Imported(Model):
 
 
 class Result(Model):
+    """What one run says about one case."""
+
     case: Text
     outcome: Outcome
+    # A short text that is equal for two failures of the same kind.
     signature: Text = ""
     message: Text = ""
+    # The relative distance from the reference, and the largest distance that would pass.
     error: float | None = None
     limit: float | None = None
     cached: bool = False
@@ -83,14 +89,14 @@ class Result(Model):
     trace: str | None = None
     # Within one search, results with one signature that computed the same values share a group.
     group: int = Field(default=0, exclude=True)
-    # The subject's, and then its baselines.
+    # The training run under test, and then the runs that it was compared with.
     training: list[Training] = []
     reproduce: Text = ""
     warnings: list[Text] = []
     # Set where a failure may say more about the stack or the machine than about the case.
     cause: Literal["import", "memory", "machine"] | None = None
     expected: Expectation | None = None
-    # The check's file, where it lies in the current folder.
+    # The path of the check's file, if that is under the current folder.
     file: Text | None = None
     # The report has this once for each probe.
     imported: dict[str, Imported] = Field(default={}, exclude=True)
@@ -107,8 +113,10 @@ class Result(Model):
 
     @property
     def unexpected(self) -> bool:
-        """A new failure, or a known one that has changed or gone."""
-        return not self.known and (self.failed or (self.outcome == "pass" and bool(self.expected)))
+        """Whether this is a new failure, or a known failure has changed or gone."""
+        if self.known:
+            return False
+        return self.failed or (self.outcome == "pass" and self.expected is not None)
 
     @property
     def label(self) -> str:
@@ -137,6 +145,8 @@ def tally(results: Iterable[Result]) -> str:
 
 
 class Probe(Model):
+    """One run of the selected cases, or of the user's command, on one stack."""
+
     name: Text
     python: str | None = None
     device: str | None = None
@@ -162,6 +172,8 @@ class Probe(Model):
 
 
 class Runs(Model):
+    """How often a case was run on one stack, and how often it failed."""
+
     failed: int
     total: int
 
@@ -182,7 +194,7 @@ class Distance(Model):
         """The distance in multiples of the limit."""
         if self.size is None or (self.size and not self.limit):
             return math.inf
-        return self.size and self.size / self.limit
+        return self.size / self.limit if self.size else 0.0
 
 
 class Change(Model):
@@ -201,23 +213,26 @@ class Commit(Model):
     title: Text
     link: Text | None = None
     pull_request: Text | None = None
-    # Set where the earlier release has it, on a branch, and the later one does not.
+    # Whether the result changed by losing it: only the older release's branch has the commit.
     dropped: bool = False
 
 
 class Finding(Model):
+    """A confirmed change of results between two versions of a package."""
+
     package: str
     kind: Kind
     before: Text
     after: Text
+    # The releases between the two, which could not be installed or run.
     untested: list[Text] = []
-    # Set where there is just one suspect.
+    # With --commits: the commits that may have made the change, and the hash if there is only one.
     commit: str | None = None
     suspects: list[Commit] = []
     cases: list[Text] = []
     changes: list[Change] = []
     yanked: list[Text] = []
-    # The main packages that were the same on both sides, and those that could not be.
+    # The main packages that were the same before and after, and those that had to change too.
     held: list[Text] = []
     moved_with: list[Text] = []
     # The changes of other packages without which this one does not show.
@@ -284,7 +299,7 @@ class Report(Model):
 
     @property
     def lists_results(self) -> bool:
-        """Whether the results are themselves the answer. In a search, failures are its steps."""
+        """Whether the results are the answer. In a search they only lead to the findings."""
         return self.command in ("check", "matrix")
 
     @property
@@ -295,5 +310,6 @@ class Report(Model):
         return [probe for probe in self.probes if not (probe.baseline or probe.comparison)]
 
     def note(self, text: str, output: str = "") -> None:
+        """Add a note, unless the report already has it."""
         if (note := Note(text=text, output=output)) not in self.notes:
             self.notes.append(note)

@@ -1,4 +1,4 @@
-"""One thing to test."""
+"""A variant is one thing to test: a stack, and how it is installed."""
 
 from dataclasses import dataclass
 

@@ -1,19 +1,26 @@
-"""Finds where results change along a row of candidates. It knows nothing of what they are."""
+"""Finds where results change in an ordered list of candidates, such as releases or commits.
+
+A case's *state* on a candidate is a text that is equal for equal results, such as "pass" or the
+signature of a failure. A *gap* is the positions between two candidates whose states differ. The
+search probes inside the gaps until each holds only candidates that cannot be tested, or none.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import pairwise
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
 # Each case's state on one candidate. A case that is missing or None could not be tested there.
 States = Mapping[str, str | None]
+# For each case, its state at each position that has been probed.
+_Seen = dict[str, dict[int, str | None]]
 
 
 @dataclass(frozen=True)
 class Boundary(Generic[T]):
-    """The case's state differs on the two sides, and nothing between them can be tested."""
+    """Two candidates on which a case's state differs, with no testable candidate between them."""
 
     case: str
     before: T
@@ -24,60 +31,74 @@ class Boundary(Generic[T]):
 def search(
     candidates: Sequence[T], first: States, last: States, probe: Callable[[T, list[str]], States]
 ) -> list[Boundary[T]]:
-    """Given the states at both ends, narrow every difference down to neighbours.
+    """Bisect each case whose states on the `first` and the `last` candidate differ.
 
-    A state that is like neither side opens a gap on each side, so two changes are never taken for
-    one. A probe carries every case that is still undecided at that candidate, and no other.
+    If a state matches neither end of its gap, both halves are searched, so two changes are never
+    taken for one. Each probe runs all the cases that have a gap at its candidate, and no others.
     """
-    seen = {case: {0: first[case], len(candidates) - 1: last.get(case)} for case in first}
-
-    def gaps() -> list[tuple[str, range]]:
-        return [(case, gap) for case, states in seen.items() for gap in _gaps(states)]
-
-    while stretches := [run for case, gap in gaps() for run in _untried(gap, seen[case])]:
+    seen: _Seen = {case: {0: first[case], len(candidates) - 1: last.get(case)} for case in first}
+    while stretches := _unprobed_stretches(seen):
         longest = max(stretches, key=len)
         middle = longest[len(longest) // 2]
-        cases = [case for case, gap in gaps() if middle in gap and middle not in seen[case]]
+        cases = [case for case, gap in _gaps(seen) if middle in gap and middle not in seen[case]]
         states = probe(candidates[middle], cases)
         for case in cases:
             seen[case][middle] = states.get(case)
-
-    return _boundaries(candidates, gaps())
+    return _boundaries(candidates, seen)
 
 
 def survey(
     candidates: Sequence[T], first: States, last: States, probe: Callable[[T, list[str]], States]
 ) -> list[Boundary[T]]:
-    """Try every case on every candidate, and so see also what comes and goes between the ends."""
-    rows = [first, *(probe(candidate, list(first)) for candidate in candidates[1:-1]), last]
-    seen = {case: dict(enumerate(row.get(case) for row in rows)) for case in first}
-    return _boundaries(candidates, [(case, gap) for case in seen for gap in _gaps(seen[case])])
+    """Like `search`, but run every case on every candidate.
+
+    This also finds a bug that is introduced and fixed again between the two ends.
+    """
+    between = [probe(candidate, list(first)) for candidate in candidates[1:-1]]
+    seen: _Seen = {case: {} for case in first}
+    for position, states in enumerate([first, *between, last]):
+        for case in seen:
+            seen[case][position] = states.get(case)
+    return _boundaries(candidates, seen)
 
 
 def grouped(boundaries: Iterable[Boundary[T]]) -> list[list[Boundary[T]]]:
-    """Together, those that lie between the same two candidates."""
+    """Group the boundaries that lie between the same two candidates."""
     groups = defaultdict(list)
     for boundary in boundaries:
         groups[boundary.before, boundary.after].append(boundary)
     return list(groups.values())
 
 
-def _boundaries(candidates: Sequence[T], gaps: list[tuple[str, range]]) -> list[Boundary[T]]:
-    return [
-        Boundary(case, candidates[gap.start - 1], candidates[gap.stop], _pick(candidates, gap))
-        for case, gap in sorted(gaps, key=lambda found: found[1].stop)
-    ]
+def _gaps(seen: _Seen) -> list[tuple[str, range]]:
+    """List each case's gaps: the positions strictly between two tested ones that differ."""
+    gaps = []
+    for case, states in seen.items():
+        tested = sorted(position for position, state in states.items() if state is not None)
+        for left, right in pairwise(tested):
+            if states[left] != states[right]:
+                gaps.append((case, range(left + 1, right)))
+    return gaps
 
 
-def _gaps(states: Mapping[int, str | None]) -> list[range]:
-    """The positions strictly between each two known states that differ."""
-    known = sorted(position for position, state in states.items() if state is not None)
-    return [range(a + 1, b) for a, b in pairwise(known) if states[a] != states[b]]
+def _unprobed_stretches(seen: _Seen) -> list[list[int]]:
+    """Split each gap at the positions that have turned out to be untestable."""
+    stretches: list[list[int]] = []
+    for case, gap in _gaps(seen):
+        stretches.append([])
+        for position in gap:
+            if position in seen[case]:
+                stretches.append([])
+            else:
+                stretches[-1].append(position)
+    return [stretch for stretch in stretches if stretch]
 
 
-def _untried(gap: range, states: Mapping[int, str | None]) -> list[list[int]]:
-    return [list(run) for tried, run in groupby(gap, states.__contains__) if not tried]
-
-
-def _pick(candidates: Sequence[T], positions: range) -> tuple[T, ...]:
-    return tuple(candidates[position] for position in positions)
+def _boundaries(candidates: Sequence[T], seen: _Seen) -> list[Boundary[T]]:
+    """Turn the remaining gaps into boundaries, in the order of the candidates."""
+    boundaries = []
+    for case, gap in sorted(_gaps(seen), key=lambda pair: pair[1].stop):
+        before, after = candidates[gap.start - 1], candidates[gap.stop]
+        untested = tuple(candidates[position] for position in gap)
+        boundaries.append(Boundary(case, before, after, untested))
+    return boundaries

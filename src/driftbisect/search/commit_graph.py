@@ -9,63 +9,89 @@ from driftbisect.search.evidence import Evidence
 
 
 class History(Protocol):
-    def line(self, commit: str) -> list[str]:
-        """The commit and its first parents, newest first."""
+    """What the search needs to know of a git repository."""
 
-    def parents(self, commit: str) -> list[str]: ...
+    def line(self, commit: str) -> list[str]:
+        """Return the commit and its ancestors, as `git rev-list --first-parent` lists them."""
+
+    def parents(self, commit: str) -> list[str]:
+        """Return the commit's parents. Of a merge, the second is the tip of the merged branch."""
 
 
 @dataclass(frozen=True)
 class Culprit:
+    """A commit that may have changed the result."""
+
     commit: str
-    # The earlier release has it, on its release branch, and the later one does not.
+    # Whether the result changed by losing it: only the older release's branch has the commit.
     dropped: bool = False
-    # The merge that brought it in.
+    # If it was made on another branch, the merge commit that brought it in.
     merge: str | None = None
 
 
-# By case. There are several where commits between two results cannot be tested.
+# The culprits of each case. A case has several if some of them could not be tested.
 Culprits = dict[str, tuple[Culprit, ...]]
 
 
 def locate(
     history: History, evidence: Evidence[str], old: str, new: str, cases: Sequence[str]
 ) -> Culprits:
-    """The route leads from the old commit back to where the two fork, and on to the new one."""
-    back, forth = history.line(old), history.line(new)
-    shared = len(set(back) & set(forth))
+    """Return the commits at which the cases change between the commits `old` and `new`.
+
+    `old` may lie on a release branch, and so be no ancestor of `new`. The commits are therefore
+    searched along a route: from `old` back to where the two fork, and from there on to `new`.
+    """
+    old_line, new_line = history.line(old), history.line(new)
+    shared = len(set(old_line) & set(new_line))
     if not shared:
         return {}
-    fork = len(back) - shared
-    route = back[: fork + 1] + forth[: len(forth) - shared][::-1]
+    fork = len(old_line) - shared
+    only_in_new = new_line[: len(new_line) - shared]
+    route = [*old_line[: fork + 1], *reversed(only_in_new)]
 
-    def culprits(boundary: Boundary[str]) -> tuple[Culprit, ...]:
-        steps = range(route.index(boundary.before), route.index(boundary.after))
-        return tuple(Culprit(route[n], True) if n < fork else Culprit(route[n + 1]) for n in steps)
-
-    # A release branch takes fixes from the trunk, so it is searched only if the fork differs.
+    # Where the fork behaves like `old`, the release branch changed nothing and is left out.
     at_old, at_fork = evidence.states(old, cases), evidence.states(route[fork], cases)
-    on_trunk = [case for case in cases if at_fork[case] == at_old[case]]
+    after_fork = [case for case in cases if at_fork[case] == at_old[case]]
+    anywhere = [case for case in cases if case not in after_fork]
+
     found: Culprits = {}
-    for start, own in [(fork, on_trunk), (0, [case for case in cases if case not in on_trunk])]:
-        for group in grouped(evidence.settle(route[start:], own).confirmed):
-            found |= {boundary.case: culprits(boundary) for boundary in group}
+    for commits, searched_cases in [(route[fork:], after_fork), (route, anywhere)]:
+        for group in grouped(evidence.settle(commits, searched_cases).confirmed):
+            for boundary in group:
+                found[boundary.case] = _culprits(boundary, route, fork)
             found |= _inside_merge(history, evidence, group)
     return found
+
+
+def _culprits(boundary: Boundary[str], route: list[str], fork: int) -> tuple[Culprit, ...]:
+    """Name the commit of each step across the boundary. `fork` is a position in the route."""
+    culprits = []
+    for position in range(route.index(boundary.before), route.index(boundary.after)):
+        if position < fork:  # a step towards the fork takes a commit away
+            culprits.append(Culprit(route[position], dropped=True))
+        else:
+            culprits.append(Culprit(route[position + 1]))
+    return tuple(culprits)
 
 
 def _inside_merge(
     history: History, evidence: Evidence[str], group: list[Boundary[str]]
 ) -> Culprits:
-    """Where the merged branch alone does not show the change, the merge itself is the culprit."""
+    """If the group's cases change at a merge, search the commits of the merged branch.
+
+    A case is left out if that branch does not show its change. The merge then stays its culprit.
+    """
     before, merge = group[0].before, group[0].after
     parents = history.parents(merge)
     if len(parents) != 2 or parents[0] != before:
         return {}
-    at_tip = evidence.states(parents[1], [boundary.case for boundary in group])
+    tip = parents[1]
+    at_tip = evidence.states(tip, [boundary.case for boundary in group])
     cases = [case for case, state in at_tip.items() if state == evidence.state(merge, case)]
-    return {
-        case: tuple(replace(culprit, merge=culprit.merge or merge) for culprit in culprits)
-        for case, culprits in locate(history, evidence, before, parents[1], cases).items()
-        if not any(culprit.dropped for culprit in culprits)
-    }
+
+    found: Culprits = {}
+    for case, culprits in locate(history, evidence, before, tip, cases).items():
+        # A merge drops no commit, so one that the branch merely lacks explains nothing.
+        if not any(culprit.dropped for culprit in culprits):
+            found[case] = tuple(replace(each, merge=each.merge or merge) for each in culprits)
+    return found

@@ -1,6 +1,8 @@
 """Repeats runs until they show whether a boundary is real, or could be chance.
 
-One failing run marks a candidate as bad. A pass is provisional, and a later failure overturns it.
+A candidate is whatever is searched, such as a release. A boundary is two candidates on which a case
+has different states. One failing run marks a candidate as bad. A pass is provisional, and a later
+failure overturns it.
 """
 
 import math
@@ -13,31 +15,35 @@ from driftbisect.search.bisection import Boundary, States, search
 
 T = TypeVar("T")
 
-# The runs that must agree on each side of a boundary. Where every candidate fails alike, half the
-# time, four and four agree by chance in 0.8% of searches.
+# How many runs must agree on each of a boundary's two candidates. If every candidate fails half
+# the time, four passes and four failures come up by chance in 0.8% of searches.
 CONFIRMING_RUNS = 4
-# Enough where there is other evidence against chance, such as runs that are equal bit for bit.
+# This many are enough if something else rules out chance, such as runs that are equal bit for bit.
 FEWEST_RUNS = 2
 # A failure that comes and goes is blamed only if chance would explain its counts this seldom.
-# Without repeats the limit is tighter, so that all routes together stay under 1% of searches.
+# Without --repeat the limit is tighter, so that with the 0.8% above the total stays under 1%.
 MOST_CHANCE, MOST_CHANCE_WITHOUT_REPEATS = 0.001, 0.0001
-# To get there, a candidate is run up to this many times `repeat`, and at least LEAST_BUDGET times.
+# The most runs of a case on one candidate: MOST_ROUNDS times `repeat`, or LEAST_BUDGET if more.
 MOST_ROUNDS, LEAST_BUDGET = 5, 10
 
 
 def is_pass(state: str | None) -> bool:
-    """A state is "pass" or a failure. After a tab, it may say which values were computed."""
+    """Return whether the state is a pass. A tab and a label of the computed values may follow."""
     return state is not None and state.partition("\t")[0] == "pass"
 
 
 @dataclass(frozen=True)
 class Settled(Generic[T]):
+    """The boundaries of a search, after further runs have tested each of them."""
+
     confirmed: list[Boundary[T]]
     # Differences that were seen, and that further runs did not bear out.
     doubtful: list[Boundary[T]]
 
 
 class Evidence(Generic[T]):
+    """Keeps the state of every run of a search, and decides which runs are still needed."""
+
     def __init__(
         self,
         run: Callable[[T, list[str], int], States],
@@ -61,7 +67,7 @@ class Evidence(Generic[T]):
         self.flaky: set[str] = set()
 
     def states(self, candidate: T, cases: Iterable[str], rounds: int = 1) -> States:
-        """Run each case until it fails, or has passed `repeat` times in each round."""
+        """Run each case until it fails or has passed `rounds` times `repeat` runs."""
         cases, most = list(cases), rounds * self._repeat
 
         def is_undecided(case: str) -> bool:
@@ -104,14 +110,16 @@ class Evidence(Generic[T]):
             settled = self._confirm(found, CONFIRMING_RUNS)
             if reversals == self._reversals:
                 break
-        unexplained = [case for case in differing if case not in {b.case for b in found}]
+        # The ends differed at first, and later runs have made them agree.
+        with_boundary = {boundary.case for boundary in found}
+        unexplained = [case for case in differing if case not in with_boundary]
         at_the_ends = [Boundary(case, *ends, ()) for case in unexplained]
         return Settled(settled.confirmed, settled.doubtful + at_the_ends)
 
     def confirm_agreement(self, ends: Sequence[T], cases: Sequence[str]) -> None:
-        """With repeats, give the cases on which the ends agree a second round.
+        """If `repeat` is above 1, double the runs of the cases on which the two ends agree.
 
-        For a failure that comes and goes, "nothing changed" is as easily wrong as any answer.
+        A failure that comes and goes is easily missed, and "nothing changed" would then be wrong.
         """
         first, last = (self.states(end, cases) for end in ends)
         if self._repeat > 1:
@@ -142,6 +150,7 @@ class Evidence(Generic[T]):
         return Settled(proved, [boundary for boundary in boundaries if boundary not in proved])
 
     def _in_need_of_a_run(self, boundary: Boundary[T], runs: int) -> list[T]:
+        """Return which of the boundary's candidates to run next, or none if it is decided."""
         if not self._is_clean(boundary) or self._is_proved(boundary, runs):
             return []
         made = {c: len(self._attempts[c, boundary.case]) for c in (boundary.before, boundary.after)}
@@ -150,6 +159,7 @@ class Evidence(Generic[T]):
         return [candidate for candidate in candidates if made[candidate] < self._budget]
 
     def _is_proved(self, boundary: Boundary[T], runs: int) -> bool:
+        """Return whether there are enough runs and, for a flaky case, chance is ruled out."""
         if not self._is_clean(boundary) or self._with_too_few_runs(boundary, runs):
             return False
         case, before, after = boundary.case, boundary.before, boundary.after
@@ -158,10 +168,16 @@ class Evidence(Generic[T]):
 
     def _is_clean(self, boundary: Boundary[T]) -> bool:
         """Return whether the two candidates differ, and neither has shown the other's failure."""
-        case, candidates = boundary.case, (boundary.before, boundary.after)
-        before, after = (self.state(candidate, case) for candidate in candidates)
-        shared = {before, after}.intersection(*(self._tested(c, case) for c in candidates))
-        return bool(before and after and before != after) and all(map(is_pass, shared))
+        case = boundary.case
+        before, after = self.state(boundary.before, case), self.state(boundary.after, case)
+        if not before or not after or before == after:
+            return False
+        runs_before = self._tested(boundary.before, case)
+        runs_after = self._tested(boundary.after, case)
+        on_both = [
+            state for state in (before, after) if state in runs_before and state in runs_after
+        ]
+        return all(is_pass(state) for state in on_both)
 
     def _with_too_few_runs(self, boundary: Boundary[T], runs: int) -> list[T]:
         """Return the candidates that have not yet shown their state often enough."""
@@ -192,6 +208,7 @@ class Evidence(Generic[T]):
         return [state for state in self._attempts[candidate, case] if state]
 
     def _run_again(self, candidate: T, cases: list[str]) -> None:
+        """Run each case once more. Cases that have had equally many runs share one call."""
         by_attempt = defaultdict(list)
         for case in cases:
             by_attempt[len(self._attempts[candidate, case]) + 1].append(case)

@@ -21,7 +21,7 @@ class MachineError(Error):
 
 
 class Unbuildable(Error):
-    """A stack cannot be resolved or installed. A search steps around it."""
+    """A stack cannot be resolved or installed. A search goes on with its neighbours."""
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

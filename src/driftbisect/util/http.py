@@ -59,6 +59,7 @@ def backoff(attempt: int) -> float:
 
 
 def _describe(response: requests.Response) -> str:
+    """Say what is wrong with a response that was not accepted."""
     status = f"{response.status_code} {response.reason}"
     if response.status_code < 400:
         return f"{status}, which is not how that service confirms a request. Check its address."

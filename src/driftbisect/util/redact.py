@@ -43,7 +43,7 @@ def remember(name: str, value: str) -> None:
 
 
 def find(text: str) -> Iterator[Secret]:
-    """Yield the places of the secrets whose values we know, and of those that the text betrays."""
+    """Yield the places of the secrets whose values we know, and of whatever looks like one."""
     if len(text) < SHORTEST_SECRET:
         return
     for name, pattern in _known(tuple(os.environ.items()), tuple(_remembered.items())):

@@ -16,7 +16,7 @@ _ABOUT_A_SECRET = re.compile(
     r"_(PATH|FILE|DIR|SOCK|NAME|USER|USERNAME|ENV|TYPE|MODE|METHOD|PROVIDER|HELPER|ENDPOINT"
     r"|IDS?|INDEX|LEN|LENGTH|SIZE|LIMIT|COUNT|BUDGET|POLICY)$"
 )
-# The tokens, keys and passes of machine learning, as in --pad_token and --text_key.
+# In machine learning, "token", "key" and "pass" often mean no secret, as in --pad_token.
 _OF_A_MODEL = re.compile(
     r"(^|_)(PAD|EOS|BOS|UNK|SEP|CLS|MASK|STOP|END|START|SPECIAL|IMAGE|VIDEO|AUDIO|PER|MAX|MIN|NEXT"
     r"|FIRST|LAST|PLACEHOLDER|TEXT|LABEL|INPUT|OUTPUT|PROMPT|RESPONSE|ANSWER|METRIC|LOSS|DATASET"
@@ -27,7 +27,7 @@ _NUMBER = re.compile(r"[\d_.]+(e-?\d+)?")
 # A shell variable or a substitution, which stands for a secret without showing it.
 _REFERENCE = re.compile(r"""^["'\\]*(\$[A-Za-z_]|`)|\$(\{\w+|[A-Z_][A-Z0-9_]+\b|\()""")
 
-# In each pattern the group is the secret. The key names it in a reproduce command.
+# In each pattern the group is the secret. A reproduce command shows $KEY in its place.
 _PATTERNS = {
     "URL_CREDENTIALS": r"://(?!git@)([^/\s]+)@",
     "URL_SIGNATURE": (
@@ -84,7 +84,7 @@ def is_reference(value: str) -> bool:
 
 
 def find(text: str) -> Iterator[Secret]:
-    """Yield the secrets that the text itself gives away. They may overlap."""
+    """Yield the secrets known by their shape, or by a name before them. They may overlap."""
     for name, pattern in _PATTERNS.items():
         for match in re.finditer(pattern, text):
             if not is_reference(match[1]):
@@ -107,7 +107,7 @@ def _is_literal(match: re.Match[str]) -> bool:
 
 
 def _is_path(value: str) -> bool:
-    """A key in base64 may also start with a slash, so the look of a path is not enough."""
+    """Return whether the value is a path. A slash proves nothing, since base64 has them too."""
     if re.fullmatch(r"(~|\.{0,2})/[\w./-]*\.\w{1,5}|(~|\.{1,2})/[\w./-]+|(/[a-z_.-]+){2,}", value):
         return True
     return (

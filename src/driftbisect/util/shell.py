@@ -15,6 +15,7 @@ _NAMED = (
     re.compile(rf"(?<![^\x1f=,])[-+]*(?P<name>[A-Za-z_][\w.-]*)=(?={_VALUE})"),
     re.compile(rf"(?<![^\x1f])--?(?P<name>[A-Za-z][\w.-]*)\x1f+(?!-)(?={_VALUE})"),
 )
+# The options and programs whose next argument is itself a command.
 _TAKES_A_COMMAND = r"-[a-z]{0,3}c|--run|--wrap|eval|ssh\x1f+[^\x1f]+"
 # Programs that take a secret by its position.
 _UNNAMED = {
@@ -101,7 +102,10 @@ def _find(text: str) -> Iterator[Secret]:
 
 
 def _is_inner_command(match: re.Match[str]) -> bool:
-    """In `sh -c 'KEY=abc cmd'` the word looks like one assignment, but its value ends earlier."""
+    """Return whether the match lies in a quoted command, as in `sh -c 'KEY=abc cmd'`.
+
+    That word looks like one assignment, but the value ends at the space.
+    """
     before = match.string[: match.start()]
     return bool(re.search(rf"(?<![^\x1f])({_TAKES_A_COMMAND})[\x1f=]+[^\x1f]*$", before))
 

@@ -1,4 +1,4 @@
-"""Guards standard output and standard error, so that no code that prints has to.
+"""Filters standard output and standard error, so that any code can simply print.
 
 Whatever is printed shows no secret, is never taken for a command by GitHub Actions, and cannot
 fail because of the terminal's encoding or a reader that has gone, as in `driftbisect list | head`.
@@ -13,7 +13,7 @@ from typing import TextIO
 
 from driftbisect.util import redact
 
-# The runner obeys a line that starts with "::" after any white space, and "##[" anywhere in a line.
+# GitHub's runner obeys a line that starts with "::" after white space, and "##[" anywhere.
 # The first pattern also skips invisible characters, which the runner's comparison may ignore.
 _NEW_STYLE = re.compile(r"((?:\A|[\r\n])[^!-~\r\n]*:[^ -~\r\n]*)(?=:)")
 _OLD_STYLE = re.compile(r"(##)(?=\[)")
@@ -46,6 +46,8 @@ def _guarded(stream: TextIO | None) -> TextIO:
 
 
 class GuardedStream(io.TextIOWrapper):
+    """A text stream that hides secrets, defuses workflow commands and ignores a closed pipe."""
+
     # What has been written of the current line. A command may arrive in several writes.
     _line = ""
 

@@ -1,4 +1,4 @@
-"""Reads a user's settings file, checks its tables with pydantic, and words what is wrong."""
+"""Reads a user's settings file, checks its tables with pydantic, and says what is wrong."""
 
 from pathlib import Path
 from typing import Any
@@ -32,12 +32,15 @@ def read_toml(file: Path) -> dict[str, Any]:
 
 
 def _check_value(value: object, levels_left: int) -> None:
+    """Raise an error if the value is nested too deeply, or holds a NUL character."""
     if levels_left < 0:
         raise RecursionError
     if isinstance(value, str) and "\0" in value:
         raise ValueError("a string holds a NUL character, which no path or command can")
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
             _check_value(item, levels_left - 1)
 
 
@@ -49,8 +52,10 @@ class Table(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys_only(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table  # pydantic says that it is no table
         keys = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in table if isinstance(table, dict) else []:
+        for key in table:
             if key not in keys:
                 hint = did_you_mean(key.lower(), keys) or f" The keys here are {', '.join(keys)}."
                 raise ValueError(f"unknown key '{key}'.{hint}")
