@@ -63,7 +63,8 @@ def matrix(
                         upgrade.judge(blame=not no_blame, search=SearchOptions())
                 except Error as error:
                     report.verdicts.append(no_answer(name, error))
-                    recorder.note(f"{name} gave no answer:", str(error))
+                    if details := str(error).partition("\n")[2]:
+                        recorder.note(f"More on why {name} gave no answer:", details)
                 continue
 
             stacks, prober = lifecycle.services(own, workloads[own], recorder)

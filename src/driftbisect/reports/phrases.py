@@ -78,7 +78,7 @@ def verdict(differences: Sequence[Difference], compared: int) -> str:
         return f"NOT SAFE: {', '.join(counts)}"
     if not counts:
         return f"SAFE: no difference in {count(compared, 'case')}"
-    return f"SAFE: {', '.join(counts)}, and nothing else differs in {count(compared, 'case')}"
+    return f"SAFE: {', '.join(counts)}, and nothing else differs ({compared} compared)"
 
 
 def by_kind(differences: Sequence[Difference], comparison: str) -> dict[str, list[Difference]]:
@@ -134,7 +134,10 @@ def movement(change: Change) -> str:
     if any(counted and 0 < counted.failed < counted.total for counted in runs):
         return failed_runs
     if (before.failed or after.failed) and before.error is not None and after.error is not None:
-        return f"error {before.error:.1e} -> {after.error:.1e}"
+        errors = f"{before.error:.1e}", f"{after.error:.1e}"
+        # Two runs can be equally far from the reference, and still far from each other.
+        if errors[0] != errors[1] or not change.distance:
+            return f"error {errors[0]} -> {errors[1]}"
     if change.distance and change.distance.size is not None:
         return f"moved by {change.distance.size:.1e}, limit {change.distance.limit:.1e}"
     if change.distance:

@@ -45,4 +45,4 @@ class PackageAxis:
         if upgraded in self.ends:
             return self.names[self.ends.index(upgraded)]
         names = [name for name in reversed(self.upgrades.order()) if name in upgraded]
-        return f"{self.names[0]} with the other {some(names, 2)}"
+        return f"{self.names[0]} with {some(names, 2)} from {self.names[1]}"
