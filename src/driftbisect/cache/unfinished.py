@@ -16,7 +16,11 @@ from pathlib import Path
 from driftbisect.util import files, paths
 from driftbisect.util.errors import Error, MachineError
 
-_STARTED = time.time_ns()
+
+@functools.cache
+def _started() -> int:
+    """Return the time of the first call, in nanoseconds."""
+    return time.time_ns()
 
 
 @functools.cache
@@ -34,7 +38,7 @@ def save() -> None:
     stamps = {}
     for path, status in files.nearest_files(Path.cwd()).items():
         # A newer file is an output, and an empty one may be where our own output is about to go.
-        if status.st_mtime_ns < _STARTED and status.st_size:
+        if status.st_mtime_ns < _started() and status.st_size:
             stamps[path] = files.stamp(path)
     _marker().parent.mkdir(parents=True, exist_ok=True)
     files.write_atomically(_marker(), json.dumps({"id": invocation_id(), "files": stamps}))
@@ -43,6 +47,7 @@ def save() -> None:
 @contextlib.contextmanager
 def resumable() -> Iterator[None]:
     """Surround a command. Unless it is interrupted or the machine fails, the next starts afresh."""
+    _started()
     try:
         yield
     except MachineError:

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from driftbisect.cache.folders import READY, hold
-from driftbisect.environments import integrity
+from driftbisect.environments import integrity, keys
 from driftbisect.environments.environment import Environment, packages_in, site_packages
 from driftbisect.environments.integrity import Manifest
 from driftbisect.environments.projects import Project
@@ -99,9 +99,9 @@ class Environments:
     ) -> tuple[Path, Manifest]:
         """Return an intact environment and its manifest. If there is none, `fill` a new one."""
         interpreter = self._sources.terms(stack.recipe).interpreter
-        key = [self._sources.identity, interpreter, stack.pins, built_on]
+        key = [interpreter, stack.pins, built_on]
         while True:
-            venv = self._folder / paths.digest(*key)
+            venv = keys.folder("environments", self._sources, *key)
             hold(venv)
             if venv not in self._trusted:
                 with FileLock(venv.with_suffix(".lock")):

@@ -14,6 +14,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from driftbisect.cache.folders import hold
+from driftbisect.environments import keys
 from driftbisect.environments.projects import Project, unpack
 from driftbisect.machine.hardware import Hardware
 from driftbisect.model.stack import Stack, is_url
@@ -118,8 +119,8 @@ class Wheels:
     def _folder(self, stack: Stack, identity: str) -> Path:
         torch = [pin for pin in stack.pins if re.match(r"torch[= ]|nvidia-cuda-runtime", pin)]
         machine = self._hardware.compilers, [gpu.capability for gpu in self._hardware.gpus[:1]]
-        key = paths.digest(self._sources.identity, identity, stack.python, torch, machine, _flags())
-        hold(folder := paths.cache() / "builds" / key)
+        key = identity, stack.python, torch, machine, _flags()
+        hold(folder := keys.folder("builds", self._sources, *key))
         return folder
 
     @contextlib.contextmanager
