@@ -124,7 +124,7 @@ class Upgrade:
                 packages = old & new if len(files) == 2 else old | new
 
         workload = options.workload(self.matrix, packages=packages)
-        prober = lifecycle.prober(options, workload, stacks, environments, recorder, files)
+        prober = lifecycle.prober(options, workload, stacks, environments, recorder, compares=True)
         pair = stacks.for_ends(self.ends, requirements(workload), add_missing=True)
         changed = count(len(changed_packages(pair)), "package")
         setting = f"{changed} changed   Python {pair[0].python}, {workload.hardware}"

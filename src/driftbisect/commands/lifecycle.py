@@ -29,14 +29,15 @@ from driftbisect.workloads.base import Workload
 
 
 def services(
-    options: Options, workload: Workload, recorder: Recorder, files: Sequence[Path] = ()
+    options: Options, workload: Workload, recorder: Recorder, files: Sequence[Path] | None = None
 ) -> tuple[StackBuilder, Prober]:
     """Build what chooses stacks, and what runs the workload on them.
 
-    `files` are lock files that the command compares. Like --from, they may name indexes.
+    A command that compares two ends gives the `files` among them, which may name indexes.
     """
-    stacks, environments = stack_builder(options, recorder, files)
-    return stacks, prober(options, workload, stacks, environments, recorder, files)
+    stacks, environments = stack_builder(options, recorder, files or [])
+    compares = files is not None
+    return stacks, prober(options, workload, stacks, environments, recorder, compares)
 
 
 def stack_builder(
@@ -67,10 +68,17 @@ def prober(
     stacks: StackBuilder,
     environments: Environments,
     recorder: Recorder,
-    files: Sequence[Path],
+    compares: bool,
 ) -> Prober:
-    from_user_stack = bool(options.stack.from_path and not files)
-    reproducer = Reproducer(options.stack, options.probe, workload, stacks.sources, from_user_stack)
+    """Build what runs the workload. If the command `compares`, its two ends give the stacks."""
+    reproducer = Reproducer(
+        options.stack,
+        options.probe,
+        workload,
+        stacks.resolver,
+        from_user_stack=options.stack.from_path is not None and not compares,
+        matrix_file=options.checks.matrix_file,
+    )
     return Prober(workload, environments, _store(options), recorder, reproducer, options.probe)
 
 

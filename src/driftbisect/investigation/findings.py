@@ -53,17 +53,9 @@ def between(
     """Yield one finding for each kind of change that was `seen` between the two `stacks`."""
     before, after = (stack.without(package) for stack in confirmed_on)
     versions = [stack.versions.get(package, ABSENT) for stack in stacks]
-    are_releases = not any(version == ABSENT or is_url(version) for version in versions)
-    reproducer = narrowing.prober.reproducer
 
     for kind in dict.fromkeys(map(_kind, seen)):
         own = [change for change in seen if _kind(change) == kind]
-        case, failing_stack = own[0].after.case, stacks[0] if kind == "fix" else stacks[1]
-        if are_releases and (narrowing.baseline.metrics or own[0].distance):
-            # It takes two stacks to show a move.
-            reproduce = reproducer.bisect(failing_stack, case, package, versions)
-        else:
-            reproduce = reproducer.check(failing_stack, case, package)
         yield Finding(
             package=package,
             kind=kind,
@@ -73,11 +65,30 @@ def between(
             changes=own,
             held=[pin for pin in after.main_pins.values() if pin in before.main_pins.values()],
             moved_with=changes(before, after),
-            reproduce=reproduce,
+            reproduce=_reproduce(narrowing, package, own[0], confirmed_on),
             stack_before={"python": confirmed_on[0].python, **confirmed_on[0].versions},
             stack_after={"python": confirmed_on[1].python, **confirmed_on[1].versions},
             hardware=narrowing.prober.workload.hardware.description,
         )
+
+
+def _reproduce(narrowing: Narrowing[Any], package: str, change: Change, stacks: Pair) -> str:
+    """Return a `check` of the failing stack, or a `bisect` if it takes two stacks to show."""
+    prober, baseline, case = narrowing.prober, narrowing.baseline, change.after.case
+    failing = stacks[0] if _kind(change) == "fix" else stacks[1]
+    pair = None
+    if baseline.metrics or change.distance:
+        pair = stacks
+    elif prober.workload.loads_saved_files(case):
+        pair = baseline.stack, failing
+    if pair and _hold_two_releases(pair, package):
+        return prober.reproducer.bisect(pair, case, package)
+    return prober.reproducer.check_of_finding(failing, case, package)
+
+
+def _hold_two_releases(stacks: Pair, package: str) -> bool:
+    versions = {stack.versions.get(package) for stack in stacks}
+    return len(versions) == 2 and all(version and not is_url(version) for version in versions)
 
 
 def _kind(change: Change) -> Kind:

@@ -1,4 +1,4 @@
-"""`-k` expressions, as in pytest: words joined by `and`, `or`, `not` and brackets."""
+"""Splits case ids, and selects them by -k: words joined by `and`, `or`, `not` and brackets."""
 
 import ast
 import re
@@ -16,21 +16,29 @@ def labels(case: str) -> list[str]:
 
 
 def words(expression: str) -> list[str]:
+    """Return the words that the expression looks for, without its operators."""
     return [token for token in _TOKEN.findall(expression.lower()) if token not in _OPERATORS]
 
 
 def select(expression: str, ids: Iterable[str]) -> list[str]:
-    """A word matches the ids that contain it, in any letter case."""
+    """Return the ids that match. A word matches the ids that contain it, in any letter case.
+
+    An expression that is itself an id selects that case alone, whatever characters it holds.
+    """
+    ids = list(ids)
+    if expression in ids:
+        return [expression]
     tokens = _TOKEN.findall(expression.lower())
     # As string literals, the words can hold anything and Python still parses the rest.
     source = " ".join(token if token in _OPERATORS else repr(token) for token in tokens)
+    # Python would join two literals in a row into one.
     adjacent = re.search(r"""['"] ['"]""", source)
     try:
         tree = ast.parse(source or "''", mode="eval").body
         if adjacent:
             raise SyntaxError
         return [name for name in ids if _matches(tree, name.lower())]
-    except (SyntaxError, RecursionError):
+    except (SyntaxError, RecursionError, MemoryError):
         raise UsageError(
             f"Cannot read -k '{expression}'. Join words with and, or and not, "
             "as in -k 'zero and (fp16 or bf16) and not offload'."

@@ -21,6 +21,9 @@ OLDEST_PYTHON = 9  # the checks need 3.9
 MOST_RANKS, MOST_JOBS, MOST_REPEATS = 16, 64, 1000
 FEWEST_STEPS, MOST_STEPS = 8, 100_000
 LONGEST_TIMEOUT = 30 * 24 * 3600
+# A repository, a file with its hash, or a published wheel. Any other file could change under the
+# same address, and stored results would then be wrong.
+_LASTING_URL = re.compile(r"^git\+|[#&]sha256=|^https?://[^?#]*\.whl($|[?#])")
 
 
 def requirement(typed: str) -> str:
@@ -28,9 +31,11 @@ def requirement(typed: str) -> str:
         parsed = Requirement(typed)
     except InvalidRequirement:
         raise ValueError(f"'{typed}' is not a requirement, such as deepspeed==0.14.1.") from None
-    if parsed.url and not parsed.url.startswith("git+"):
-        # The file could change under the same name, and stored results would then be wrong.
-        raise ValueError(f"'{typed}' must name a release, or a commit as NAME @ git+URL@REF.")
+    if parsed.url and not _LASTING_URL.search(parsed.url):
+        raise ValueError(
+            f"'{typed}' must name a release, or a commit as NAME @ git+URL@REF, "
+            "or a file as NAME @ URL#sha256=HASH, so that what is tested cannot change."
+        )
     return str(parsed)
 
 
@@ -100,7 +105,7 @@ def share(typed: str) -> float:
 
 
 def seconds(typed: str) -> float:
-    if not re.fullmatch(r"\d*\.?\d+", typed) or not 0 < float(typed) <= LONGEST_TIMEOUT:
+    if not re.fullmatch(r"\d*\.?\d+(e[-+]?\d+)?", typed) or not 0 < float(typed) <= LONGEST_TIMEOUT:
         raise ValueError(f"'{typed}' is not a number of seconds above 0 and within 30 days.")
     return float(typed)
 

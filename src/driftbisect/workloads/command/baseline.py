@@ -138,7 +138,13 @@ def _shared_steps(curves: Sequence[Curve]) -> list[int]:
 def _aligned(curve: Curve, others: list[Curve]) -> tuple[list[float], list[float]]:
     """Return the curve's values and the mean of the others', on the steps that all have."""
     steps = _shared_steps([curve, *others])
-    return [curve[s] for s in steps], [fmean(other[s] for other in others) for s in steps]
+    means = [_mean([other[step] for other in others]) for step in steps]
+    return [curve[step] for step in steps], means
+
+
+def _mean(values: list[float]) -> float:
+    """Return the mean, with no rounding error if the values are equal."""
+    return values[0] if len(set(values)) == 1 else fmean(values)
 
 
 def _size(values: Sequence[float]) -> float:
