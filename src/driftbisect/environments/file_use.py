@@ -32,6 +32,11 @@ class Use:
     # The file's time and size at that moment. It is empty if there was no file.
     stamp: str
 
+    @property
+    def modified(self) -> int:
+        """The time in the stamp, in nanoseconds."""
+        return int(self.stamp.partition(" ")[0] or 0)
+
 
 class FileUse:
     """Call `update` to take in what has happened since the last call."""

@@ -2,6 +2,7 @@
 
 import pytest
 
+from driftbisect.environments.environment import NotTheStack
 from driftbisect.workloads.command.shell_line import handles_failure
 
 RESUMES = """
@@ -113,3 +114,22 @@ def test_saving_beside_earlier_logs_and_searching_a_new_log_raise_no_alarm(job):
     job.write("job.py", SAVES)
     line = "python job.py | tee log; grep saved log"
     assert [job(line).warnings for _ in range(3)] == [[], [], []]
+
+
+@pytest.mark.parametrize("file", ["out/last.ckpt", "out/global_step9/mp_rank_00_model_states.pt"])
+def test_a_job_that_resumes_from_its_own_checkpoint_gets_no_answer(job, file):
+    job.write("job.py", RESUMES.replace("out/weights", file))
+    job.write(file, "from before any run")
+    job.write("out/latest", "")
+    assert len(job("python job.py").warnings) == ("global_step" in file)
+    with pytest.raises(NotTheStack, match=f"resumed from the checkpoint {file}"):
+        job("python job.py")
+
+
+def test_weights_that_the_first_run_downloaded_are_only_noted(job):
+    job.write(
+        "job.py", "import lib, os; open('base.pt', 'r' if os.path.exists('base.pt') else 'w')"
+    )
+    job("python job.py")
+    result = job("python job.py")
+    assert (result.outcome, "used base.pt" in result.warnings[0]) == ("pass", True)

@@ -15,7 +15,6 @@ from driftbisect.model.flags import as_flags
 from driftbisect.model.report import METRIC_NOT_FINITE, Result
 from driftbisect.util import paths
 from driftbisect.util.errors import UsageError
-from driftbisect.util.text import some
 from driftbisect.workloads.base import Workload
 from driftbisect.workloads.command import exit_status, hidden_failures, metrics, shell_line
 from driftbisect.workloads.command.exit_status import CASE
@@ -80,18 +79,12 @@ class Command(Workload):
         with tempfile.TemporaryDirectory(prefix="driftbisect-") as scratch:
             folder = RunFolder(Path(scratch).resolve(), environment)
             review = Review(self._line, folder.recording)
-            with Leftovers(self._outputs) as leftovers:
+            with Leftovers(self._line, self._outputs) as leftovers:
                 result = self._execute(folder, readings)
 
             review.verify(result)
             inputs = review.inputs()
-            if used := leftovers.used(review.file_use):
-                result.warnings += [
-                    f"The command used {some(used, 2)}, written during an earlier run. If it "
-                    "resumes from a checkpoint or a cache, runs are not independent and this "
-                    "answer cannot be trusted. Delete that, and write to $DRIFTBISECT_OUTPUT, "
-                    "which is empty for each run."
-                ]
+            result.warnings += leftovers.verify(review.file_use)
             if self._metrics:
                 readings.finish(result, folder.output)
         return result, inputs
