@@ -3,6 +3,7 @@
 import shlex
 
 import pytest
+from tensorboardX import SummaryWriter
 
 JOB = """
 import lib
@@ -30,6 +31,31 @@ def test_a_job_that_exits_0_is_judged_by_its_log(bisect, tool):
     assert "| grad\\_norm | 1.1 | 1.2 |" in (run.out / "report.md").read_text()
     again = tool(*shlex.split(run.report["findings"][0]["reproduce"])[1:])
     assert again.findings == run.findings
+
+
+@pytest.mark.parametrize(
+    ("write", "where"),
+    [
+        ("cat ../{}.jsonl >> log.jsonl", "log.jsonl"),
+        ("cp -r ../{} $DRIFTBISECT_OUTPUT/run", "$DRIFTBISECT_OUTPUT/run"),
+    ],
+)
+def test_the_report_shows_what_was_read_from_a_file(bisect, tool, tmp_path, write, where):
+    for scale in (1, 2):
+        losses = {step: scale * 40 / step for step in (10, 20, 40)}
+        lines = [f'{{"step": {step}, "train/loss": {loss}}}\n' for step, loss in losses.items()]
+        (tmp_path / f"{scale}.jsonl").write_text("".join(lines))
+        with SummaryWriter(str(tmp_path / str(scale))) as writer:
+            for step, loss in losses.items():
+                writer.add_scalar("train/loss", loss, step)
+    command = write.format("$(python -c 'import lib; print(lib.VALUE)')")
+    run = bisect([1, 2], "--run", command, "--metric", "loss")
+
+    assert run.findings == [("lib", "regression", "1.0", "1.1")]
+    after = run.report["findings"][0]["changes"][0]["after"]
+    assert (after["steps"], after["series"]) == ({"loss": [10, 20, 40]}, {"loss": [8, 4, 2]})
+    assert f"loss: 3 values from {where}, steps 10 to 40" in run.stdout
+    assert "steps 10 to 40" in (run.out / "report.md").read_text()
 
 
 def test_nan_is_bad_and_a_crash_is_untestable(bisect):

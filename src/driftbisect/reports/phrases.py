@@ -64,6 +64,8 @@ def scope(finding: Finding) -> str:
 def _earlier_result(finding: Finding) -> str:
     if finding.kind != "change":
         return "passed" if finding.kind == "regression" else "still failed"
+    if all(change.before.signature == METRIC_OFF for change in finding.changes):
+        return "was already off from the baseline"
     if all(change.before.failed for change in finding.changes):
         return "failed differently"
     return "computed other values"

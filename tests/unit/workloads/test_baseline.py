@@ -19,6 +19,11 @@ def test_a_seeded_job_may_move_only_by_rounding(values, off):
     assert flagged(SEEDED, {"loss": values}) == off
 
 
+@pytest.mark.parametrize(("scale", "off"), [(1.009, False), (1.011, True)])
+def test_the_tolerance_is_the_share_by_which_a_falling_curve_may_be_scaled(scale, off):
+    assert flagged(SEEDED, {"loss": [scale * value for value in [4.0, 3.0, 2.0, 1.0]]}) == off
+
+
 @pytest.mark.parametrize("steps", [1, 40])
 def test_noise_is_seldom_taken_for_a_change(steps):
     assert share_flagged(500, steps, scale=1.0) <= 0.01

@@ -84,7 +84,8 @@ class MetricBaseline:
             return Distance(size=None, limit=limit, message=message)
 
         ours, theirs = _aligned(curve, others)
-        gaps = [abs(a - b) / _size(theirs) for a, b in zip(ours, theirs, strict=True)]
+        usual = _size(theirs)
+        gaps = [abs(a - b) / max(abs(b), usual) for a, b in zip(ours, theirs, strict=True)]
         first = next((s for s, gap in zip(steps, gaps, strict=True) if gap > limit), steps[0])
         since = f" from step {first}" if len(steps) > 1 else ""
         means = f"averages {fmean(ours):.4g}, against {fmean(theirs):.4g} on {where}"
@@ -121,11 +122,17 @@ def _mean_gap(curve: Curve, others: list[Curve]) -> float:
 
 
 def _worst_part_gap(curve: Curve, others: list[Curve]) -> float:
-    """Compare step by step, in the part of the run where the gaps are largest."""
+    """Compare step by step, in the part of the run where the gaps are largest.
+
+    A part's gap is relative to its own values, so that scaling a curve by 1% gives 1%. Where those
+    are smaller than the whole curve's, as when a loss nears zero, it is relative to the whole.
+    """
     ours, theirs = _aligned(curve, others)
     gaps = [abs(a - b) for a, b in zip(ours, theirs, strict=True)]
     width = math.ceil(len(gaps) / PARTS)
-    return max(fmean(gaps[n : n + width]) for n in range(0, len(gaps), width)) / _size(theirs)
+    parts = [slice(start, start + width) for start in range(0, len(gaps), width)]
+    sizes = [max(fmean(map(abs, theirs[part])), _size(theirs)) for part in parts]
+    return max(fmean(gaps[part]) / size for part, size in zip(parts, sizes, strict=True))
 
 
 _MEASURES = (_mean_gap, _worst_part_gap)
@@ -148,4 +155,5 @@ def _mean(values: list[float]) -> float:
 
 
 def _size(values: Sequence[float]) -> float:
+    """Return the mean magnitude of the values, or 1 if all are zero."""
     return fmean(map(abs, values)) or 1.0
