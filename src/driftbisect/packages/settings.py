@@ -26,8 +26,8 @@ _ALLOWED_VARIABLES = re.compile(
         CACHE_DIR | NO_CACHE | LINK_MODE | LOCK_TIMEOUT | CONCURRENT_\w+ | STACK_SIZE
       | OFFLINE | HTTP_\w+ | REQUEST_TIMEOUT | NATIVE_TLS | SYSTEM_CERTS | INSECURE_HOST
       | KEYRING_PROVIDER | CREDENTIALS_DIR | GITHUB_TOKEN | NO_HF_TOKEN | \w+_ENDPOINT_URL
-      | GIT_LFS | NO_GITHUB_FAST_PATH | ASTRAL_MIRROR_URL | (NO_)?MANAGED_PYTHON
-      | PYTHON_(SEARCH_PATH | PREFERENCE | DOWNLOADS\w* | INSTALL_DIR | INSTALL_MIRROR | CACHE_DIR)
+      | GIT_LFS | NO_GITHUB_FAST_PATH | ASTRAL_MIRROR_URL
+      | PYTHON_(SEARCH_PATH | DOWNLOADS\w* | INSTALL_DIR | INSTALL_MIRROR | CACHE_DIR)
     )""",
     re.VERBOSE,
 )
@@ -47,7 +47,6 @@ _ALLOWED_UV_KEYS = {
     "offline": "UV_OFFLINE",
     "python-downloads": "UV_PYTHON_DOWNLOADS",
     "python-install-mirror": "UV_PYTHON_INSTALL_MIRROR",
-    "python-preference": "UV_PYTHON_PREFERENCE",
     "system-certs": "UV_SYSTEM_CERTS",
 }
 _ALLOWED_PIP_KEYS = {
@@ -89,10 +88,17 @@ def read() -> Settings:
         variables.setdefault("UV_KEYRING_PROVIDER", "subprocess")
     unused += [f"pip's {key}" for key in _CHOOSING_VERSIONS if key in pip]
 
+    # A relative cache folder would be created among the user's files.
+    if not Path(variables.get("UV_CACHE_DIR", "/")).is_absolute():
+        del variables["UV_CACHE_DIR"]
+    # Variables come before files, also those spelt in lower case, such as https_proxy.
     variables = {name: value for name, value in variables.items() if name.lower() not in os.environ}
     for name, value in os.environ.items():
         if not name.startswith("UV_") or _ALLOWED_VARIABLES.fullmatch(name):
             variables[name] = value
+    # Environments of symbolic links would break as soon as uv's cache is cleaned.
+    if variables.get("UV_LINK_MODE") == "symlink":
+        del variables["UV_LINK_MODE"]
     return Settings(_with_pips_locations(locations, pip), variables, unused)
 
 

@@ -36,6 +36,7 @@ class StackBuilder:
         self.sources = sources
         self.index = sources.index
         self.resolver = resolver
+        self._environments = environments
         self._recorder = recorder
         self._user_stack = None
         if file := options.from_path:
@@ -105,7 +106,12 @@ class StackBuilder:
         self.index.require(self.options.extra)
         named = End.of(ends[0]), End.of(ends[1])
         return Comparison(
-            named, self.options.extra, self._user_stack, self.resolver, self._recorder
+            named,
+            self.options.extra,
+            self._user_stack,
+            self.resolver,
+            self._environments,
+            self._recorder,
         )
 
     def _note_undated(self, stack: Stack) -> None:

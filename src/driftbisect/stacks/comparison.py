@@ -1,10 +1,12 @@
 """Builds the two stacks that `blame` and `compare` start from."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
+from driftbisect.environments.venvs import Environments
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.release import latest
 from driftbisect.model.stack import Pair, Recipe, Stack, is_url, name_of
@@ -12,6 +14,7 @@ from driftbisect.packages import lockfiles, pythons
 from driftbisect.packages.lockfiles import DeclaredRequirements
 from driftbisect.packages.remote_index import content_id, sha256
 from driftbisect.packages.sources import PackageSources
+from driftbisect.stacks.built_projects import with_their_requirements
 from driftbisect.stacks.ends import End
 from driftbisect.stacks.from_files import FileStack
 from driftbisect.stacks.resolver import Resolver
@@ -29,12 +32,19 @@ class Comparison:
         extra: Sequence[str],
         user_stack: UserStack | None,
         resolver: Resolver,
+        environments: Environments,
         recorder: Recorder,
     ) -> None:
         """`extra` is what --with and --override require, and `user_stack` is that of --from."""
         self._ends, self._extra, self._user_stack = ends, extra, user_stack
         self._resolver, self._sources = resolver, resolver.sources
         self._recorder = recorder
+
+        @functools.cache
+        def read(file: Path, python: str) -> DeclaredRequirements:
+            return with_their_requirements(lockfiles.read(file, python), environments)
+
+        self._read = read
 
     def stacks(self, needs: Sequence[str], add_missing: bool) -> Pair:
         """Return both stacks on one Python.
@@ -201,7 +211,7 @@ class Comparison:
         return FileStack(end.name, declared, resolver, self._recorder, self._extra)
 
     def _declared(self, end: End, python: str) -> DeclaredRequirements | None:
-        return lockfiles.read(end.source, python) if isinstance(end.source, Path) else None
+        return self._read(end.source, python) if isinstance(end.source, Path) else None
 
     def _resolver_of(self, end: End, python: str) -> Resolver:
         declared = self._declared(end, python)

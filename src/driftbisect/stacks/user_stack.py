@@ -1,21 +1,19 @@
 """The user's own stack, which --from names, and the stacks made by moving a package in it."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
 from driftbisect.environments.venvs import Environments
-from driftbisect.environments.wheels import needs_torch
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.release import WELL_KNOWN, just_after, latest
 from driftbisect.model.stack import Recipe, Stack, exact, name_of, unpinned
 from driftbisect.packages import lockfiles, pythons
-from driftbisect.packages.lockfiles import DeclaredRequirements
+from driftbisect.stacks.built_projects import with_their_requirements
 from driftbisect.stacks.from_files import FileStack
 from driftbisect.stacks.resolver import Resolver
 from driftbisect.util.errors import Unbuildable
@@ -75,12 +73,7 @@ class UserStack:
         return [r if r in self.extra else _loose(r) for r in self._recipe(python).requirements]
 
     def _read(self, python: str) -> FileStack:
-        declared = lockfiles.read(self.file, python)
-        if declared.opaque:
-            declared = replace(declared, requirements=dict(declared.requirements))
-            for requirement in self._required_by_built_projects(declared):
-                if name_of(str(requirement)) not in declared.requirements:
-                    declared.add(requirement)
+        declared = with_their_requirements(lockfiles.read(self.file, python), self.environments)
         return FileStack(str(self.file), declared, self.resolver, self.recorder, self.extra)
 
     def _recipe(
@@ -92,24 +85,6 @@ class UserStack:
         if absent:
             self.recorder.note(f"Listed in {self.file}, but not on this machine: {some(absent)}")
         return file.recipe(needs, declared.requirements if declared.installed else (), dates)
-
-    def _required_by_built_projects(self, declared: DeclaredRequirements) -> Iterator[Requirement]:
-        """Build each project with a setup.py, since only its wheel says what it requires."""
-        projects = {project.path: project for project in self.environments.projects}
-        for local in declared.opaque:
-            if local.path not in projects:
-                continue
-            if needs_torch(local.path):
-                yield Requirement("torch")
-                continue
-            pythons.require(declared.python)
-            empty = Stack(Recipe((), declared.python, None), {})
-            wheel = self.environments.wheels.project(projects[local.path], empty, list)
-            extras = ["", *local.extras]
-            for package in metadata.distributions(path=[str(wheel)]):
-                for requirement in map(Requirement, package.requires or []):
-                    if any(declared.applies(requirement.marker, extra=e) for e in extras):
-                        yield requirement
 
     def _with_loose_pins(self, stack: Stack, needs: Sequence[str]) -> Stack:
         """Turn the file's pins into preferences, which hold until a release requires otherwise."""

@@ -187,3 +187,9 @@ def test_an_environment_has_the_systems_packages_if_it_sees_them(tmp_path, sees,
     config = f"home = {tmp_path}/system/bin\ninclude-system-site-packages = {sees}"
     (tmp_path / "venv/pyvenv.cfg").write_text(config)
     assert listed(tmp_path / "venv") == pins
+
+
+def test_a_version_that_no_installer_takes_is_left_out_and_named(tmp_path):
+    (tmp_path / "saved").write_text("a==1\ndistro-info===0.23ubuntu1")
+    assert listed(tmp_path / "saved") == ["a==1"]
+    assert "distro-info===0.23ubuntu1" in lockfiles.read(tmp_path / "saved", "3.11").notes[0]

@@ -116,6 +116,14 @@ SAME = {
     "overrides": uv_project(OVERRULED, "pyproject.toml", "sync"),
     "locked overrides": uv_project(OVERRULED, "uv.lock", "sync"),
     "an environment": requirements("lib[more]==1.1\ndep==1.0", path=".venv"),
+    "a workspace member with its root's source": Input(
+        {
+            "pyproject.toml": f'{TIED}workspace.members = ["part"]',
+            "part/pyproject.toml": PROJECT.replace("mine", "part") + 'dependencies = ["dep"]',
+        },
+        "part",
+        uv=["pip install -r part/pyproject.toml"],
+    ),
     "a workspace": Input(
         {
             "pyproject.toml": f'{PROJECT}dependencies = ["part"]\n[tool.uv]\n'

@@ -10,7 +10,7 @@ from driftbisect.packages import lockfiles
 from driftbisect.stacks.ends import End
 from driftbisect.stacks.partial_upgrades import changed_packages
 from driftbisect.util.errors import UsageError
-from support.index import wheel
+from support.index import source_tree, wheel
 
 
 @pytest.fixture(autouse=True)
@@ -118,3 +118,10 @@ def test_variables_stand_for_the_places_that_the_files_name(project, extra, monk
         monkeypatch.setenv(name, value)
     stack = project.builder().for_pins(["private==1.0", "lib==1.0"], [])
     assert stack.versions.keys() == {"private", "lib", "dep"}
+
+
+def test_a_project_that_hides_its_requirements_is_built_to_learn_them(project):
+    for folder, need in [("a", "dep==1.0"), ("b", "dep==1.2")]:
+        for name, content in source_tree("mine", "1", wheel("mine", "1", {}, [need])).items():
+            project.write(f"{folder}/{name}", "").write_bytes(content)
+    assert changes(*project.ends("./a", "./b")) == ["dep 1.0 -> 1.2"]

@@ -1,11 +1,14 @@
 """Of the user's uv and pip settings, only the places and the logins have any effect."""
 
 import os
+import ssl
+import subprocess
 
 import pytest
 
 from driftbisect.packages import settings
 from driftbisect.util.errors import MachineError, UsageError
+from support.index import Index
 
 HARMFUL = """
 required-version = "==0.9.5"
@@ -13,6 +16,8 @@ override-dependencies = ["lib==1.0"]
 constraint-dependencies = ["dep<1.1"]
 exclude-newer = "2020-06-01T00:00:00Z"
 resolution = "lowest"
+python-preference = "only-managed"
+cache-dir = ".cache"
 pip = { output-file = "requirements.txt", target = "vendor", no-deps = true, python = "3.4" }
 """
 HARMFUL_VARIABLES = {
@@ -40,6 +45,8 @@ def test_settings_change_neither_the_stack_nor_the_users_files(project, monkeypa
     project.write("requirements.txt", "lib==1.0\n")
     for name, value in HARMFUL_VARIABLES.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.delenv("UV_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     before = {file: file.read_bytes() for file in project.folder.iterdir()}
 
     installed = project.install(project.builder().for_pins(["lib==1.2"], []))
@@ -102,3 +109,30 @@ def test_an_expired_token_is_no_fault_of_a_release(project, index):
         project.install(stack)
     with pytest.raises(MachineError, match="token may have expired"):
         builder.for_pins(["other==1"], [])
+
+
+def test_a_companys_certificate_is_trusted(project, index, monkeypatch):
+    certificate, key = project.folder / "certificate.pem", project.folder / "key.pem"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=index"
+    extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    files = ["-keyout", key, "-out", certificate]
+    subprocess.run(["openssl", *request.split(), *extensions.split(), *files], check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    secure = Index()
+    secure.socket = context.wrap_socket(secure.socket, server_side=True)
+    index.mirror_to(secure, "dep")
+    monkeypatch.setenv("UV_DEFAULT_INDEX", f"{secure.url.replace('http', 'https')}/simple")
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    with secure:
+        assert project.builder().for_pins(["dep==1.1"], []).versions == {"dep": "1.1"}
+
+
+def test_an_extra_place_of_pips_that_fails_stops_nothing(project, index, extra, monkeypatch):
+    extra.status = 503
+    monkeypatch.delenv("UV_DEFAULT_INDEX")
+    monkeypatch.setenv("PIP_INDEX_URL", f"{index.url}/simple")
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{extra.url}/simple")
+    monkeypatch.setenv("PIP_FIND_LINKS", "no-such-folder")
+    project.write("requirements.txt", "lib==1.1")
+    assert project.installed_from("requirements.txt").keys() == {"lib", "dep"}

@@ -145,6 +145,8 @@ def _read_file(file: Path, declared: DeclaredRequirements, fetch: requirements.F
         _read_lock(tomli.loads(text), declared)
     elif _PYPROJECT.search(text):
         pyproject.read(tomli.loads(text), declared)
+        if lock := pyproject.lock_of(declared.folder):
+            declared.notes.append(f"its locked versions are not used. For those, give {lock}.")
     elif declared.extras:
         raise ValueError("a requirements file has no extras.")
     else:
@@ -188,6 +190,7 @@ def _read_local_projects(declared: DeclaredRequirements) -> None:
         declared.add_locations(own.locations)
         declared.local += [other for other in own.local if other not in declared.local]
         declared.opaque += [other for other in own.opaque if other not in declared.opaque]
+    declared.local = [local for local in declared.local if not local.virtual]
 
 
 def _fetch(url: str) -> str:

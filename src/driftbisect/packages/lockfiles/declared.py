@@ -11,6 +11,7 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion
 
 from driftbisect.model.stack import exact, wheel_version
 from driftbisect.packages import credentials
@@ -28,6 +29,8 @@ class Local:
     extras: frozenset[str] = frozenset()
     # The package's name, if the file gives it.
     name: str | None = field(default=None, compare=False)
+    # Whether only its requirements are installed, as for uv's `package = false`.
+    virtual: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         return self.name or self.path.name
@@ -100,6 +103,10 @@ class DeclaredRequirements:
         requirement = plain(requirement)
         if requirement.url and local_path(requirement.url):
             self.add_local(requirement.url, requirement.name, requirement.extras)
+            return
+        if not _has_valid_versions(requirement):
+            # pip freeze prints such versions for Ubuntu's own packages. No installer takes them.
+            self.notes.append(f"{requirement} has no valid version, and is left out.")
             return
         if earlier := self.requirements.get(requirement.name):
             requirement = _merged(earlier, requirement)
@@ -209,6 +216,14 @@ def decode(data: bytes) -> str:
 def _patches(python: str, allowed: SpecifierSet) -> list[str]:
     """List the patch releases, as X.Y.Z, that a Python of version X.Y may have."""
     return list(allowed.filter(f"{python}.{patch}" for patch in range(100)))
+
+
+def _has_valid_versions(requirement: Requirement) -> bool:
+    try:
+        exact(requirement)
+    except InvalidVersion:
+        return False
+    return True
 
 
 def _merged(earlier: Requirement, later: Requirement) -> Requirement:

@@ -1,5 +1,6 @@
 """Reads pyproject.toml: what the project requires, and where uv or poetry would get it."""
 
+import glob
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +27,14 @@ _APPLIED = ("constraint-dependencies", "override-dependencies")
 
 
 def read(table: Table, declared: DeclaredRequirements) -> None:
-    uv = table.get("tool", {}).get("uv", {})
+    # The members of a uv workspace follow the settings of its root.
+    root = _workspace_root(declared.folder)
+    root_table = table_in(root) if root else table
+    uv = _uv(root_table)
     declared.pythons = SpecifierSet(table.get("project", {}).get("requires-python", ""))
     declared.add_locations(locations(table, declared.folder))
+    if root:
+        declared.add_locations(locations(root_table, root))
     declared.constraints += _applying(uv.get("constraint-dependencies", []), declared)
     declared.overrides += _applying(uv.get("override-dependencies", []), declared)
     overridden = {name_of(line) for line in uv.get("override-dependencies", [])}
@@ -49,7 +55,7 @@ def read(table: Table, declared: DeclaredRequirements) -> None:
         declared.opaque.append(itself)
         _tie_poetrys_packages(table, declared)
         return
-    sources = {canonicalize_name(name): source for name, source in uv.get("sources", {}).items()}
+    sources = _sources(root_table, root or declared.folder) | _sources(table, declared.folder)
     requirements, extras = _requirements(table, declared)
     for requirement in requirements:
         choices = sources.get(canonicalize_name(requirement.name), [])
@@ -63,10 +69,16 @@ def table_in(folder: Path) -> Table:
     return tomli.loads(read_text(file)) if file.is_file() else {}
 
 
+def lock_of(project: Path) -> Path | None:
+    """Return the lock file that uv or Poetry would install the project from, if there is one."""
+    files = [(_workspace_root(project) or project) / "uv.lock", project / "poetry.lock"]
+    return next(filter(Path.is_file, files), None)
+
+
 def locations(table: Table, folder: Path) -> Locations:
     """Return the project's indexes. A uv.toml beside it takes the place of its [tool.uv]."""
     tool = table.get("tool", {})
-    own = from_uv_table(tool.get("uv", {}), folder)
+    own = from_uv_table(_uv(table), folder)
     if (folder / "uv.toml").is_file() and (found := settings.uv_table_in(folder)):
         named = [entry for entry in own.entries if entry.explicit]
         own = from_uv_table(found[1], folder).over(Locations(tuple(named)))
@@ -86,7 +98,7 @@ def locations(table: Table, folder: Path) -> Locations:
 def is_package(table: Table) -> bool:
     """Return whether the project is installed. One with no build system only lists packages."""
     tool = table.get("tool", {})
-    said = tool.get("uv", {}).get("package", tool.get("poetry", {}).get("package-mode"))
+    said = _uv(table).get("package", tool.get("poetry", {}).get("package-mode"))
     return bool("build-system" in table if said is None else said)
 
 
@@ -130,15 +142,25 @@ def _requirements(
     return requirements, extras
 
 
+def _sources(table: Table, folder: Path) -> dict[str, list[Table]]:
+    """Return each package's entries in [tool.uv.sources], with absolute paths."""
+    sources: dict[str, list[Table]] = {}
+    for name, entries in _uv(table).get("sources", {}).items():
+        for source in entries if isinstance(entries, list) else [entries]:
+            path = {"path": str(folder.resolve() / source["path"])} if "path" in source else {}
+            sources.setdefault(canonicalize_name(name), []).append(source | path)
+    return sources
+
+
 def _source(
     requirement: Requirement,
-    choices: Table | list[Table],
+    choices: list[Table],
     extras: list[str],
     declared: DeclaredRequirements,
 ) -> Table:
     """Return the entry of [tool.uv.sources] that holds here, with these extras and groups."""
     fitting = []
-    for source in choices if isinstance(choices, list) else [choices]:
+    for source in choices:
         only_for = source.get("extra") or source.get("group")
         chosen = not only_for or canonicalize_name(only_for) in extras
         if chosen and any(declared.applies(source.get("marker"), extra=e) for e in ["", *extras]):
@@ -149,12 +171,15 @@ def _source(
 
 
 def _add(requirement: Requirement, source: Table, declared: DeclaredRequirements) -> None:
-    if "path" in source:
-        declared.add_local(source["path"], requirement.name, requirement.extras)
-        return
     if source.get("workspace"):
-        folder = _workspace_member(requirement.name, declared.folder)
-        declared.add_local(str(folder), requirement.name, requirement.extras)
+        source = {"path": str(_workspace_member(requirement.name, declared.folder))}
+    if "path" in source:
+        folder = Path(source["path"]).resolve()
+        if source.get("package", _uv(table_in(folder)).get("package", True)):
+            declared.add_local(str(folder), requirement.name, requirement.extras)
+        else:
+            extras = frozenset(map(canonicalize_name, requirement.extras))
+            declared.local.append(Local(folder, extras, requirement.name, virtual=True))
         return
     if "git" in source:
         reference = source.get("rev") or source.get("tag") or source.get("branch") or "HEAD"
@@ -168,15 +193,38 @@ def _add(requirement: Requirement, source: Table, declared: DeclaredRequirements
     declared.add(requirement)
 
 
+def _workspace_root(project: Path) -> Path | None:
+    """Return the folder of the uv workspace that the project belongs to, if it belongs to one."""
+    project = project.resolve()
+    return next((root for root in [project, *project.parents] if project in _members(root)), None)
+
+
+def _members(root: Path) -> list[Path]:
+    """List the folders of the workspace that has this root, or none if there is no workspace."""
+    try:
+        workspace = _uv(table_in(root))["workspace"]
+    except (KeyError, tomli.TOMLDecodeError):
+        return []
+    members, excluded = (_matching(root, workspace.get(key, [])) for key in ("members", "exclude"))
+    return [root, *sorted(members - excluded)]
+
+
+def _matching(root: Path, patterns: list[str]) -> set[Path]:
+    # Path.glob refuses the pattern ".", which uv allows.
+    names = [name for pattern in patterns for name in glob.glob(pattern, root_dir=root)]  # noqa: PTH207
+    return {(root / name).resolve() for name in names}
+
+
 def _workspace_member(name: str, project: Path) -> Path:
-    """Return the folder of a package in the uv workspace that the project belongs to."""
-    for root in [project.resolve(), *project.resolve().parents]:
-        workspace = table_in(root).get("tool", {}).get("uv", {}).get("workspace", {})
-        members = [f for pattern in workspace.get("members", []) for f in root.glob(pattern)]
-        for folder in [root, *members] if workspace else []:
-            if canonicalize_name(table_in(folder).get("project", {}).get("name", "")) == name:
-                return folder
+    root = _workspace_root(project)
+    for folder in _members(root) if root else []:
+        if canonicalize_name(table_in(folder).get("project", {}).get("name", "")) == name:
+            return folder
     raise ValueError(f"{name} is to come from the workspace, which has no such member.")
+
+
+def _uv(table: Table) -> Table:
+    return dict(table.get("tool", {}).get("uv", {}))
 
 
 def _tie_poetrys_packages(table: Table, declared: DeclaredRequirements) -> None:
