@@ -33,7 +33,10 @@ from driftbisect.util.errors import Unbuildable
 def bisect(
     package: str, a: str, b: str, dry_run: bool, search: SearchOptions, options: Options
 ) -> int:
-    """Find the releases between A and B at which results change."""
+    """Find the releases of a package at which results change.
+
+    A and B are two versions of PACKAGE, or `latest`, as in: bisect deepspeed 0.12.4 0.14.1
+    """
     workload = options.workload(matrix_file.load(options.checks.matrix_file))
     with (
         lifecycle.reporting("bisect", options.out, dry_run) as recorder,

@@ -34,9 +34,10 @@ _ADVICE = (
 @flags.search_options
 @flags.shared_options
 def blame(good: str, bad: str, dry_run: bool, search: SearchOptions, options: Options) -> int:
-    """Find the package that causes a change, and then its release.
+    """Find the package and the release behind a change.
 
-    GOOD and BAD are requirements or lock files, environments, dates, or REV:PATH in git.
+    GOOD and BAD are requirements or lock files, environments, dates, or files at a git revision, as
+    in: blame main:uv.lock uv.lock
     """
     if good == bad:
         raise UsageError(f"GOOD and BAD are both {good}, so nothing can be blamed.")

@@ -20,10 +20,13 @@ from driftbisect.util.text import count, some
     "--limit",
     type=parsing.size,
     metavar="SIZE",
-    help="Remove what has gone unused longest until the cache fits, as in: --limit 20GB",
+    help="Shrink the cache to this size, such as 20GB. The least recently used goes first.",
 )
 def cache(limit: int | None) -> int:
-    """Show the cache, and prune it. Results, and what a run is using, are never removed."""
+    """Show what the cache holds. With --limit, also shrink it.
+
+    Stored results are never removed, and neither is anything that a run is using.
+    """
     removed = [] if limit is None else folders.prune(limit)
     for entry in reversed(folders.entries()):
         used, size = datetime.fromtimestamp(entry.used), decimal(folders.size(entry.files))

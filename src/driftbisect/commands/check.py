@@ -24,7 +24,10 @@ from driftbisect.workloads.base import requirements
 @flags.DRY_RUN
 @flags.shared_options
 def check(pins: tuple[str, ...], as_of: datetime | None, dry_run: bool, options: Options) -> int:
-    """Run cases on one stack, as in: check deepspeed==0.14.1"""
+    """Run the checks on one set of package versions.
+
+    PINS are requirements, as in: check deepspeed==0.14.1 torch==2.2.2
+    """
     matrix = matrix_file.load(options.checks.matrix_file)
     workload = options.workload(matrix)
     # The bundled list is for the bundled cells. This user has not said that they expect those bugs.

@@ -38,9 +38,10 @@ from driftbisect.workloads.base import requirements
 def compare(
     old: str, new: str, no_blame: bool, dry_run: bool, search: SearchOptions, options: Options
 ) -> int:
-    """Say whether an upgrade is safe, as in: compare main:uv.lock uv.lock
+    """Say whether an upgrade is safe.
 
-    OLD and NEW are requirements or lock files, environments, dates, or REV:PATH in this repository.
+    OLD and NEW are requirements or lock files, environments, dates, or files at a git revision, as
+    in: compare main:uv.lock uv.lock
     """
     matrix = matrix_file.load(options.checks.matrix_file)
     with lifecycle.reporting("compare", options.out, dry_run) as recorder:

@@ -79,7 +79,7 @@ def _describe(name: str, stack: Stack) -> str:
 def _probes(prober: Prober, how_many: str) -> str:
     text = f"Probes: {how_many}."
     if uses_metrics(prober.workload):
-        text += f" A baseline takes {FEWEST_RUNS} runs if the job is seeded, or else {MOST_RUNS}."
+        text += f" A baseline takes {FEWEST_RUNS} runs if they are identical, else {MOST_RUNS}."
     if prober.options.repeat > 1:
         text += f" Each probe takes up to {prober.options.repeat} runs."
     return text

@@ -49,7 +49,7 @@ _CHECKS = [
         "--dataset",
         type=_PATH,
         metavar="PATH",
-        help="Training data for the convergence check: a file, or a saved data set.",
+        help="Training data for the convergence check: a file, or a folder from save_to_disk().",
     ),
     click.option(
         "--steps",
@@ -83,19 +83,21 @@ _CHECKS = [
     click.option(
         "--adapt",
         is_flag=True,
-        help="Supply names that torch or numpy has removed, so that old releases can be imported.",
+        help="Put back names that torch or numpy has removed, so that old releases still import.",
     ),
     click.option(
         "--ranks",
         type=click.IntRange(2, parsing.MOST_RANKS),
         metavar="N",
-        help="Number of processes for multi-rank cases. The default is 2, 4 or 8, by the GPUs.",
+        help="Number of processes for multi-rank cases. The default is 2, or 4 or 8 if there are "
+        "that many GPUs.",
     ),
     click.option(
         "--jobs",
         type=click.IntRange(1, parsing.MOST_JOBS),
         metavar="N",
-        help="Number of cases at once on each GPU (1 by default), or on the CPU.",
+        help="Number of cases to run at once, on each GPU or on the CPU. The default is one for "
+        "each GPU or core.",
     ),
     click.option(
         "--config",
@@ -110,7 +112,8 @@ _COMMAND = [
     click.option(
         "--run",
         metavar="CMD",
-        help="Run this command in place of the checks. Exit 0 is good, 125 untestable, others bad.",
+        help="Run this shell command in place of the checks. Its exit code is the verdict: 0 is "
+        "good, 125 means that the stack cannot be tested, and any other is bad.",
     ),
     click.option(
         "--metric",
@@ -123,7 +126,7 @@ _COMMAND = [
         "--tolerance",
         type=parsing.share,
         metavar="SHARE",
-        help="Ignore shifts of a metric that are smaller than this. The default is 1%.",
+        help="Ignore shifts of a metric below this share, such as 0.05 or 5%. The default is 1%.",
     ),
 ]
 
@@ -149,13 +152,13 @@ _STACK = [
         type=parsing.requirement,
         multiple=True,
         metavar="REQ",
-        help="Like --with, even if other packages require another version.",
+        help="Like --with, but overrule packages that require another version.",
     ),
     click.option(
         "--python",
         type=parsing.python,
         metavar="X.Y",
-        help="The stack's Python. The default is one that suits the stack's date.",
+        help="The Python version to test on. The default is one that suits the stack's date.",
     ),
     click.option(
         "--host-torch",
@@ -166,7 +169,7 @@ _STACK = [
         "--wheelhouse",
         type=click.Path(file_okay=False, path_type=Path),
         metavar="DIR",
-        help="Work offline, from a folder that prefetch has filled.",
+        help="Install offline, from a folder that `driftbisect prefetch` has filled.",
     ),
 ]
 
@@ -187,17 +190,18 @@ _PROBE = [
         type=click.IntRange(1, parsing.MOST_REPEATS),
         default=1,
         metavar="N",
-        help="For a failure that comes and goes: a stack is bad if any of N runs fails.",
+        help="Run each case up to N times, and count it as failed if any run fails. Use this for "
+        "a failure that comes and goes.",
     ),
-    click.option("--rerun", is_flag=True, help="Ignore stored results, but keep environments."),
+    click.option("--rerun", is_flag=True, help="Run everything again, and ignore stored results."),
 ]
 
 _SEARCH = [
-    click.option("--commits", is_flag=True, help="After the release, also find the commit."),
+    click.option("--commits", is_flag=True, help="In each release found, also find the commit."),
     click.option(
         "--repo",
         metavar="URL_OR_PATH",
-        help="The repository for --commits. The default is the one that the package names.",
+        help="The git repository for --commits. The default is the one in the package's metadata.",
     ),
 ]
 
@@ -211,16 +215,16 @@ _OUT = click.option(
 )
 
 DRY_RUN = click.option(
-    "--dry-run", is_flag=True, help="Show the stacks, probes and downloads, and run nothing."
+    "--dry-run", is_flag=True, help="Show what would be downloaded and run, and run nothing."
 )
 NO_BLAME = click.option(
-    "--no-blame", is_flag=True, help="Stop at the verdict, without finding the releases behind it."
+    "--no-blame", is_flag=True, help="Report the differences, without searching for their cause."
 )
 AS_OF = click.option(
     "--as-of",
     type=parsing.moment,
     metavar="DATE",
-    help="Take unpinned packages as of this date. The default is that of the newest pin.",
+    help="Take unpinned packages as of this date. The default is the newest pin's release date.",
 )
 PINS = click.argument("pins", nargs=-1, type=parsing.requirement)
 PACKAGE = click.argument("package", type=parsing.package)

@@ -21,7 +21,7 @@ WORKFLOW = Path(".github/workflows/driftbisect.yml")
     help="Where GitHub finds driftbisect. The default is the commit that is installed here.",
 )
 def init(action: str | None) -> int:
-    """Set this repository up to check each pull request that changes its lock file.
+    """Set up a check for pull requests that change the lock file.
 
     Finds the lock file and the DeepSpeed and accelerate files, and writes version_matrix.toml and
     .github/workflows/driftbisect.yml at the top of the repository. Overwrites nothing.

@@ -12,7 +12,7 @@ from driftbisect.config.options import Options
 @click.command("list")
 @flags.shared_options
 def list_cases(options: Options) -> int:
-    """Show the cases and the packages that they need. Builds no environment."""
+    """List the cases, and the packages that each needs. Nothing is installed."""
     checks = options.checks
     if not (checks.suite or checks.ds_configs or checks.accelerate_configs):
         options = replace(options, checks=replace(checks, suite="full"))

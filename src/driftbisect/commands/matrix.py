@@ -39,7 +39,10 @@ from driftbisect.workloads.base import Workload, requirements
 def matrix(
     names: tuple[str, ...], base: str | None, no_blame: bool, dry_run: bool, options: Options
 ) -> int:
-    """Run the cells of version_matrix.toml."""
+    """Run the stacks that version_matrix.toml lists.
+
+    Each CELL names one of its [cells.NAME] tables. The default is all of them.
+    """
     file = matrix_file.load(options.checks.matrix_file)
     chosen = cells.select(file.cells, names)
 

@@ -26,7 +26,10 @@ from driftbisect.workloads.base import requirements
 
 @click.group()
 def prefetch() -> None:
-    """Fill a --wheelhouse for a runner with no network: prefetch bisect deepspeed 0.12.4 0.14.1"""
+    """Download what a command needs, to run it offline.
+
+    For example: prefetch bisect deepspeed 0.12.4 0.14.1 --wheelhouse wheels
+    """
 
 
 @prefetch.command("check")
@@ -34,7 +37,7 @@ def prefetch() -> None:
 @flags.AS_OF
 @flags.shared_options
 def for_check(pins: tuple[str, ...], as_of: datetime | None, options: Options) -> int:
-    """Fetch one stack."""
+    """Download what `check` needs for these PINS."""
     cell = Cell().model_copy(update={"pins": list(pins), "as_of": as_of})
     matrix = matrix_file.load(options.checks.matrix_file)
     return _fetch_cells({" ".join(pins) or "the newest stack": cell}, matrix, options)
@@ -44,7 +47,7 @@ def for_check(pins: tuple[str, ...], as_of: datetime | None, options: Options) -
 @flags.CELLS
 @flags.shared_options
 def for_matrix(names: tuple[str, ...], options: Options) -> int:
-    """Fetch the stacks of the matrix file's cells."""
+    """Download what `matrix` needs for these cells."""
     matrix = matrix_file.load(options.checks.matrix_file)
     return _fetch_cells(cells.select(matrix.cells, names), matrix, options)
 
@@ -57,7 +60,7 @@ def for_matrix(names: tuple[str, ...], options: Options) -> int:
 )
 @flags.shared_options
 def for_bisect(package: str, ends: tuple[str, str], most: int | None, options: Options) -> int:
-    """Fetch the releases from A to B."""
+    """Download what `bisect` needs for the releases from A to B."""
     matrix = matrix_file.load(options.checks.matrix_file)
     folder, options = _online(options)
     with lifecycle.reporting("prefetch", options.out) as recorder:

@@ -26,7 +26,11 @@ from driftbisect.util.errors import Error
 def scan(
     package: str, a: str, b: str, dry_run: bool, search: SearchOptions, options: Options
 ) -> int:
-    """Run every release from A to B, and show where each case is good and bad."""
+    """Run the cases on every release in a range.
+
+    A and B are two versions of PACKAGE. Unlike bisect, this also finds a bug that was introduced
+    and fixed again between them.
+    """
     workload = options.workload(matrix_file.load(options.checks.matrix_file))
     with (
         lifecycle.reporting("scan", options.out, dry_run) as recorder,

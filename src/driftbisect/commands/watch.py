@@ -29,15 +29,16 @@ from driftbisect.watch.watcher import Watcher, published
     help="The file that keeps which releases have been seen, and which regressions are open.",
 )
 @click.option("--as-of", type=parsing.moment, metavar="DATE", help="Ignore later releases.")
-@click.option("--dry-run", is_flag=True, help="Print what would be sent, and keep the state as is.")
+@click.option("--dry-run", is_flag=True, help="Print what would be sent, and save no state.")
 @flags.shared_options
 def watch(
     packages: tuple[str, ...], file: Path, as_of: datetime | None, dry_run: bool, options: Options
 ) -> int:
-    """Check releases not yet seen, and bisect what got worse or moved.
+    """Check new releases, and bisect those that change results.
 
-    Keeps issues if GITHUB_TOKEN and GITHUB_REPOSITORY are set, and posts to SLACK_WEBHOOK_URL and
-    TEAMS_WEBHOOK_URL.
+    PACKAGES default to those of the matrix file's [watch] table. Each regression gets a GitHub
+    issue if GITHUB_TOKEN and GITHUB_REPOSITORY are set, and a message if SLACK_WEBHOOK_URL or
+    TEAMS_WEBHOOK_URL is.
     """
     matrix, notifier = matrix_file.load(options.checks.matrix_file), Notifier.from_environment()
     options, names = options.over(matrix.watch), packages or matrix.watch.packages

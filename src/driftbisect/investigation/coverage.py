@@ -11,7 +11,7 @@ from driftbisect.util.text import count, last_lines, some
 
 T = TypeVar("T")
 
-MOST_LISTED = 5
+MOST_SHOWN = 5
 
 
 def require_comparable(narrowing: Narrowing[T], ends: Sequence[T], cases: Sequence[str]) -> None:
@@ -60,7 +60,7 @@ def note_limits(
         verdict = "fail in the same way" if len(failing) == len(compared) else "agree"
         note(f"Nothing changed: both ends {verdict if failing else 'pass'}. {advice}")
     if failing:
-        lines = [f"\n  {result.case}   {result.message}" for result in failing[:MOST_LISTED]]
+        lines = [f"\n  {result.case}   {result.message}" for result in failing[:MOST_SHOWN]]
         note(
             f"{count(len(failing), 'case')} failed in the same way at both ends:{''.join(lines)}",
             "" if changed else last_lines(failing[0].log),
