@@ -58,8 +58,7 @@ jobs:
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
-          # A cell that compares needs the base's commit, and 0 fetches every commit.
-          fetch-depth: ${{ matrix.compares && '0' || '1' }}
+          fetch-depth: 0 # the base's lock file and matrix file are read from its commit
           persist-credentials: false
       - name: Check out driftbisect
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1

@@ -3,11 +3,12 @@
 from typing import Any
 
 from driftbisect.config import cells
-from driftbisect.config.matrix_file import MatrixFile, Runners, RunSettings
+from driftbisect.config.matrix_file import Cell, MatrixFile, Runners, RunSettings
 from driftbisect.util.errors import UsageError
 
 Json = dict[str, Any]
 HOSTED = Runners()
+_WEEKLY_EVENTS = ("schedule", "workflow_dispatch")
 
 
 def placement(settings: RunSettings, runners: Runners, trusted: bool = True) -> Json:
@@ -25,18 +26,26 @@ def placement(settings: RunSettings, runners: Runners, trusted: bool = True) -> 
 
 def jobs(config: MatrixFile, event_name: str, event: Json) -> list[Json]:
     """Return the workflow's job matrix: one entry for each cell that this event runs."""
-    weekly = event_name in ("schedule", "workflow_dispatch")
     planned = []
     for name, cell in cells.select(config.cells).items():
-        if weekly or cell.pull_requests:
+        if _runs_on(event_name, cell):
             place = placement(cell, config.runners, trusted=not _from_fork(event))
             label = name if place["device"] == "cuda" else f"{name} (CPU only)"
             # A cell with a command of its own runs no checks, so it has no suite to widen.
-            suite = "full" if weekly and cell.run is None else ""
+            suite = "full" if event_name in _WEEKLY_EVENTS and cell.run is None else ""
             planned.append({"cell": name, "label": label, "suite": suite, **place})
     if not planned:
-        raise UsageError("Every cell has pull_requests = false, so nothing would be checked.")
+        raise UsageError(
+            f"No cell runs on the event '{event_name}', so nothing would be checked. A cell with "
+            "`compare` runs only on pull requests, and one with pull_requests = false only weekly."
+        )
     return planned
+
+
+def _runs_on(event_name: str, cell: Cell) -> bool:
+    if cell.compare is not None:  # other events have no base to compare with
+        return cell.pull_requests and event_name in ("pull_request", "merge_group")
+    return cell.pull_requests or event_name in _WEEKLY_EVENTS
 
 
 def _from_fork(event: Json) -> bool:

@@ -5,7 +5,7 @@ import pytest
 from driftbisect.ci import gate, plan
 from driftbisect.ci.__main__ import words
 from driftbisect.config.matrix_file import MatrixFile
-from driftbisect.model.report import Probe, Report, Result
+from driftbisect.model.report import Probe, Report, Result, Verdict
 from driftbisect.reports import markdown, step_summary
 
 CELLS = {"a": {}, "b": {"device": "cpu"}, "c": {"runner": ["h100"]}, "d": {"pull_requests": False}}
@@ -48,6 +48,25 @@ def test_the_weekly_run_keeps_a_cells_own_command():
     assert places(config, "schedule", {}) == [("a (CPU only)", "ubuntu-latest", "")]
 
 
+@pytest.mark.parametrize(
+    ("event", "planned"),
+    [("merge_group", ["a", "upgrade"]), ("schedule", ["a"]), ("push", ["a"])],
+)
+def test_a_cell_that_compares_runs_only_where_there_is_a_base(event, planned):
+    config = MatrixFile(cells={"a": {}, "upgrade": {"compare": "uv.lock"}})
+    assert [job["cell"] for job in plan.jobs(config, event, {})] == planned
+
+
+def comparison(*outcomes, safe, name="a"):
+    """The probes are those of both ends, or there are none if no package changed."""
+    probes = [
+        Probe(name="a", comparison="a", results=[Result(case="x", outcome=outcome)])
+        for outcome in outcomes
+    ]
+    verdicts = [Verdict(name=name, safe=safe, text="")]
+    return Report(command="matrix", exit_code=0, probes=probes, verdicts=verdicts).model_dump_json()
+
+
 def report(*outcomes, exit_code=0):
     results = [Result(case="x", outcome=outcome) for outcome in outcomes]
     made = Report(command="matrix", exit_code=exit_code, probes=[Probe(name="a", results=results)])
@@ -62,6 +81,10 @@ def report(*outcomes, exit_code=0):
         ("success", report("skip"), False),
         ("success", report(), False),
         ("success", report("pass", exit_code=3), False),
+        ("success", comparison(safe=True), True),
+        ("success", comparison("mismatch", "mismatch", safe=True), True),
+        ("success", comparison("pass", "pass", safe=False), False),
+        ("success", comparison("pass", "pass", safe=True, name="other"), False),
         ("success", "", False),
         ("success", None, False),
         ("skipped", report("pass"), False),
