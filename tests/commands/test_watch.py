@@ -114,6 +114,23 @@ def test_a_failure_that_gets_worse_or_turns_into_another_is_announced_once(watch
     assert [state for _, state in issues(github)] == ["closed", "closed"]
 
 
+def test_a_passing_case_that_moves_is_announced_and_can_be_accepted(watch, index, github, tool):
+    moving_reference = "import lib; return trace.of(value=lib.VALUE)"
+    tool.write("mine/toy.py", toy.CHECK.replace("return trace.of(value=1)", moving_reference))
+    index.series("lib", [1, 2, 2, 3])
+    watch(1)
+    assert watch(3).findings == [("lib", "change", "1.0", "1.1")]
+    assert issues(github) == [("CHANGED in lib 1.1", "open")]
+
+    # Users paste the entry from the issue. The second is accepted before it is ever announced.
+    entry = github.issues[0]["body"].split("```")[-2]
+    with (tool.folder / "version_matrix.toml").open("a") as file:
+        file.write(entry + entry.replace("1.1", "1.3"))
+    assert watch(4).findings == [("lib", "change", "1.2", "1.3")]
+    assert issues(github) == [("CHANGED in lib 1.1", "closed")]
+    assert len(github.chats["slack"]) == 2
+
+
 def test_a_case_that_can_no_longer_be_run_fails_one_run(watch, index, tool):
     skip = "from lib import VALUE\n        if VALUE == 0 and self.name == 'a': raise Skip('gone')"
     check = toy.CHECK.replace("from lib import VALUE", skip + "\n        VALUE = 1")

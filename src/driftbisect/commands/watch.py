@@ -56,7 +56,7 @@ def watch(
         current = state.load(file)
 
         def save() -> None:
-            regressions.accept(current, [])
+            regressions.accept(current, matrix.accepted)
             if not dry_run:
                 state.save(current, file)
 
