@@ -11,6 +11,7 @@ from driftbisect.commands import flags, lifecycle
 from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
 from driftbisect.known_bugs import KnownFailure
+from driftbisect.model.report import Results
 from driftbisect.model.stack import Stack
 from driftbisect.probes.calibration import calibrate, uses_metrics
 from driftbisect.probes.prober import Prober
@@ -56,7 +57,7 @@ def check_stack(
     pins: Sequence[str],
     as_of: datetime | None,
     known: Sequence[KnownFailure],
-) -> None:
+) -> Results:
     """Run every case on the stack. Metrics are compared with the --from stack, without the pins."""
     workload, from_path, baseline = prober.workload, stacks.options.from_path, None
     if uses_metrics(workload) and from_path and pins:
@@ -69,3 +70,4 @@ def check_stack(
     variant = stacks.variant(stack, pins)
     results = prober.repeat(name, variant, prober.discover(variant, list(workload.needs)), baseline)
     known_bugs.mark(list(results.values()), known, stack, workload.hardware.device)
+    return results

@@ -9,6 +9,7 @@ from driftbisect.commands import flags, lifecycle
 from driftbisect.commands.check import check_stack
 from driftbisect.commands.compare import Upgrade, no_answer
 from driftbisect.commands.ends import ends_since
+from driftbisect.commands.lost_cases import LostCases
 from driftbisect.config import cells, matrix_file
 from driftbisect.config.base_revision import default_base
 from driftbisect.config.matrix_file import Cell, MatrixFile
@@ -30,7 +31,7 @@ from driftbisect.workloads.base import Workload, requirements
 @click.option(
     "--base",
     metavar="REV",
-    help="The revision that cells with `compare` take the old lock file from. The default is the "
+    help="The revision to take the old lock file and the old pins from. The default is the "
     "pull request's base, or else HEAD.",
 )
 @flags.NO_BLAME
@@ -55,6 +56,7 @@ def matrix(
         report.title = next(iter(chosen)) if len(chosen) == 1 else count(len(chosen), "cell")
         report.setting = "CPU only" if machines == ["CPU"] else " and ".join(machines)
 
+        lost_cases = LostCases(base, options, file, recorder)
         for name, cell in chosen.items():
             own = merged[name]
             if cell.compare:
@@ -77,7 +79,8 @@ def matrix(
                     forecast.of_stack(stacks, prober, name, stack)
                 else:
                     known = file.known_failures
-                    check_stack(stacks, prober, name, stack, cell.pins, cell.as_of, known)
+                    results = check_stack(stacks, prober, name, stack, cell.pins, cell.as_of, known)
+                    lost_cases.find(name, prober.workload, stack, results)
             except Unbuildable as problem:
                 recorder.add_unbuildable(name, str(problem))
         report.exit_code = lifecycle.exit_code(report)
