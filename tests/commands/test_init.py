@@ -1,0 +1,81 @@
+import json
+
+import tomli
+import yaml
+
+from support import git
+
+ZERO2 = json.dumps({"zero_optimization": {"stage": 2}})
+UV_LOCK = """
+version = 1
+[[package]]
+name = "models"
+version = "1"
+source = { virtual = "." }
+dependencies = [{ name = "deepspeed" }]
+[[package]]
+name = "deepspeed"
+version = "0.17.5"
+source = { registry = "https://example.invalid/simple" }
+"""
+FOUND = {
+    "train/uv.lock": UV_LOCK,
+    'configs/é "2".json': ZERO2,
+    "configs/half.json": '{"fp16": {"enabled": true}}',
+    "launch.yml": "distributed_type: MULTI_GPU\nmixed_precision: bf16",
+}
+PASSED_OVER = {
+    ".gitignore": "runs/",
+    "runs/zero.json": ZERO2,
+    "env/pyvenv.cfg": "",
+    "env/share/zero.json": ZERO2,
+    "env/uv.lock": UV_LOCK,
+    "trainer_state.json": '{"train_batch_size": 8, "fp16": true}',
+    "results.json": json.dumps({"config": json.loads(ZERO2)}),
+    "hydra.yaml": "launcher:\n  distributed_type: MULTI_GPU",
+}
+REMARKED_ON = {
+    "requirements.txt": "sphinx",
+    "configs/stage9.json": '{"zero_optimization": {"stage": 9}}',
+    "configs/old/half.json": ZERO2,
+    "tpu.yaml": "distributed_type: XLA",
+}
+
+
+def test_init_finds_files_by_content_and_overwrites_nothing(tool):
+    for name, text in (FOUND | PASSED_OVER | REMARKED_ON).items():
+        tool.write(name, text)
+    git.git(tool.folder, "init")
+    matrix = tool.folder / "version_matrix.toml"
+    workflow = tool.folder / ".github/workflows/driftbisect.yml"
+
+    run = tool("init", "--action", "team/tool@v1")
+    assert run.code == 0
+    assert tomli.loads(matrix.read_text())["cells"]["upgrade"] == {
+        "compare": "train/uv.lock",
+        "ds_config": ["configs/half.json", 'configs/é "2".json'],
+        "accelerate_config": ["launch.yml"],
+    }
+    assert [name for name in PASSED_OVER | REMARKED_ON if name in run.stdout] == list(REMARKED_ON)
+    assert len(workflow.read_text().splitlines()) <= 25
+    checkout, action = yaml.safe_load(workflow.read_text())["jobs"]["driftbisect"]["steps"]
+    assert (checkout["with"]["fetch-depth"], action) == (0, {"uses": "team/tool@v1"})
+
+    matrix.write_text("# mine")
+    before = workflow.read_text()
+    again = tool("init")
+    assert (again.code, matrix.read_text(), workflow.read_text()) == (0, "# mine", before)
+    assert 'compare = "train/uv.lock"' in again.stdout
+
+
+def test_init_says_what_is_missing_and_writes_nothing(tool):
+    def refusal(*arguments):
+        run = tool("init", *arguments)
+        assert run.code == 2
+        return run.stderr
+
+    assert "OWNER/REPOSITORY@COMMIT" in refusal("--action", "team/tool@v1\n      - run: id")
+    assert "in a git repository" in refusal()
+    git.git(tool.folder, "init")
+    assert "no lock file" in refusal()
+    assert [file.name for file in tool.folder.iterdir()] == [".git"]
