@@ -32,7 +32,7 @@ def mark(
     known: Sequence[KnownFailure],
     stack: Stack,
     device: str,
-    all_cases: Collection[str] = (),
+    all_cases: Collection[str],
 ) -> None:
     """Set `expected` on each result that an entry covers on this stack and device.
 

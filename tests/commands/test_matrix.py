@@ -110,3 +110,12 @@ def test_a_cell_follows_a_branch(matrix, tmp_path):
 def test_a_bad_matrix_is_refused(matrix, text, arguments, message):
     run = matrix(text, *arguments)
     assert run.code == 2 and message in run.stderr
+
+
+def test_a_known_failure_excuses_no_other_case_when_that_alone_is_selected(tool, index):
+    index.series("lib", [1, 2])
+    toy.install(tool, toy.CHECK.replace('name="ab"', 'name=["adam", "adamw"]'))
+    known = KNOWN.replace("toy[a]", "toy and adam")
+    tool.write("version_matrix.toml", f"checks = ['mine']\n{known}")
+    codes = [tool("check", "lib==1.1", "-k", f"toy[{name}]").code for name in ("adam", "adamw")]
+    assert codes == [0, 1]

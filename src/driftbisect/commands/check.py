@@ -69,5 +69,6 @@ def check_stack(
         )
     variant = stacks.variant(stack, pins)
     results = prober.repeat(name, variant, prober.discover(variant, list(workload.needs)), baseline)
-    known_bugs.mark(list(results.values()), known, stack, workload.hardware.device)
+    device = workload.hardware.device
+    known_bugs.mark(list(results.values()), known, stack, device, workload.all_cases())
     return results

@@ -246,7 +246,8 @@ class Watcher:
         return results
 
     def _mark_known(self, results: Results, stack: Stack) -> None:
-        known_bugs.mark(list(results.values()), self._known, stack, self._device)
+        all_cases = self._prober.workload.all_cases()
+        known_bugs.mark(list(results.values()), self._known, stack, self._device, all_cases)
 
     def _baseline(self, release: Release) -> Baseline | None:
         """Metrics are compared with those of the release that a bisect would start from."""
