@@ -14,8 +14,8 @@ def top(folder: Path) -> Path:
 
 def files(folder: Path) -> list[Path]:
     """Return the files that are committed or could be, relative to the folder."""
-    listed = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    return sorted({Path(name) for name in listed.split("\0") if name})
+    output = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    return sorted({Path(name) for name in output.split("\0") if name})
 
 
 def origin(folder: Path) -> tuple[str, str]:

@@ -46,9 +46,9 @@ class Survey:
     remarks: list[str] = field(default_factory=list)
 
 
-def survey(listed: Sequence[Path]) -> Survey:
+def survey(all_files: Sequence[Path]) -> Survey:
     """Look through these files, whose paths are relative to the current folder."""
-    files = _outside_environments(listed)
+    files = _outside_environments(all_files)
     found = _with_lock_file(files)
     json_files = [file for file in files if file.suffix.lower() in (".json", ".hjson", ".jsonc")]
     yaml_files = [file for file in files if file.suffix.lower() in (".yaml", ".yml", ".json")]
