@@ -60,7 +60,7 @@ class Entry:
             renamed = self.folder.with_suffix(f".removed-{os.getpid()}")
             if self.folder.exists():
                 self.folder.rename(renamed)
-            for folder in (renamed, _bytecode(self.folder)):
+            for folder in (renamed, bytecode_of(self.folder)):
                 shutil.rmtree(folder, ignore_errors=True)
         return True
 
@@ -72,7 +72,7 @@ def entries() -> list[Entry]:
         Entry(
             folder,
             _lease(folder).stat().st_mtime if _lease(folder).exists() else 0.0,
-            frozenset([*files(folder), *files(_bytecode(folder))]),
+            frozenset([*files(folder), *files(bytecode_of(folder))]),
         )
         for folder in folders
     ]
@@ -112,5 +112,6 @@ def _lease(folder: Path) -> Path:
     return folder.with_suffix(".lease")
 
 
-def _bytecode(folder: Path) -> Path:
+def bytecode_of(folder: Path) -> Path:
+    """Return where the bytecode of the Python files under the folder is kept."""
     return paths.cache() / BYTECODE / folder.relative_to(folder.anchor)

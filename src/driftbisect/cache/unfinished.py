@@ -25,10 +25,11 @@ def _started() -> int:
 
 @functools.cache
 def invocation_id() -> str:
-    """Return the id of the interrupted invocation, or a new one if the user has edited a file."""
+    """Return the id of the interrupted invocation, or a new one after an edit or with --rerun."""
     with contextlib.suppress(FileNotFoundError, ValueError):
         saved = json.loads(_marker().read_bytes())
-        if all(files.stamp(path) == stamp for path, stamp in saved["files"].items()):
+        is_unedited = all(files.stamp(path) == stamp for path, stamp in saved["files"].items())
+        if is_unedited and "--rerun" not in sys.argv:
             return str(saved["id"])
     return uuid.uuid4().hex
 

@@ -16,7 +16,8 @@ _COMMON_NAMES = frozenset(
     | {"tools", "utils", "sitecustomize", "usercustomize"}
 )
 _USE_PLAIN_PYTHON = (
-    "Start plain `python`, without `uv run`, `conda run`, a full path or an environment of yours."
+    "Start plain `python`, without `uv run`, `conda run`, a full path or an environment of yours. "
+    "Add a program such as pytest to the stack with --with."
 )
 
 

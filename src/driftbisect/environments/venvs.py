@@ -13,7 +13,7 @@ from filelock import FileLock
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from driftbisect.cache.folders import READY, hold
+from driftbisect.cache.folders import READY, bytecode_of, hold
 from driftbisect.environments import integrity, keys
 from driftbisect.environments.environment import Environment, packages_in, site_packages
 from driftbisect.environments.integrity import Manifest
@@ -130,7 +130,8 @@ class Environments:
     def _create(
         self, venv: Path, interpreter: str, stack: Stack, fill: Callable[[Path], None]
     ) -> Manifest:
-        shutil.rmtree(venv, ignore_errors=True)
+        for folder in (venv, bytecode_of(venv)):
+            shutil.rmtree(folder, ignore_errors=True)
         uv.create(venv, interpreter)
         fill(venv)
         manifest = finish(venv, self.wheels.toolchain)

@@ -47,6 +47,7 @@ class Prober:
         self._seen: dict[tuple[str, int], Result] = {}
         self._has_run_anything = False
         self._invocation = unfinished.invocation_id()
+        self._marked_unfinished_in: Probe | None = None
 
     def probe(
         self,
@@ -143,13 +144,14 @@ class Prober:
             )
         return stored.result
 
-    def _keep(self, key: str, attempt: int, result: Result, read: Inputs) -> None:
+    def _keep(self, probe: Probe, key: str, result: Result, read: Inputs) -> None:
         """Store the result. If not all its inputs are known, only for resuming this invocation."""
         invocation = None if read.complete else self._invocation
-        if invocation:
+        if invocation and self._marked_unfinished_in is not probe:
+            self._marked_unfinished_in = probe
             unfinished.save()
         stored = Stored(result, read.states, invocation)
-        self._store.put(key, attempt, self.workload.timeout, stored)
+        self._store.put(key, probe.attempt, self.workload.timeout, stored)
 
     def _fill(
         self, probe: Probe, variant: Variant, keys: dict[str, str], baseline: Baseline
@@ -172,7 +174,7 @@ class Prober:
                 try:
                     for result, read in self._verified(environment, missing, folders):
                         if may_be_stored(result) and not probe.baseline:
-                            self._keep(keys[result.case], probe.attempt, result, read)
+                            self._keep(probe, keys[result.case], result, read)
                         self._record(result, variant, baseline)
                         progress.update(f"{probe.name}: {len(probe.results)} of {len(keys)} cases")
                 except NotTheStack:

@@ -1,5 +1,6 @@
 """A run of the user's command proves that it imported the stack's packages."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -76,6 +77,7 @@ def test_the_users_sitecustomize_still_runs(job):
 
 
 def test_half_a_file_of_bytecode_is_replaced(job):
+    os.utime(job.site / "lib" / "__init__.py", (0, 0))
     file = Path(job("python -c 'import lib; print(lib.__cached__)'").log.strip())
     file.write_bytes(file.read_bytes()[:20])
     assert job("python -c 'import lib'").outcome == "pass"

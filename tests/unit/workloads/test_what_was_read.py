@@ -72,3 +72,8 @@ def test_a_run_that_may_have_read_unobserved_is_not_reused(job, line):
     job.write("job.sh", "python job.py")
     assert job(line).outcome == "pass"
     assert not job.is_reusable
+
+
+def test_bytecode_does_not_hide_an_edit_within_the_same_second(job):
+    line = "for n in 1 2 3; do echo X=$n > new.py; python -c 'import new; print(new.X)'; done"
+    assert job(line).log.split() == ["1", "2", "3"]

@@ -37,8 +37,7 @@ def watch() -> None:
 def _program() -> str:
     """Return the script or module that this process runs, or "-c" for code on the command line."""
     if sys.argv[0] == "-m":
-        # Python 3.9 does not say which module.
-        return str(getattr(sys, "orig_argv", sys.argv)[-len(sys.argv)])
+        return " ".join(["-m", *_command_of(os.getpid())[-len(sys.argv) :][:1]])
     return sys.argv[0] if sys.argv[0] not in ("", "-") else "-c"
 
 

@@ -63,7 +63,7 @@ def find(recording: Recording, line: str) -> list[Failure]:
         failures.append(Failure(program, code, traceback, counts=not is_expected))
     # A Python program that starts another one decides for itself what a failure means.
     for _, _, role, program, number, traceback in recorded:
-        if role != "outermost" and program != "-c" and traceback and not failures:
+        if role != "outermost" and program != "-c" and not failures:
             failures.append(Failure(program, int(number), traceback, counts=False))
     return failures
 

@@ -14,7 +14,9 @@ from driftbisect.util import files
 from driftbisect.util.text import some
 from driftbisect.workloads.command import hidden_failures, shell_line
 
-_NAMES_A_PYTHON = re.compile(r"^[^#\n]*(python|\buv run\b|\bconda\b|\bactivate\b)", re.M)
+_NAMES_A_PYTHON = re.compile(
+    r"^[^#\n]*(python(?![\d.]* (-V|--version))|\buv run\b|\bconda\b|\bactivate\b)", re.M
+)
 
 
 class Review:
@@ -35,21 +37,26 @@ class Review:
         result.imported = self._provenance.imported()
         if result.outcome == "pass":
             result.warnings += self._doubts_about_a_pass()
+        if not self._recording.events("python"):
+            result.warnings += [
+                "The command never started the stack's Python, so no release was tested."
+            ]
 
     def _require_no_python_is_named(self) -> None:
+        """Raise an error if the command was meant to start Python, going by its text."""
         scripts = [Path(path) for path in self._unchanged_named_files() if path.endswith(".sh")]
         if any(map(_NAMES_A_PYTHON.search, [self._line, *map(files.content, scripts)])):
             raise NotTheStack(
                 f"`{self._line}` ended with exit code 0 and never started the stack's Python, so "
                 "no release was tested. It must start plain `python`, not one of another "
-                "environment, and must not skip its work because an earlier run has done it."
+                "environment, and wait for it. It must not skip work that an earlier run has done."
             )
 
     def _doubts_about_a_pass(self) -> list[str]:
         """Return the reasons why a pass may say nothing about the stack."""
         if not self._recording.events("python"):
             self._require_no_python_is_named()
-            return ["The command never started the stack's Python, so no release was tested."]
+            return []
         doubts = []
         if unused := self._provenance.never_imported():
             doubts.append(

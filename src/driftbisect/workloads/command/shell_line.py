@@ -68,7 +68,9 @@ def handles_failure(script: str, program: str) -> bool:
     It does with `if`, `!`, `||` or `$?`, but a pipe hands on only its last command's exit code.
     A pipe into `grep` is taken to judge by the output on purpose.
     """
-    name = re.compile(rf"(?<![\w.-]){re.escape(program.rpartition('/')[2])}(?![\w.-])")
+    word = re.escape(program.rpartition("/")[2].removeprefix("-m "))
+    # A variable, as in `python $SCRIPT`, may stand for any program.
+    name = re.compile(rf'(?<![\w.-]){word}(?![\w.-])|python[\d.]* +(-\w +)*"?\$')
     # Quotes may hold code, with characters that mean something else to a shell.
     bare = _QUOTED_OR_COMMENT.sub(lambda m: re.sub(r"[;&|\n]", " ", m["quoted"] or ""), script)
     pipelines = _PIPELINE.findall(bare)

@@ -7,6 +7,7 @@ starts finds it on PYTHONPATH, so it must be valid on old versions too.
 # ruff: noqa: PTH107, PTH120
 import os
 import sys
+import time
 
 HOOK = "_driftbisect_startup"
 HERE = os.path.dirname(__file__)
@@ -20,6 +21,7 @@ def use_shared_bytecode():  # type: () -> None
     """
     importer = sys.modules["_frozen_importlib_external"]
     usual = importer.SourceFileLoader.get_code
+    usual_caching = importer.SourceFileLoader._cache_bytecode
 
     def get_code(loader, name):  # type: ignore[no-untyped-def]
         try:
@@ -32,7 +34,13 @@ def use_shared_bytecode():  # type: () -> None
                 pass  # another rank was faster
             return loader.source_to_code(source, loader.path)
 
+    def cache_bytecode(loader, source, *rest):  # type: ignore[no-untyped-def]
+        # Bytecode knows its source's time only to the second, and would hide a quick second edit.
+        if not 0 <= time.time() - loader.path_stats(source)["mtime"] < 1:
+            usual_caching(loader, source, *rest)
+
     importer.SourceFileLoader.get_code = get_code
+    importer.SourceFileLoader._cache_bytecode = cache_bytecode
     sys.pycache_prefix = os.environ["DRIFTBISECT_BYTECODE"]
 
 
