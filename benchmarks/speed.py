@@ -23,6 +23,8 @@ RELEASES = "0.12.4 0.12.5 0.12.6 0.13.0 0.13.1 0.13.2 0.13.3 0.13.4 0.13.5 0.14.
 BISECT = ["bisect", "deepspeed", *ENDS]
 OLD, CURRENT = ["deepspeed==0.14.1"], ["deepspeed==0.20.3", "--as-of", "2026-12-24"]
 ADAMW = "zero[stage2,fp32,adamw,accum1,ranks2]"
+# On one stack, drift has no verdict that a run by hand could be compared with.
+WITH_REFERENCE = ["--suite", "quick", "-k", "not drift"]
 
 
 def tool(*arguments, before=(), env=None):
@@ -46,8 +48,8 @@ def say(what, ours, theirs):
 
 
 def suite(folder, stack=OLD):
-    tool("check", *stack)
-    ours, report = timed(tool, "check", *stack, "--rerun")
+    tool("check", *stack, *WITH_REFERENCE)
+    ours, report = timed(tool, "check", *stack, *WITH_REFERENCE, "--rerun")
     (probe,) = report["probes"]
     results = {r["case"]: r for r in probe["results"] if r["message"] != "needs a GPU"}
     expert = Expert(folder, probe)
