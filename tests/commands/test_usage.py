@@ -1,3 +1,6 @@
+import os
+import threading
+
 import pytest
 
 RUN = ["--run", "true"]
@@ -34,6 +37,13 @@ RUN = ["--run", "true"]
         (["check", "-k", "zero", *RUN], "cannot go with -k"),
         (["check", "--run", "python -c 'x"], "No closing quotation"),
         (["check", "--config", "none.toml"], "Cannot read none.toml"),
+        (["check", "lib", "1.0"], "Write a pin as NAME==1.0"),
+        (["check", "lib===latest"], "'latest' is not a version number"),
+        (["check", "--from", "~nobody-at-all/r.txt", *RUN], "No such file"),
+        (["check", "--from", "", *RUN], "The path is empty"),
+        (["compare", "", "", *RUN], "The path is empty"),
+        (["blame", "main:a.txt", "b.txt", *RUN], "Cannot read main:a.txt"),
+        (["watch", "lib", "--state", "/dev/null/state", *RUN], "Cannot write to --state"),
     ],
 )
 def test_bad_usage_gets_one_clear_message(tool, index, arguments, message):
@@ -64,3 +74,20 @@ def test_a_config_saved_on_windows_works(tool):
     (tool.folder / "my.toml").write_bytes(b"\xef\xbb\xbftimeout = 0.2\r\n")
     run = tool("check", "--config", "my.toml", "--run", "sleep 60")
     assert run.by_case["run"]["outcome"] == "hang"
+
+
+def test_a_file_may_come_through_a_pipe_and_a_path_may_start_at_home(tool, index, tmp_path):
+    index.series("lib", [0, 1])
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    threading.Thread(target=pipe.write_text, args=["lib==1.0"], daemon=True).start()
+    tool.env["HOME"] = str(tmp_path)
+    run = tool("check", "--from=~/pipe", "--out=~/reports", "--run", "python -c 'import lib'")
+    run.out = tmp_path / "reports"
+    assert (run.code, run.report["probes"][0]["versions"]["lib"]) == (0, "1.0")
+
+
+def test_a_cache_that_cannot_be_put_on_the_path_is_refused(tool):
+    tool.env["DRIFTBISECT_CACHE"] = "run 12:30"
+    run = tool("check", *RUN)
+    assert (run.code, "has a colon in its path" in run.stderr) == (2, True)

@@ -16,7 +16,7 @@ from driftbisect.util import paths
 READY = "driftbisect-ready"
 # Python keeps the bytecode of /a/b under this folder's a/b.
 BYTECODE = "bytecode"
-_ENTRIES = ("environments/*", "builds/*", "repositories/*", "traces/*", "ops")
+_ENTRIES = ("environments/*", "builds/*", "repositories/*", "piped/*", "traces/*", "ops")
 # A file's inode and its size on disk. Environments share their files by hard links.
 File = tuple[int, int]
 

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from driftbisect.commands.typed_paths import rereadable
 from driftbisect.config.options import Options
 from driftbisect.model import parsing
 from driftbisect.packages import revisions
@@ -34,7 +35,13 @@ def ends_since(revision: str, lock_file: str) -> tuple[End, End]:
 
 def _read_end(typed: str) -> End:
     source, match = parsing.file_or_date(typed), _AT_REVISION.fullmatch(typed)
-    if isinstance(source, Path) and match and not source.exists():
-        copy = revisions.file_at(match["revision"], match["path"])
+    if not isinstance(source, Path):
+        return End(typed, source)
+    source = rereadable(source)
+    if match and not source.exists():
+        try:
+            copy = revisions.file_at(match["revision"], match["path"])
+        except UsageError as error:
+            raise UsageError(f"Cannot read {typed}. {error}") from None
         source = Path(f"{copy}{match['extras'] or ''}")
     return End(typed, source)

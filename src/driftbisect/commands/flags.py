@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from driftbisect.commands.typed_paths import TypedPath
 from driftbisect.config.options import Options
 from driftbisect.investigation.options import SearchOptions
 from driftbisect.model import parsing
@@ -18,7 +19,7 @@ from driftbisect.workloads.command.options import CommandOptions
 
 Command = Callable[..., int]
 
-_PATH = click.Path(path_type=Path)
+_PATH = TypedPath(path_type=Path)
 
 _CHECKS = [
     click.option(
@@ -167,7 +168,7 @@ _STACK = [
     ),
     click.option(
         "--wheelhouse",
-        type=click.Path(file_okay=False, path_type=Path),
+        type=TypedPath(file_okay=False, path_type=Path),
         metavar="DIR",
         help="Install offline, from a folder that `driftbisect prefetch` has filled.",
     ),
@@ -176,14 +177,15 @@ _STACK = [
 _PROBE = [
     click.option(
         "--device",
-        type=click.Choice(["cpu", "cuda"]),
+        type=click.Choice(["cpu", "cuda"], case_sensitive=False),
         help="Where to run. The default is cuda if there is a GPU.",
     ),
     click.option(
         "--timeout",
         type=parsing.seconds,
         metavar="SECONDS",
-        help="Time limit for one case. The default is 300, or 3600 with --run or --model.",
+        help="Time limit for one case, such as 90 or 5m. The default is 5m, or 1h with --run or "
+        "--model.",
     ),
     click.option(
         "--repeat",
@@ -226,7 +228,7 @@ AS_OF = click.option(
     metavar="DATE",
     help="Take unpinned packages as of this date. The default is the newest pin's release date.",
 )
-PINS = click.argument("pins", nargs=-1, type=parsing.requirement)
+PINS = click.argument("pins", nargs=-1, type=parsing.pin)
 PACKAGE = click.argument("package", type=parsing.package)
 CELLS = click.argument("names", nargs=-1, metavar="[CELL]...")
 

@@ -14,7 +14,8 @@ from driftbisect.config.options import Options
 def list_cases(options: Options) -> int:
     """List the cases, and the packages that each needs. Nothing is installed."""
     checks = options.checks
-    if not (checks.suite or checks.ds_configs or checks.accelerate_configs):
+    is_narrowed = checks.suite or checks.ds_configs or checks.accelerate_configs
+    if not is_narrowed and options.command.run is None:
         options = replace(options, checks=replace(checks, suite="full"))
     needs = options.workload(matrix_file.load(checks.matrix_file)).needs
     width = max(map(len, needs))

@@ -7,11 +7,13 @@ import click
 from filelock import FileLock
 
 from driftbisect.commands import flags, lifecycle
+from driftbisect.commands.typed_paths import TypedPath
 from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
 from driftbisect.model import parsing
 from driftbisect.util import paths
 from driftbisect.util.errors import Error
+from driftbisect.util.files import require_writable
 from driftbisect.watch import regressions, state
 from driftbisect.watch.notify import Notifier
 from driftbisect.watch.watcher import Watcher, published
@@ -22,7 +24,7 @@ from driftbisect.watch.watcher import Watcher, published
 @click.option(
     "--state",
     "file",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=TypedPath(dir_okay=False, path_type=Path),
     default="driftbisect-watch.json",
     show_default=True,
     metavar="FILE",
@@ -52,7 +54,8 @@ def watch(
         stacks, prober = lifecycle.services(options, workload, recorder)
         recorder.report.title = f"watch {', '.join(names)}"
         recorder.report.setting = str(workload.hardware)
-        file.parent.mkdir(parents=True, exist_ok=True)
+        if not dry_run:
+            require_writable(file.parent, f"--state {file}")
         current = state.load(file)
 
         def save() -> None:

@@ -134,13 +134,17 @@ def load(chosen: Path | None) -> MatrixFile:
         raise UsageError(f"{file}: {first_problem(error)}") from None
 
     config._folder = Path() if file == paths.MATRIX else file.parent
-    config.checks = [os.path.realpath(file.parent / folder) for folder in config.checks]
+
+    def located(typed: str) -> str:
+        return str(file.parent / parsing.path(typed.strip() or "."))
+
+    config.checks = [os.path.realpath(located(folder)) for folder in config.checks]
     for table in [*config.cells.values(), config.watch]:
-        table.from_path = table.from_path and str(file.parent / table.from_path)
-        table.ds_config = [str(file.parent / name) for name in table.ds_config]
-        table.accelerate_config = [str(file.parent / name) for name in table.accelerate_config]
+        table.from_path = table.from_path and located(table.from_path)
+        table.ds_config = [located(name) for name in table.ds_config]
+        table.accelerate_config = [located(name) for name in table.accelerate_config]
     for cell in config.cells.values():
-        cell.compare = cell.compare and str(file.parent / cell.compare)
+        cell.compare = cell.compare and located(cell.compare)
     for folder in config.checks:
         if not Path(folder).is_dir():
             raise UsageError(f"{file}: checks: {folder} is not a folder.")

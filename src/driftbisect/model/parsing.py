@@ -4,8 +4,9 @@ Each function takes the typed text and returns the value, or raises a ValueError
 right value looks like.
 """
 
+import os
 import re
-from datetime import date, datetime, time, timedelta, timezone
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -20,7 +21,10 @@ from driftbisect.util.errors import UsageError
 OLDEST_PYTHON = 9  # the checks need 3.9
 MOST_RANKS, MOST_JOBS, MOST_REPEATS = 16, 64, 1000
 FEWEST_STEPS, MOST_STEPS = 8, 100_000
-LONGEST_TIMEOUT = 30 * 24 * 3600
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 24 * 3600}
+LONGEST_TIMEOUT = 30 * _SECONDS_IN["d"]
+# The year comes first, since nothing tells which of 01/02/2024's numbers is the month.
+_DAY = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)|(\d{4})(\d\d)(\d\d)")
 # A repository, a file with its hash, or a published wheel. Any other file could change under the
 # same address, and stored results would then be wrong.
 _LASTING_URL = re.compile(r"^git\+|[#&]sha256=|^https?://[^?#]*\.whl($|[?#])")
@@ -31,6 +35,9 @@ def requirement(typed: str) -> str:
         parsed = Requirement(typed)
     except InvalidRequirement:
         raise ValueError(f"'{typed}' is not a requirement, such as deepspeed==0.14.1.") from None
+    for clause in parsed.specifier:
+        if clause.operator == "===":  # the only operator that takes any text
+            _release_number(clause.version)
     if parsed.url and not _LASTING_URL.search(parsed.url):
         raise ValueError(
             f"'{typed}' must name a release, or a commit as NAME @ git+URL@REF, "
@@ -39,10 +46,26 @@ def requirement(typed: str) -> str:
     return str(parsed)
 
 
+def _release_number(typed: str) -> str:
+    try:
+        return str(Version(typed))
+    except InvalidVersion:
+        raise ValueError(f"'{typed}' is not a version number.") from None
+
+
 def package(typed: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", typed, re.ASCII):
         raise ValueError(f"'{typed}' is not a package name, such as deepspeed.")
     return canonicalize_name(typed)
+
+
+def pin(typed: str) -> str:
+    """Read a requirement that stands alone on the command line, where two slips are common."""
+    if re.fullmatch(r"v?\d+(\.\d+)+", typed):
+        raise ValueError(f"'{typed}' names no package. Write a pin as NAME=={typed}.")
+    if re.search(r"\.(txt|lock|toml)$", typed) and Path(typed).is_file():
+        raise ValueError(f"'{typed}' is a file. For the stack in it, use --from {typed}.")
+    return requirement(typed)
 
 
 def version(typed: str) -> str:
@@ -59,6 +82,7 @@ def cell_name(typed: str) -> str:
 
 
 def expression(typed: str) -> str:
+    """Check that -k could take this expression."""
     try:
         case_id.select(typed, ["any case"])
     except UsageError as error:
@@ -75,27 +99,37 @@ def python(typed: str) -> str:
 
 def moment(typed: str) -> datetime:
     """Read a date or a time, in UTC by default. A bare date means the end of that day."""
+    day = _DAY.fullmatch(typed.strip())
     try:
-        if re.fullmatch(r"[\d-]+", typed):
-            return datetime.combine(date.fromisoformat(typed), time(), timezone.utc) + timedelta(1)
-        parsed = datetime.fromisoformat(typed.replace("Z", "+00:00"))
+        if day:
+            year, month, day_of_month = (int(part) for part in day.groups() if part)
+            return datetime(year, month, day_of_month, tzinfo=timezone.utc) + timedelta(days=1)
+        parsed = datetime.fromisoformat(typed.strip().replace("Z", "+00:00"))
+        return parsed.replace(tzinfo=parsed.tzinfo or timezone.utc).astimezone(timezone.utc)
     except (ValueError, OverflowError):
         raise ValueError(f"'{typed}' is not a date, such as 2024-04-17.") from None
-    return parsed.replace(tzinfo=parsed.tzinfo or timezone.utc).astimezone(timezone.utc)
+
+
+def path(typed: str) -> Path:
+    """Read a path. An empty one would mean the current folder, and is likely an unset variable."""
+    if not typed.strip():
+        raise ValueError("The path is empty. For the current folder, write a dot.")
+    expanded = os.path.expanduser(typed)  # noqa: PTH111  (pathlib's fails for an unknown user)
+    return Path(expanded).absolute() if expanded.startswith("~") else Path(expanded)
 
 
 def file_or_date(typed: str) -> Path | datetime:
     """Read a date, unless the text does not look like one or a file has that name."""
-    if not re.match(r"\d+[-/.]\d+[-/.]\d+(T|\s|$)", typed) or Path(typed).exists():
-        return Path(typed)
+    looks_like_a_date = re.match(r"\d+[-/.]\d+[-/.]\d+(T|\s|$)", typed)
     try:
-        return moment(typed)
+        return moment(typed) if looks_like_a_date and not Path(typed).exists() else path(typed)
     except ValueError as error:
         raise UsageError(str(error)) from None
 
 
 def share(typed: str) -> float:
-    match = re.fullmatch(r"(\d*\.?\d+(?:e-?\d+)?) ?(%?)", typed)
+    """Read a fraction or a percentage, such as 0.05 or 5%."""
+    match = re.fullmatch(r"(\d*\.?\d+(?:e-?\d+)?) ?(%?)", typed.strip())
     value = float(match[1]) if match else 0.0
     if match and match[2]:
         value /= 100
@@ -105,12 +139,16 @@ def share(typed: str) -> float:
 
 
 def seconds(typed: str) -> float:
-    if not re.fullmatch(r"\d*\.?\d+(e[-+]?\d+)?", typed) or not 0 < float(typed) <= LONGEST_TIMEOUT:
+    """Read a time in seconds, or with a unit as timeout(1) takes it: 90s, 5m, 2h or 1d."""
+    match = re.fullmatch(r"(\d*\.?\d+(?:e[-+]?\d+)?) ?([smhd]?)", typed.strip())
+    value = float(match[1]) * _SECONDS_IN[match[2] or "s"] if match else 0.0
+    if not 0 < value <= LONGEST_TIMEOUT:
         raise ValueError(f"'{typed}' is not a number of seconds above 0 and within 30 days.")
-    return float(typed)
+    return value
 
 
 def size(typed: str) -> int:
+    """Read a number of bytes, such as 20GB or 1.5 GiB. Only 0 needs no unit."""
     match = re.fullmatch(r"(\d*\.?\d+) ?(?:([kmgt])(i?)b?|b)|0", typed.strip().lower())
     if not match:
         raise ValueError(f"'{typed}' is not a size with a unit, such as 20GB.")
@@ -124,6 +162,6 @@ RequirementText = Annotated[str, AfterValidator(requirement)]
 Package = Annotated[str, AfterValidator(package)]
 Expression = Annotated[str, AfterValidator(expression)]
 Versions = Annotated[list[Annotated[str, AfterValidator(version)]], Field(min_length=1)]
-ReleaseNumber = Annotated[str, AfterValidator(lambda typed: str(Version(typed)))]
+ReleaseNumber = Annotated[str, AfterValidator(_release_number)]
 Moment = Annotated[datetime, BeforeValidator(lambda value: moment(str(value)))]
 Device = Literal["cpu", "cuda"]

@@ -7,6 +7,7 @@ from driftbisect.model.report import Report, Result
 from driftbisect.reports import junit, markdown, tensorboard, upstream_issue
 from driftbisect.reports.html import page
 from driftbisect.util.errors import UsageError
+from driftbisect.util.files import require_writable
 from driftbisect.util.text import last_lines
 
 SHOWN_LINES, SHOWN_CHARACTERS = 40, 6_000
@@ -24,8 +25,9 @@ PATTERNS = (
 
 def prepare(out: Path) -> None:
     """Clear the last run's files at the start, so that they cannot pass for this run's."""
+    for folder in (out, out / "logs"):
+        require_writable(folder, f"--out {out}")
     try:
-        (out / "logs").mkdir(parents=True, exist_ok=True)
         for pattern in PATTERNS:
             for file in list(out.glob(pattern)):
                 file.unlink(missing_ok=True)

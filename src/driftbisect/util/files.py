@@ -3,12 +3,14 @@
 import itertools
 import os
 import re
+import tempfile
 import uuid
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from driftbisect.util import paths
+from driftbisect.util.errors import UsageError
 
 MOST_FILES = 20_000
 LARGEST_READ = 1 << 20
@@ -86,6 +88,17 @@ def _walk(top: Path, ignored: set[Path]) -> Iterator[Path]:
             entries[:] = [e for e in entries if not _GENERATED.match(e)]
             entries[:] = [e for e in entries if Path(folder, e) not in ignored]
         yield from (Path(folder, name) for name in names)
+
+
+def require_writable(folder: Path, flag: str) -> None:
+    """Create the folder. Refuse one that cannot be written now, and not after a long run."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except FileExistsError:
+        raise UsageError(f"Cannot write to {flag}: {folder} is not a folder.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot write to {flag}: {error.strerror}.") from None
 
 
 def write_atomically(file: Path, text: str) -> None:

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from driftbisect.cli import driftbisect
 from driftbisect.commands import flags
 from driftbisect.config.matrix_file import MatrixFile
-from driftbisect.model import case_id
+from driftbisect.model import case_id, parsing
 from driftbisect.model.stack import Recipe, Stack, name_of
 from driftbisect.probes.options import ProbeOptions
 from driftbisect.probes.reproduce import Reproducer
@@ -69,7 +69,7 @@ def values_of(flag):
     elif isinstance(flag.type, click.IntRange):
         value = st.integers(flag.type.min, flag.type.max)
     elif isinstance(flag.type, click.Path):
-        value = TEXT.map(lambda name: Path(f"{name}.x"))
+        value = TEXT.map(lambda name: parsing.path(f"{name}.x"))
     else:
         value = VALUES.get(flag.type.name, TEXT)
     return st.lists(value, max_size=2).map(tuple) if flag.multiple else value

@@ -98,3 +98,8 @@ def test_a_deepspeed_file_is_judged_at_its_own_precision(config, dtype, weights,
         weights == "bf16",
         weights == "fp16",
     ]
+
+
+def test_a_stage_in_quotes_is_the_same_stage(write):
+    file = write("distributed_type: DEEPSPEED\ndeepspeed_config: {zero_stage: '3'}")
+    assert library_configs.accelerate(file)["deepspeed_config"] == {"zero_stage": 3}

@@ -230,6 +230,11 @@ def test_only_this_runs_json_lines_are_read(mode):
     assert "never appeared" in run("loss").message
 
 
+def test_names_may_be_typed_as_they_are_logged():
+    lines = [f"step {step} val loss: {step}.5 损失: {step}" for step in (1, 2)]
+    assert read("val loss, 损失,", *lines) == {"val_loss": [1.5, 2.5], "损失": [1, 2]}
+
+
 @pytest.mark.parametrize("metric", ["loss (", r"loss \d+", r"(\d) (\d)"])
 def test_a_pattern_needs_one_group(metric):
     with pytest.raises(UsageError, match="regular expression"):

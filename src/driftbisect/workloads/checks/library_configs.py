@@ -135,7 +135,8 @@ def accelerate(file: Path) -> Contents:
 def _applied_part(file: Path, section: Contents) -> Contents:
     """Return the keys of the deepspeed_config section that the check applies."""
     applied = {key: section[key] for key in _APPLIED if isinstance(section.get(key), str | int)}
-    applied.setdefault("zero_stage", 2)  # accelerate's default
+    stage = str(applied.get("zero_stage", 2))  # accelerate's default. It also takes "2".
+    applied["zero_stage"] = int(stage) if stage.isdecimal() else stage
     if name := applied.pop("deepspeed_config_file", None):
         named = Path(str(name))
         # accelerate looks in the current folder.

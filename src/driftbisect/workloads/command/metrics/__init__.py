@@ -23,7 +23,7 @@ NO_METRIC = "no metric"
 MOST_VALUES, MOST_NAMES = 100_000, 200
 # Output without a line break arrives in pieces. A piece of this size may end inside a number.
 LONG_PIECE = 10_000
-_NAMES = re.compile(r"[\w/.@-]+(\s*,\s*[\w/.@-]+)*")
+_NAMES = re.compile(r"[\w/.@-][\w/.@\s,-]*")
 _REMEDY = (
     r"Say which to read with a regular expression, such as --metric 'train loss=(?P<loss>\S+)', "
     "or log it as a plain number in JSON lines, with its step."
@@ -35,7 +35,9 @@ def parse(typed: Sequence[str]) -> dict[str, re.Pattern[str] | None]:
     metrics: dict[str, re.Pattern[str] | None] = {}
     for entry in typed:
         if _NAMES.fullmatch(entry.strip()):
-            metrics |= dict.fromkeys(name.strip() for name in entry.split(","))
+            # What is logged as `val loss` answers to val_loss.
+            names = ["_".join(name.split()) for name in entry.split(",")]
+            metrics |= dict.fromkeys(filter(None, names))
             continue
         try:
             pattern = re.compile(entry)

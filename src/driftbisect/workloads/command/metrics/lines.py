@@ -22,7 +22,7 @@ LONGEST_LEAD = 300
 
 # Some releases print numbers as strings, and some as tensors.
 _FIELD = re.compile(
-    r"""(?<![\w/.@-])(?P<name>[A-Za-z_][\w/.@-]{0,80})(?P<quote>["']?)"""
+    r"""(?<![\w/.@-])(?P<name>[^\W\d][\w/.@-]{0,80})(?P<quote>["']?)"""
     r"""(?:(?: ?[:=]|\ +\.{3,})\s*(?:["']|tensor\(\[?|np\.float\d+\()?"""
     r"|(?P<bare> +)(?=-?\d+\.\d|nan\b))"
     rf"(?P<number>{numbers.PRINTED})"
