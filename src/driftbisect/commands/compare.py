@@ -101,7 +101,7 @@ class Upgrade:
             raise Error("\n".join(comparison.doubts))
         for doubt in [*comparison.doubts, *answer.doubts]:
             self.recorder.note(doubt)
-        text = phrases.verdict(differences, comparison.compared)
+        text = phrases.verdict(differences, comparison.compared, answer.findings)
         report.verdicts.append(Verdict(name=self.name, safe=safe, text=text))
 
     def _prepare(self) -> tuple[StackBuilder, Prober, Pair]:

@@ -146,7 +146,9 @@ class Comparison:
             "started from other weights, since parameters were renamed, so only their outcomes "
             "were compared",
         )
-        note([new.case for old, new in rest if not new.state], "skipped on both stacks")
+        skipped = [new for _, new in rest if not new.state]
+        for reason in dict.fromkeys(result.message for result in skipped):
+            note([r.case for r in skipped if r.message == reason], f"skipped on both ({reason})")
 
 
 def _kind(change: Change) -> Literal["worse", "better", "moved"]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from driftbisect.model import case_id
 from driftbisect.model.report import METRIC_OFF, Change, Commit, Difference, Finding, Probe, Result
-from driftbisect.util.text import count
+from driftbisect.util.text import count, some
 
 MOST_SUSPECTS, MOST_NAMED_RELEASES = 10, 5
 _VERBS = {"regression": "BROKEN", "fix": "FIXED", "change": "CHANGED"}
@@ -40,15 +40,18 @@ def is_red(probe: Probe) -> bool:
 
 def headline(finding: Finding) -> str:
     """Name the change and its release, as in "BROKEN in deepspeed 0.14.1"."""
-    suspects = [*finding.untested, finding.after]
-    if len(suspects) <= MOST_NAMED_RELEASES:
-        where = " or ".join(suspects)
-    else:
-        where = f"{suspects[0]} to {suspects[-1]}"
     # A metric that moved may have moved for the better, so it is not called broken.
     moved = any(METRIC_OFF in (c.before.signature, c.after.signature) for c in finding.changes)
     verb = _VERBS["change" if moved else finding.kind]
-    return f"{verb} in {finding.package} {where}"
+    return f"{verb} in {_release(finding)}"
+
+
+def _release(finding: Finding) -> str:
+    """Name the package and the release that is blamed, or all those that may be."""
+    suspects = [*finding.untested, finding.after]
+    if len(suspects) <= MOST_NAMED_RELEASES:
+        return f"{finding.package} {' or '.join(suspects)}"
+    return f"{finding.package} {suspects[0]} to {suspects[-1]}"
 
 
 def scope(finding: Finding) -> str:
@@ -71,13 +74,15 @@ def _earlier_result(finding: Finding) -> str:
     return "computed other values"
 
 
-def verdict(differences: Sequence[Difference], compared: int) -> str:
-    """Answer in one line whether an upgrade is safe."""
+def verdict(differences: Sequence[Difference], compared: int, findings: Sequence[Finding]) -> str:
+    """Answer in one line whether an upgrade is safe and, if not, which releases are to blame."""
     kinds = Counter("accepted" if d.accepted else d.kind for d in differences)
     verbs = {**DIFFERENCES, "accepted": "changed as the matrix file accepts"}
     counts = [f"{count(kinds[kind], 'case')} {verbs[kind]}" for kind in verbs if kinds[kind]]
-    if any(difference.blocks for difference in differences):
-        return f"NOT SAFE: {', '.join(counts)}"
+    if blocking := {difference.case for difference in differences if difference.blocks}:
+        blamed = dict.fromkeys(_release(f) for f in findings if blocking.intersection(f.cases))
+        cause = f"; see {some(list(blamed))}" if blamed else ""
+        return f"NOT SAFE: {', '.join(counts)}{cause}"
     if not counts:
         return f"SAFE: no difference in {count(compared, 'case')}"
     return f"SAFE: {', '.join(counts)}, and nothing else differs ({compared} compared)"
