@@ -58,6 +58,13 @@ def test_the_report_shows_what_was_read_from_a_file(bisect, tool, tmp_path, writ
     assert "steps 10 to 40" in (run.out / "report.md").read_text()
 
 
+def test_a_check_with_no_baseline_also_shows_what_was_read(tool, index):
+    index.series("lib", [1])
+    tool.write("job.py", JOB)
+    run = tool("check", "lib", *OPTIONS)
+    assert (run.code, "grad_norm: 4 values from the output" in run.stdout) == (0, True)
+
+
 def test_nan_is_bad_and_a_crash_is_untestable(bisect):
     run = bisect([1, "crash", "nan"])
     (finding,) = run.report["findings"]
@@ -81,6 +88,8 @@ def test_a_cell_compares_its_job_with_the_teams_own_stack(tool, index):
     run = tool("matrix")
     answers = [p["results"][0]["outcome"] for p in run.report["probes"] if not p["baseline"]]
     assert (run.code, answers) == (1, ["pass", "mismatch"])
+    again = tool(*shlex.split(run.results[-1]["reproduce"])[1:])
+    assert (again.code, again.results[-1]["signature"]) == (1, "metric off")
 
 
 def test_the_watch_runs_the_teams_job_on_new_releases(tool, index):

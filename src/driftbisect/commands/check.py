@@ -11,9 +11,9 @@ from driftbisect.commands import flags, lifecycle
 from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
 from driftbisect.known_bugs import KnownFailure
-from driftbisect.model.report import Results
+from driftbisect.model.report import METRIC_OFF, Results
 from driftbisect.model.stack import Stack
-from driftbisect.probes.calibration import calibrate, uses_metrics
+from driftbisect.probes.calibration import calibrate, note_what_was_read, uses_metrics
 from driftbisect.probes.prober import Prober
 from driftbisect.stacks.builder import StackBuilder
 from driftbisect.workloads.base import requirements
@@ -70,5 +70,10 @@ def check_stack(
     variant = stacks.variant(stack, pins)
     results = prober.repeat(name, variant, prober.discover(variant, list(workload.needs)), baseline)
     device = workload.hardware.device
+    for result in results.values():
+        if baseline is None:
+            note_what_was_read(prober.recorder, result)
+        elif result.signature == METRIC_OFF:
+            result.reproduce = prober.reproducer.check(stack, result.case)
     known_bugs.mark(list(results.values()), known, stack, device, workload.all_cases())
     return results

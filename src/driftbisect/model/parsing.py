@@ -25,9 +25,6 @@ _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 24 * 3600}
 LONGEST_TIMEOUT = 30 * _SECONDS_IN["d"]
 # The year comes first, since nothing tells which of 01/02/2024's numbers is the month.
 _DAY = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)|(\d{4})(\d\d)(\d\d)")
-# A repository, a file with its hash, or a published wheel. Any other file could change under the
-# same address, and stored results would then be wrong.
-_LASTING_URL = re.compile(r"^git\+|[#&]sha256=|^https?://[^?#]*\.whl($|[?#])")
 
 
 def requirement(typed: str) -> str:
@@ -38,12 +35,20 @@ def requirement(typed: str) -> str:
     for clause in parsed.specifier:
         if clause.operator == "===":  # the only operator that takes any text
             _release_number(clause.version)
-    if parsed.url and not _LASTING_URL.search(parsed.url):
+    if parsed.url and not is_lasting(parsed.url):
         raise ValueError(
             f"'{typed}' must name a release, or a commit as NAME @ git+URL@REF, "
             "or a file as NAME @ URL#sha256=HASH, so that what is tested cannot change."
         )
     return str(parsed)
+
+
+def is_lasting(url: str) -> bool:
+    """Return whether the URL is that of a repository, a file with its hash or a published wheel.
+
+    Any other file could change under the same address, and stored results would then be wrong.
+    """
+    return bool(re.search(r"^git\+|[#&]sha256=|^https?://[^?#]*\.whl($|[?#])", url))
 
 
 def _release_number(typed: str) -> str:

@@ -1,5 +1,6 @@
 """Sets up the baseline that other stacks are measured against."""
 
+from driftbisect.model.recorder import Recorder
 from driftbisect.model.report import Result
 from driftbisect.model.variant import Variant
 from driftbisect.probes.baseline import Baseline
@@ -35,6 +36,12 @@ def calibrate(prober: Prober, name: str, variant: Variant) -> Baseline:
     return Baseline(variant.stack, _measure_metrics(prober, name, variant))
 
 
+def note_what_was_read(recorder: Recorder, result: Result) -> None:
+    """Say where each metric's values came from, so that the user can see a misreading."""
+    for metric, source in result.sources.items():
+        recorder.note(f"{metric}: {source}.")
+
+
 def _measure_metrics(prober: Prober, name: str, variant: Variant) -> MetricBaseline | None:
     """Return None if no metric is named, or if one is not finite even here."""
     workload = prober.workload
@@ -60,8 +67,7 @@ def _measure_metrics(prober: Prober, name: str, variant: Variant) -> MetricBasel
             return None
         else:
             if not runs:
-                for metric, source in result.sources.items():
-                    prober.recorder.note(f"{metric}: {source}.")
+                note_what_was_read(prober.recorder, result)
             runs.append(run_of(result))
 
     for metric in runs[0]:

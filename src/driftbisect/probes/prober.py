@@ -11,9 +11,10 @@ from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments.environment import Environment, NotTheStack
 from driftbisect.environments.venvs import Environments
 from driftbisect.machine import disk
+from driftbisect.model import parsing
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.report import Probe, Result, Results, tally
-from driftbisect.model.stack import Stack
+from driftbisect.model.stack import Stack, is_url
 from driftbisect.model.variant import Variant
 from driftbisect.probes.baseline import Baseline
 from driftbisect.probes.options import ProbeOptions
@@ -219,8 +220,9 @@ class Prober:
 
     def _record(self, result: Result, variant: Variant, baseline: Baseline) -> None:
         result.file = self.workload.file(result.case)
-        has_local_wheel = any("file://" in pin for pin in variant.stack.pins)
-        if result.failed and not has_local_wheel:
+        # `check` refuses a file with no hash, such as the wheel that was built for a commit.
+        urls = filter(is_url, variant.stack.versions.values())
+        if result.failed and all(map(parsing.is_lasting, urls)):
             result.reproduce = self.reproducer.check(variant.stack, result.case)
         self.recorder.add_result(baseline.judge(result))
         for warning in result.warnings:
