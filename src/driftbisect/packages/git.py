@@ -81,10 +81,10 @@ class Repository:
     def _tag(self, package: str, version: str) -> tuple[str, str]:
         """Return the full name and the hash of a release's tag."""
         try:
-            listed = _git("ls-remote", "--tags", "--refs", "--", self.source)
+            lines = _git("ls-remote", "--tags", "--refs", "--", self.source)
         except GitError as error:
             raise GitError(f"Cannot read the repository {self.source}. {error}") from None
-        tags = {line.partition("refs/tags/")[2]: line.split()[0] for line in listed}
+        tags = {line.partition("refs/tags/")[2]: line.split()[0] for line in lines}
         tag = tag_of(package, version, list(tags))
         if tag is None:
             has = f"Its tags look like {some([*tags][::-1])}." if tags else "It has no tags at all."

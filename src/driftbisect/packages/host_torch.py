@@ -139,7 +139,7 @@ def _write_wheel(host: Host, name: str, own: metadata.Distribution, requires: li
 
 def _top_level(own: metadata.Distribution) -> list[Path]:
     """List the package's top-level files and folders. conda's have top_level.txt and no RECORD."""
-    listed = (own.read_text("RECORD") or own.read_text("top_level.txt") or "").splitlines()
-    names = {line.split(",")[0].split("/")[0] for line in listed} - {"", "..", "__pycache__"}
+    lines = (own.read_text("RECORD") or own.read_text("top_level.txt") or "").splitlines()
+    names = {line.split(",")[0].split("/")[0] for line in lines} - {"", "..", "__pycache__"}
     entries = [Path(str(own.locate_file(name + end))) for name in names for end in ("", ".py")]
     return [entry for entry in set(entries) if entry.exists() and entry.suffix != ".dist-info"]

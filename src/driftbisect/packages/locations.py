@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
 from driftbisect.packages import credentials
 
-PYPI = "https://index.example/simple"
+PYPI = PYPI_SIMPLE_ENDPOINT.rstrip("/")
 # uv's index strategies: the first index with the package, the first with a version that fits, and
 # the best version of all indexes, which is what pip does.
 FIRST_INDEX, FIRST_MATCH, BEST_MATCH = "first-index", "unsafe-first-match", "unsafe-best-match"

@@ -53,6 +53,7 @@ class RemoteIndex:
         self._undated: set[str] = set()
         self._failures: dict[str, str] = {}
         self._links = functools.cache(self._read_links)
+        self._is_public = functools.cache(self._read_front_page)
         self._listings = functools.cache(self._read_listings)
 
     def releases(self, package: str) -> list[Release]:
@@ -75,10 +76,10 @@ class RemoteIndex:
     ) -> list[DistributionPackage]:
         """Return the release's wheels that fit the Python, best first, or else a source archive."""
         files: list[DistributionPackage] = []
-        for entry, listed in self._listings(name):
+        for entry, offered in self._listings(name):
             if files and entry.fallback:
                 break
-            own = listed.get(Version(version), [])
+            own = offered.get(Version(version), [])
             files += [f for f in own if not (as_of and f.upload_time and f.upload_time >= as_of)]
             if files and entry.url not in self.locations.links:
                 break
@@ -169,13 +170,21 @@ class RemoteIndex:
             return _of_package(name, _parse(response.content, response.url))
 
     def _means_absent(self, entry: IndexEntry, response: requests.Response) -> bool:
-        """Some indexes, such as PyTorch's, answer 403 for a package that they lack."""
+        """Some indexes, such as PyTorch's, answer 403 for a package that they lack.
+
+        An index that wants a login refuses its front page too. uv has the last word, since it
+        reads the same index when it resolves.
+        """
         if response.status_code == 404 or response.status_code in entry.ignored_codes:
             return True
         if response.status_code != 403 or credentials.for_request(entry.url):
             return False
         among_several = self.locations.merges_indexes and entry != self.locations.default
-        return among_several or urlsplit(entry.url).hostname == "torch.example"
+        return among_several or self._is_public(entry.url)
+
+    def _read_front_page(self, index: str) -> bool:
+        with self._client.get(f"{index}/", index) as response:
+            return response.ok
 
     def _read_links(self, url: str) -> list[Link]:
         path = local_path(url)
@@ -232,10 +241,8 @@ def _rank(python: str, wheel: str) -> int:
 
 def _require_success(response: requests.Response, index: str) -> None:
     if response.status_code in REFUSED:
-        advice = LOGIN_ADVICE
-        if response.status_code == 403:
-            advice += " If it answers so for packages that it lacks, set uv's ignore-error-codes."
-        raise MachineError(f"The index {index} refused access ({response.status_code}). {advice}")
+        refusal = f"The index {index} refused access ({response.status_code})."
+        raise MachineError(f"{refusal} {LOGIN_ADVICE}")
     response.raise_for_status()
 
 

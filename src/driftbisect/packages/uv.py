@@ -42,7 +42,8 @@ _RESOLVED = re.compile(r"^(\w\S*?)(?:==| @ )(\S+).*(?:\n\s+# from (\S+))?", re.M
 _PREVIEW = ["index-exclude-newer", "frozen-lockfile", "auth-helper"]
 LOGIN_ADVICE = (
     "The token may have expired. A login comes from the index's URL, UV_INDEX_NAME_USERNAME and "
-    "UV_INDEX_NAME_PASSWORD, .netrc, `uv auth login` or a keyring."
+    "UV_INDEX_NAME_PASSWORD, .netrc, `uv auth login` or a keyring. If the index answers 403 for "
+    "packages that it lacks, set uv's ignore-error-codes."
 )
 
 Variables = tuple[tuple[str, str], ...]

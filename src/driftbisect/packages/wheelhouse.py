@@ -55,7 +55,7 @@ class Wheelhouse:
         )
 
     def releases(self, package: str, current: bool = False) -> list[Release]:
-        return [listed.release(package) for listed in self.manifest.releases.get(package, [])]
+        return [record.release(package) for record in self.manifest.releases.get(package, [])]
 
     def wheels(self) -> dict[tuple[str, Version], list[str]]:
         """Return the names of the wheels in the folder, by package and version."""

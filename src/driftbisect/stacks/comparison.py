@@ -16,7 +16,7 @@ from driftbisect.packages.remote_index import content_id, sha256
 from driftbisect.packages.sources import PackageSources
 from driftbisect.stacks.built_projects import with_their_requirements
 from driftbisect.stacks.ends import End
-from driftbisect.stacks.from_files import FileStack
+from driftbisect.stacks.from_files import FileStack, note_left_open
 from driftbisect.stacks.resolver import Resolver
 from driftbisect.stacks.user_stack import UserStack
 from driftbisect.util.errors import Unbuildable
@@ -53,12 +53,14 @@ class Comparison:
         """
         old, new = self._ends
 
-        def both(python: str) -> Pair:
+        def both(python: str) -> tuple[Pair, Pair]:
             first = self._stack(old, python, needs)
-            pair = first, self._stack(new, python, needs, first.pins)
-            return self._with_missing(pair, needs) if add_missing else pair
+            own = first, self._stack(new, python, needs, first.pins)
+            return own, self._with_missing(own, needs) if add_missing else own
 
-        return self._finished(self._resolver.on_some_python(self._date_of(old), both))
+        own, whole = self._resolver.on_some_python(self._date_of(old), both)
+        self._note_left_open(own)
+        return self._finished(whole)
 
     def _date_of(self, end: End) -> datetime | None:
         if isinstance(end.source, datetime):
@@ -145,13 +147,30 @@ class Comparison:
             raise failure or Unbuildable()
         best = min(candidates, key=lambda stacks: len(unlike(stacks)))
 
-        for end, stack, added in zip(self._ends, best, missing, strict=True):
-            if added:
-                pins = ", ".join(sorted({stack.pin(name_of(r)) for r in added}))
-                self._recorder.note(f"Added to {end.name}, since the workload needs it: {pins}")
+        self._note_added(best, [set(map(name_of, requirements)) for requirements in missing])
         if names := unlike(best):
             self._recorder.note(f"Added, but no one version fits both ends: {some(names)}")
         return best
+
+    def _note_added(self, pair: Pair, added: list[set[str]]) -> None:
+        pins = [set(map(stack.pin, names)) for stack, names in zip(pair, added, strict=True)]
+        shared = pins[0] & pins[1]
+        groups = [("both ends", shared)]
+        groups += [(end.name, own - shared) for end, own in zip(self._ends, pins, strict=True)]
+        parts = [f"{', '.join(sorted(group))} to {name}" for name, group in groups if group]
+        self._recorder.note(f"Added for the workload: {'; '.join(parts)}")
+
+    def _note_left_open(self, pair: Pair) -> None:
+        """Name what the files do not pin: once for both ends where they hold it alike."""
+        names = [
+            self._file(end, stack.python).left_open(stack) if isinstance(end.source, Path) else []
+            for end, stack in zip(self._ends, pair, strict=True)
+        ]
+        shared = sorted(set(names[0]).intersection(names[1]).difference(pair[0].conflicts(pair[1])))
+        note_left_open("Pinned by neither end, held alike", pair[0], shared, self._recorder)
+        for end, stack, own in zip(self._ends, pair, names, strict=True):
+            only_here = [name for name in own if name not in shared]
+            note_left_open(f"Not pinned by {end.name}", stack, only_here, self._recorder)
 
     def _finished(self, pair: Pair) -> Pair:
         """Tell the user how each stack differs from its file, and pin what needs an address."""

@@ -109,39 +109,29 @@ class FileStack:
             f"The pins of {self.name} conflict. They are installed as they are written.",
         )
 
-    def note_differences(self, stack: Stack, expected: Collection[str] = ()) -> None:
-        """Say where the stack may differ from what uv or pip installs from the file today.
-
-        The `expected` packages are not the file's, and need no word.
-        """
-        note, declared = self._recorder.note, self.declared
+    def note_differences(self, stack: Stack) -> None:
+        """Say what of the file or of the user's settings the stack does not follow."""
+        declared = self.declared
         for text in declared.notes:
-            note(f"{self.name}: {text}")
-        # A lock file or an environment leaves such settings nothing to choose.
-        unused = [key for key in self._sources.settings.unused if key not in declared.settings]
-        if unused and not declared.complete:
-            note(f"Settings that are not applied to {self.name}: {', '.join(unused)}.")
+            self._recorder.note(f"{self.name}: {text}")
+        # A lock file or an environment leaves settings nothing to choose.
+        if declared.complete:
+            return
+        if unused := [key for key in self._sources.settings.unused if key not in declared.settings]:
+            self._recorder.note(f"These settings are not applied: {', '.join(unused)}.")
+        note_pips_choices(stack, self._sources, self._recorder)
 
+    def left_open(self, stack: Stack, added: Collection[str] = ()) -> list[str]:
+        """List the packages whose version the file does not decide, except those `added` to it."""
+        declared = self.declared
         given = [*declared.requirements.values(), *declared.constraints, *declared.overrides]
         pinned = {r.name for r in given if exact(r) or r.url} | self._held
-        unasked = {"setuptools", *expected} - declared.requirements.keys()
-        left_open = sorted(
+        unasked = {"setuptools", *added} - declared.requirements.keys()
+        return sorted(
             name
             for name, version in stack.versions.items()
             if name not in pinned | unasked and not is_url(version)
         )
-        dated = [stack.pin(name) for name in left_open if name not in stack.undated]
-        if dated and stack.recipe.as_of:
-            date = f"{stack.recipe.as_of:%Y-%m-%d}"
-            note(f"Not pinned by {self.name}, and so as of {date}: {some(dated, 8)}")
-        undated = [stack.pin(name) for name in left_open if name in stack.undated]
-        if undated and stack.recipe.as_of:
-            note(
-                f"Not pinned by {self.name}, and at their newest since their index gives no upload "
-                f"times: {some(undated, 8)}"
-            )
-        if not declared.complete:
-            note_pips_choices(stack, self._sources, self._recorder)
 
     def _require_python(self) -> None:
         """Refuse a Python that the file excludes, unless the user chose it."""
@@ -203,3 +193,19 @@ class FileStack:
             )
             return None
         return f"{locked.url}#sha256={locked.sha256}" if locked.sha256 else locked.url
+
+
+def note_left_open(subject: str, stack: Stack, names: Sequence[str], recorder: Recorder) -> None:
+    """Say which versions the stack's date has chosen, where an installer would take the newest.
+
+    The `subject` starts each note, as in "Not pinned by requirements.txt".
+    """
+    if not stack.recipe.as_of:
+        return
+    if dated := [stack.pin(name) for name in names if name not in stack.undated]:
+        recorder.note(f"{subject}, and so as of {stack.recipe.as_of:%Y-%m-%d}: {some(dated, 8)}")
+    if undated := [stack.pin(name) for name in names if name in stack.undated]:
+        recorder.note(
+            f"{subject}, and at their newest since their index gives no upload times: "
+            f"{some(undated, 8)}"
+        )

@@ -14,7 +14,7 @@ from driftbisect.model.release import WELL_KNOWN, just_after, latest
 from driftbisect.model.stack import Recipe, Stack, exact, name_of, unpinned
 from driftbisect.packages import lockfiles, pythons
 from driftbisect.stacks.built_projects import with_their_requirements
-from driftbisect.stacks.from_files import FileStack
+from driftbisect.stacks.from_files import FileStack, note_left_open
 from driftbisect.stacks.resolver import Resolver
 from driftbisect.util.errors import Unbuildable
 from driftbisect.util.text import some
@@ -40,7 +40,10 @@ class UserStack:
 
         date = self._recipe(self.resolver.sources.python or pythons.RUNNING, needs, dates).as_of
         stack = self.resolver.on_some_python(date, resolve)
-        self._read(stack.python).note_differences(stack, list(map(name_of, needs)))
+        file = self._read(stack.python)
+        file.note_differences(stack)
+        left_open = file.left_open(stack, added=list(map(name_of, needs)))
+        note_left_open(f"Not pinned by {self.file}", stack, left_open, self.recorder)
         return self._with_loose_pins(stack, needs)
 
     def moved(self, start: Stack, pin: str, as_of: datetime | None = None) -> Stack:

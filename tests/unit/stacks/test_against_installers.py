@@ -145,7 +145,7 @@ DIFFERENT = {
     "a setting that chooses versions": (
         requirements("lib==1.3", {"uv.toml": 'resolution = "lowest"'}),
         "dep",
-        "Settings that are not applied to requirements.txt: resolution.",
+        "These settings are not applied: resolution.",
     ),
     "a higher version on pip's extra index": (
         requirements(

@@ -64,7 +64,7 @@ def test_what_the_workload_needs_is_added_alike_to_both_ends(project, old, new, 
     pair = project.ends(old, new, ["lib"], add_missing=True)
     assert [stack.versions["lib"] for stack in pair] == versions
     assert changes(*pair) == ["dep 1.0 -> 1.3"]
-    assert f"since the workload needs it: lib=={versions[0]}" in project.notes
+    assert f"Added for the workload: lib=={versions[0]} to" in project.notes
 
 
 def test_an_added_package_that_cannot_be_alike_is_named(project, index):
@@ -125,3 +125,11 @@ def test_a_project_that_hides_its_requirements_is_built_to_learn_them(project):
         for name, content in source_tree("mine", "1", wheel("mine", "1", {}, [need])).items():
             project.write(f"{folder}/{name}", "").write_bytes(content)
     assert changes(*project.ends("./a", "./b")) == ["dep 1.0 -> 1.2"]
+
+
+def test_what_is_alike_on_both_ends_is_said_once(project):
+    project.ends("lib==1.0", "lib==1.3", ["numpy"], add_missing=True)
+    assert project.notes.splitlines() == [
+        "Added for the workload: numpy==1.0 to both ends",
+        "Pinned by neither end, held alike, and so as of 2024-02-01: dep==1.0",
+    ]

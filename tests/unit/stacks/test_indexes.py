@@ -11,7 +11,7 @@ def releases(index):
     index.series("lib", [0, 1, 2, 3], requires=["dep"])
 
 
-def listed(project, package):
+def versions_of(project, package):
     return [str(release.version) for release in project.builder().index.releases(package)]
 
 
@@ -30,7 +30,7 @@ def test_the_releases_are_those_that_uv_can_see(project, extra, setting, version
     extra.add("lib", "1.0")
     extra.add("lib", "9.0")
     project.write("uv.toml", setting.replace("URL", f"{extra.url}/simple"))
-    assert listed(project, "lib") == versions
+    assert versions_of(project, "lib") == versions
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,15 @@ def test_otherwise_403_is_a_refusal_with_advice(project, extra, monkeypatch):
     extra.absent = 403
     monkeypatch.setenv("UV_INDEX", f"{extra.url}/simple")
     with pytest.raises(MachineError, match="ignore-error-codes"):
-        listed(project, "lib")
+        versions_of(project, "lib")
+
+
+def test_a_public_index_that_answers_403_hides_no_release(project, extra, monkeypatch):
+    extra.absent, extra.files["simple"] = 403, b"The front page"
+    monkeypatch.setenv("UV_INDEX", f"{extra.url}/simple")
+    assert versions_of(project, "lib") == ["1.0", "1.1", "1.2", "1.3"]
+    with pytest.raises(MachineError, match="ignore-error-codes"):  # uv does not accept it here
+        project.builder().for_pins(["lib==1.1"], [])
 
 
 @pytest.mark.parametrize(("dated", "dep"), [(True, "1.1"), (False, "1.3")])

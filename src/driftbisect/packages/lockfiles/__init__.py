@@ -183,9 +183,9 @@ def _read_local_projects(declared: DeclaredRequirements) -> None:
         elif local.path.exists():
             own.opaque.append(local)
         for name, requirement in own.requirements.items():
-            listed = declared.requirements.setdefault(name, requirement)
+            earlier = declared.requirements.setdefault(name, requirement)
             # A pin in the file stands as it is. A range must also meet the project's.
-            if listed is not requirement and not (listed.url or exact(listed)):
+            if earlier is not requirement and not (earlier.url or exact(earlier)):
                 declared.add(requirement)
         declared.add_locations(own.locations)
         declared.local += [other for other in own.local if other not in declared.local]

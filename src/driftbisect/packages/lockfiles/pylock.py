@@ -74,7 +74,7 @@ def _add(package: pylock.Package, source: Source, declared: DeclaredRequirements
         declared.add(Requirement(f"{package.name}=={package.version}"))
         if package.index:
             declared.tie(package.name, address(package.index, declared.folder))
-        elif not url.startswith("https://files.example/"):
+        else:
             declared.files[package.name] = LockedFile(url, source.hashes.get("sha256"))
         return
     declared.add(Requirement(f"{package.name} @ {url}"))
