@@ -1,15 +1,18 @@
 """Builds the two stacks that `blame` and `compare` start from."""
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from driftbisect.environments.venvs import Environments
 from driftbisect.model.recorder import Recorder
-from driftbisect.model.release import latest
-from driftbisect.model.stack import Pair, Recipe, Stack, is_url, name_of
+from driftbisect.model.release import just_after, latest
+from driftbisect.model.stack import Pair, Recipe, Stack, exact, is_url, name_of
 from driftbisect.packages import lockfiles, pythons
 from driftbisect.packages.lockfiles import DeclaredRequirements
 from driftbisect.packages.remote_index import content_id, sha256
@@ -19,7 +22,7 @@ from driftbisect.stacks.ends import End
 from driftbisect.stacks.from_files import FileStack, note_left_open
 from driftbisect.stacks.resolver import Resolver
 from driftbisect.stacks.user_stack import UserStack
-from driftbisect.util.errors import Unbuildable
+from driftbisect.util.errors import Unbuildable, UsageError
 from driftbisect.util.text import some
 
 
@@ -71,41 +74,50 @@ class Comparison:
         self, end: End, python: str, needs: Sequence[str], prefer: tuple[str, ...] = ()
     ) -> Stack:
         if isinstance(end.source, Path):
-            recipe = replace(self._recipe(end, python), prefer=self._alike(prefer))
+            recipe = replace(self._recipe(end, python), prefer=self._alike(prefer, python))
             return self._file(end, python).resolve(recipe)
         own = self._user_stack.ranges(python) if self._user_stack else self._extra
         return self._resolver_of(end, python).dated([*own, *needs], end.source, python)
 
-    def _alike(self, pins: tuple[str, ...]) -> tuple[str, ...]:
+    def _alike(self, pins: tuple[str, ...], python: str) -> tuple[str, ...]:
         """Return the old stack's pins that the new one should keep where it can.
 
-        A package that the old file limits is not among them, so that lifting a limit shows.
+        A package whose line has changed is not among them, so that a wider range shows.
         """
-        old, new = (
-            self._declared(end, self._sources.python or pythons.RUNNING) for end in self._ends
-        )
+        old, new = (self._declared(end, python) for end in self._ends)
         if not (old and new):
             return pins
-        if old.locations != new.locations:
-            return ()
-        lifted = {
-            r.name for r in {*old.constraints, *old.overrides} - {*new.constraints, *new.overrides}
-        }
-        return tuple(pin for pin in pins if name_of(pin) not in lifted)
+        changed = {line.name for line in old.lines ^ new.lines}
+        if replace(old.locations, ties=()) != replace(new.locations, ties=()):
+            # Other indexes may give other versions. setuptools is our own addition.
+            changed |= set(map(name_of, pins)) - {"setuptools"}
+        return tuple(pin for pin in pins if name_of(pin) not in changed)
+
+    def _dates_of_ranges(self, end: End, lines: Iterable[Requirement]) -> list[datetime | None]:
+        """Return the date of each range's newest release, which is what an installer takes."""
+        index = self._resolver_of(end, self._sources.python or pythons.RUNNING).sources.index
+        dates = []
+        for line in lines:
+            if not (line.url or exact(line)):
+                with contextlib.suppress(UsageError):  # a constraint may name what no index has
+                    dates.append(just_after(index.newest(str(line))))
+        return dates
 
     def _recipe(self, end: End, python: str) -> Recipe:
         file = self._file(end, python)
-        others = filter(None, (self._declared(e, python) for e in self._ends if e is not end))
-        # A package that both files have alike is no suspect, so the search can go on without it.
+        other = self._declared(self._ends[1] if end is self._ends[0] else self._ends[0], python)
         optional = set(file.declared.requirements) if file.declared.installed else set()
-        for other in others:
+        dates = []
+        if other:
+            # A package that both files have alike is no suspect, so a search can go on without it.
             shared = other.requirements.items() & file.declared.requirements.items()
             optional |= {name for name, _ in shared}
+            dates = self._dates_of_ranges(end, file.declared.lines - other.lines)
         wheels = [
             f"{path.name.partition('-')[0]} @ {path.as_uri()}"
             for path in self._wheels(file.declared)
         ]
-        return file.recipe(wheels, optional)
+        return file.recipe(wheels, optional, dates)
 
     def _with_missing(self, pair: Pair, needs: Sequence[str]) -> Pair:
         """Add the needed packages that a stack lacks, at the same version in both if possible."""

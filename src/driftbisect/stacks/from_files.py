@@ -124,8 +124,7 @@ class FileStack:
     def left_open(self, stack: Stack, added: Collection[str] = ()) -> list[str]:
         """List the packages whose version the file does not decide, except those `added` to it."""
         declared = self.declared
-        given = [*declared.requirements.values(), *declared.constraints, *declared.overrides]
-        pinned = {r.name for r in given if exact(r) or r.url} | self._held
+        pinned = {r.name for r in declared.lines if exact(r) or r.url} | self._held
         unasked = {"setuptools", *added} - declared.requirements.keys()
         return sorted(
             name

@@ -42,6 +42,14 @@ def test_files_that_differ_only_in_a_constraint_give_different_stacks(project, o
     assert changes(*pair) == [f"dep {change}"]
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "change"),
+    [("dep<1.2", "dep<1.3", "1.1 -> 1.2"), ("dep==1.0", "dep>=1.0", "1.0 -> 1.3")],
+)
+def test_a_wider_range_is_a_change_however_old_the_pins_are(project, old, new, change):
+    assert changes(*project.ends(f"lib==1.0\n{old}", f"lib==1.0\n{new}")) == [f"dep {change}"]
+
+
 def test_a_wheel_of_ones_own_can_be_blamed_and_what_is_absent_is_named(project):
     for folder in ("a", "b"):
         built = wheel("mine", "1", {"mine/__init__.py": folder})

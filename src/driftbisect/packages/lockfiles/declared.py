@@ -76,6 +76,11 @@ class DeclaredRequirements:
     notes: list[str] = field(default_factory=list)
 
     @property
+    def lines(self) -> set[Requirement]:
+        """All that the file says about versions: requirements, constraints and overrides."""
+        return {*self.requirements.values(), *self.constraints, *self.overrides}
+
+    @property
     def only_python(self) -> str | None:
         """The Python, as X.Y, if the file allows only one."""
         allowed = [f"3.{minor}" for minor in range(30) if _patches(f"3.{minor}", self.pythons)]
