@@ -51,17 +51,17 @@ class Provenance:
         """Return the version and the place of each main package that came from the stack."""
         found = {}
         for name in sorted({*self._tested, *self._stack.main_pins}):
-            for module, origin in self._origins("import"):
-                if module in self._modules_of(name) and origin.startswith(self._folders):
-                    place = origin.removeprefix(f"{paths.cache()}/")
-                    found[name] = Imported(version=self._version_of(name), place=place)
+            for module, place in self._places("import"):
+                if module in self._modules_of(name) and place.startswith(self._folders):
+                    in_cache = place.removeprefix(f"{paths.cache()}/")
+                    found[name] = Imported(version=self._version_of(name), place=in_cache)
                     break
         return found
 
     def never_imported(self) -> list[str]:
         """Return the packages that the search varies, if the run has imported none of them."""
-        imported = {module for module, _ in self._origins("import", "namespace")}
-        imported |= {module for module, origin in self._origins("other import") if origin}
+        imported = {module for module, _ in self._places("import", "namespace")}
+        imported |= {module for module, place in self._places("other import") if place}
         for name in self._varied:
             # NVIDIA's libraries are loaded by compiled code, and not by an import.
             if self._modules_of(name) & imported or name.startswith("nvidia-"):
@@ -79,54 +79,54 @@ class Provenance:
     def _copies(self) -> list[str]:
         """Look for modules that took the place of the stack's."""
         doubts = {}
-        for module, origin in self._origins("import"):
-            name = self._hidden_by(module, origin)
+        for module, place in self._places("import"):
+            name = self._hidden_by(module, place)
             if not name:
                 continue
-            fact = f"{module} was imported from {origin}, and not from {self._stack.pin(name)}"
+            fact = f"{module} was imported from {place}, and not from {self._stack.pin(name)}"
             # A project may have a datasets.py of its own, and also list that package.
-            may_be_unrelated = len(self._tested) > 1 and origin.startswith(f"{Path.cwd()}/")
+            may_be_unrelated = len(self._tested) > 1 and place.startswith(f"{Path.cwd()}/")
             if name in self._tested and not may_be_unrelated:
                 raise NotTheStack(
                     f"{fact}, so that release was not tested. Rename the copy, or keep it out of "
                     "PYTHONPATH, sys.path and your project's wheel."
                 )
             doubts[name] = (
-                f"{module} was imported from {origin}, so the stack's {name} was not tested."
+                f"{module} was imported from {place}, so the stack's {name} was not tested."
             )
         return list(doubts.values())
 
     def _other_pythons(self) -> list[str]:
         """Look for a package under test that some other Python imported, or failed to."""
         doubts = {}
-        own = {module for module, _ in self._origins("import")}
-        for module, origin in self._origins("other import"):
+        own = {module for module, _ in self._places("import")}
+        for module, place in self._places("other import"):
             is_tested = any(module in self._modules_of(name) for name in self._tested)
-            if not is_tested or origin.startswith(self._folders):
+            if not is_tested or place.startswith(self._folders):
                 continue
-            what = f"imported {origin}" if origin else f"has no {module}"
+            what = f"imported {place}" if place else f"has no {module}"
             fact = f"The run started {self._others()}, which is not the stack's Python and {what}."
-            if module not in own and (origin or self.never_imported()):
+            if module not in own and (place or self.never_imported()):
                 raise NotTheStack(f"{fact} So no release was tested. {_USE_PLAIN_PYTHON}")
-            if origin:
+            if place:
                 doubts[module] = f"{fact} That part of the run tested no release."
         return list(doubts.values())
 
     def _others(self) -> str:
         return some(sorted({python for _, python in self._recording.events("other python")}))
 
-    def _origins(self, *kinds: str) -> list[tuple[str, str]]:
+    def _places(self, *kinds: str) -> list[tuple[str, str]]:
         """Return each module with its file, which is empty for one that was not found."""
         events = self._recording.events(*kinds)
-        return list(dict.fromkeys((module, origin) for _, module, origin in events))
+        return list(dict.fromkeys((module, place) for _, module, place in events))
 
-    def _find_hidden_package(self, module: str, origin: str) -> str | None:
-        """Return the stack's package that has this module, if `origin` is not that package's."""
-        if not origin or origin.startswith(f"{paths.CHECKS}/"):
+    def _find_hidden_package(self, module: str, place: str) -> str | None:
+        """Return the stack's package that has this module, if `place` is not that package's."""
+        if not place or place.startswith(f"{paths.CHECKS}/"):
             return None
-        if origin.startswith(self._folders) or os.path.realpath(origin).startswith(self._folders):
+        if place.startswith(self._folders) or os.path.realpath(place).startswith(self._folders):
             # The wheel of the user's project may hold a copy, and install it over the release.
-            path = origin.rpartition("/site-packages/")[2]
+            path = place.rpartition("/site-packages/")[2]
             if not any(path in self._files_of(project) for project in self._projects):
                 return None
             return next((name for name in self._varied if module in self._modules_of(name)), None)

@@ -189,8 +189,8 @@ def finish(venv: Path, toolchain: str) -> Manifest:
     """Add the startup hook and the manifest. The toolchain counts if a package was built here."""
     site = site_packages(venv)
     (site / "driftbisect-hook.pth").write_text(_LOAD_THE_HOOK)
-    origins = [file.read_text("utf-8") for file in site.glob("*.dist-info/direct_url.json")]
-    has_builds = any("/builds/" in origin or '.whl"' not in origin for origin in origins)
+    direct_urls = [file.read_text("utf-8") for file in site.glob("*.dist-info/direct_url.json")]
+    has_builds = any("/builds/" in url or '.whl"' not in url for url in direct_urls)
     return integrity.save(venv, toolchain if has_builds else None)
 
 

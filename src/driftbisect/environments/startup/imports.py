@@ -46,9 +46,9 @@ class Finder:
         if spec is None:
             events.add(self._event, name, "")
         elif spec.has_location:
-            origin = reads.absolute(spec.origin)
-            if not reads.is_standard(origin):
-                events.add(self._event, name, origin)
+            place = reads.absolute(spec.origin)
+            if not reads.is_standard(place):
+                events.add(self._event, name, place)
         elif spec.origin is None:
             events.add("namespace", name, "")
 

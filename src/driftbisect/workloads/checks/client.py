@@ -76,8 +76,8 @@ class Checks(Workload):
             "settings": self._settings.values,
             "folders": list(map(str, self._folders[1:])),
         }
-        self._listed = _catalogue(self._folders, self._request)
-        self._cases = self._select(self._listed)
+        self._catalogue = _catalogue(self._folders, self._request)
+        self._cases = self._select(self._catalogue)
         self.needs = {name: case.needs for name, case in self._cases.items()}
 
         # Cases that save a model always shrink it first.
@@ -95,21 +95,21 @@ class Checks(Workload):
             for file in {case.file for case in self._cases.values()}
         }
 
-    def _select(self, listed: Cases) -> Cases:
+    def _select(self, catalogue: Cases) -> Cases:
         """Return the selected cases.
 
         -k may ask only for cases that are discovered later. Until then, their checks' other cases
         say which packages the stack needs.
         """
         try:
-            return self._selection.choose(listed)
+            return self._selection.choose(catalogue)
         except UsageError:
-            if stand_ins := self._selection.to_discover(listed):
+            if stand_ins := self._selection.to_discover(catalogue):
                 return stand_ins
             raise
 
     def all_cases(self) -> Collection[str]:
-        return {*self._listed, *self.needs}
+        return {*self._catalogue, *self.needs}
 
     def discover(self, install: Callable[[], Environment], cases: list[str]) -> list[str]:
         files = sorted({self._cases[case].file for case in cases if self._cases[case].discovers})
