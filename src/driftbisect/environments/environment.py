@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from driftbisect.cache.folders import BYTECODE
 from driftbisect.environments import integrity
+from driftbisect.machine.variables import build_flags
 from driftbisect.model.variant import Variant
 from driftbisect.util import paths
 from driftbisect.util.errors import Error
@@ -64,12 +65,14 @@ class Environment:
 
     def variables(self) -> dict[str, str]:
         """Return the tool's environment variables, as they would be with this one activated."""
+        flags = build_flags()
+        extensions = f"extensions-{paths.digest(flags)}" if flags else "extensions"
         return {
             **with_bytecode(),
             "PATH": os.pathsep.join([str(self.root / "bin"), *os.get_exec_path()]),
             "VIRTUAL_ENV": str(self.root),
             # By default, every release would build its ops into one folder.
-            "TORCH_EXTENSIONS_DIR": str(self.root / "extensions"),
+            "TORCH_EXTENSIONS_DIR": str(self.root / extensions),
         }
 
     def unshare(self) -> None:

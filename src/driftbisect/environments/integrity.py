@@ -94,7 +94,7 @@ def incomplete_packages(site: Path, check_hashes: bool = False) -> list[str]:
     incomplete = []
     for name, rows in records.items():
         for path, digest, size in rows:
-            if owners[path] > 1 or path.endswith(".pyc"):
+            if owners[path] > 1 or path.endswith((".pyc", "/RECORD")):
                 continue
             # Some wheels have their libraries patched after the RECORD is written.
             expected_size = size if check_hashes or ".so" not in path else ""

@@ -4,7 +4,6 @@ uv keeps what it builds by the source alone, so an extension would reach a stack
 """
 
 import contextlib
-import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +16,7 @@ from driftbisect.cache.folders import hold
 from driftbisect.environments import keys
 from driftbisect.environments.projects import Project, unpack
 from driftbisect.machine.hardware import Hardware
+from driftbisect.machine.variables import build_flags
 from driftbisect.model.stack import Stack, is_url
 from driftbisect.packages import uv
 from driftbisect.packages.sources import PackageSources
@@ -31,11 +31,6 @@ _NEEDS_TORCH = {
     "setup.py": re.compile(rb"^(import|from) torch\b", re.M),
     "pyproject.toml": re.compile(rb"""^requires *= *\[[^]]*["']torch(?![\w-])""", re.M),
 }
-# The environment variables that change what a build produces.
-_FLAGS = re.compile(
-    r"CUDA_HOME|TORCH_CUDA_ARCH_LIST|CXX$|CC$|DS_BUILD_|FLASH_ATTENTION_"
-    r"|(C|CXX|CPP|LD)FLAGS$|NVCC_|FORCE_CUDA$|CMAKE_ARGS$|FLASH_ATTN_|NVTE_CUDA_ARCHS$"
-)
 
 
 class Wheels:
@@ -46,7 +41,7 @@ class Wheels:
     def toolchain(self) -> str:
         """A digest of all that a wheel depends on, besides its source and its stack."""
         capability = [gpu.capability for gpu in self._hardware.gpus[:1]]
-        return paths.digest(self._hardware.compilers, capability, _flags())
+        return paths.digest(self._hardware.compilers, capability, build_flags())
 
     def is_for_torch(self, stack: Stack, name: str) -> bool:
         """Return whether the release has no wheel, and its source needs torch to build."""
@@ -119,7 +114,7 @@ class Wheels:
     def _folder(self, stack: Stack, identity: str) -> Path:
         torch = [pin for pin in stack.pins if re.match(r"torch[= ]|nvidia-cuda-runtime", pin)]
         machine = self._hardware.compilers, [gpu.capability for gpu in self._hardware.gpus[:1]]
-        key = identity, stack.python, torch, machine, _flags()
+        key = identity, stack.python, torch, machine, build_flags()
         hold(folder := keys.folder("builds", self._sources, *key))
         return folder
 
@@ -131,10 +126,6 @@ class Wheels:
             raise Unbuildable(f"{stack.pin(name)} has no file for Python {stack.python}.")
         with tempfile.TemporaryDirectory(prefix="driftbisect-") as scratch:
             yield unpack(remote.download(files[0], Path(scratch)), Path(scratch, "source"))
-
-
-def _flags() -> list[tuple[str, str]]:
-    return sorted(item for item in os.environ.items() if _FLAGS.match(item[0]))
 
 
 def needs_torch(source: Path) -> bool:

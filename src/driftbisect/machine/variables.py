@@ -29,12 +29,22 @@ _OURS = (
 _VOLATILE = re.compile("|".join([_SHELL, _CI, _SLURM, _OURS]))
 # Each probe gets values of its own for these, or they say nothing that the others do not.
 _NEVER_READ = {"_", "OLDPWD", "PWD", "SHLVL", "PATH", "VIRTUAL_ENV"}
+# The variables that change what a build produces.
+_BUILD_FLAGS = re.compile(
+    r"CUDA_HOME|TORCH_CUDA_ARCH_LIST|CXX$|CC$|DS_BUILD_|FLASH_ATTENTION_"
+    r"|(C|CXX|CPP|LD)FLAGS$|NVCC_|FORCE_CUDA$|CMAKE_ARGS$|FLASH_ATTN_|NVTE_CUDA_ARCHS$"
+)
 
 
 def lasting() -> dict[str, str]:
     """Return the variables that are part of every result's key."""
     variables = sorted(os.environ.items())
     return {name: value for name, value in variables if not _VOLATILE.fullmatch(name)}
+
+
+def build_flags() -> list[tuple[str, str]]:
+    """Return the variables that are set and that change what a compiler builds."""
+    return sorted(item for item in os.environ.items() if _BUILD_FLAGS.match(item[0]))
 
 
 def volatile_in(text: str) -> set[str]:

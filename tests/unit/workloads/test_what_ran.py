@@ -104,3 +104,11 @@ def test_code_that_a_library_generates_in_its_own_folder_is_cleared_away(job):
     job('python -c \'import lib; open(lib.__path__[0] + "/tables.py", "w")\'')
     job.environment.require_unchanged()
     assert not (job.site / "lib" / "tables.py").exists()
+
+
+def test_ops_that_a_job_compiles_are_kept_apart_by_gpu_architecture(job, monkeypatch):
+    folders = []
+    for architectures in ("9.0", "8.0", "9.0"):
+        monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", architectures)
+        folders.append(job.environment.variables()["TORCH_EXTENSIONS_DIR"])
+    assert folders[0] == folders[2] != folders[1]
