@@ -20,6 +20,8 @@ class Library:
     # If the first module cannot be imported, neither can the library. The others are optional: the
     # library would import them late, once in every rank, so importing them early saves time.
     modules: tuple[str, ...]
+    # Runs after those modules, and makes the library import what no fixed list of modules can name.
+    warm_up: Callable[[], None] | None = None
     # Whether it is safe to import the library once, and then fork each case's processes.
     preload: bool = True
     # Given the device, returns environment variables. They are set whether or not a case needs this

@@ -111,3 +111,6 @@ def _load(library: Library, device: str) -> None:
         # A case that uses the module meets the same error, and reports it.
         with contextlib.suppress(Exception):
             importlib.import_module(module)
+    if library.warm_up:
+        with contextlib.suppress(Exception):
+            library.warm_up()
