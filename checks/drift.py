@@ -53,7 +53,7 @@ class Tokenizer(SavedCase):
 
     def save(self, folder: Path) -> None:
         if settings.MODEL:
-            saved_tokenizer.copy(folder, Path(settings.MODEL))
+            saved_tokenizer.copy_from(folder, Path(settings.MODEL))
         else:
             saved_tokenizer.save(folder, self.kind)
 

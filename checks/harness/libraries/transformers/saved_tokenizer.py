@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import shutil
 import tempfile
 from collections.abc import Iterable
@@ -46,7 +47,7 @@ def save(folder: Path, kind: str) -> None:
         load(Path(published)).save_pretrained(str(folder))
 
 
-def copy(folder: Path, model: Path) -> None:
+def copy_from(folder: Path, model: Path) -> None:
     """Copy the tokenizer of the user's model as it is."""
     if not any(file for pattern in _VOCABULARIES for file in model.glob(pattern)):
         raise Skip("the model's folder has no tokenizer")
@@ -86,6 +87,9 @@ def decoded(tokenizer: Any, device: str) -> dict[str, list[int]]:
 
 def batch(tokenizer: Any, device: str) -> dict[str, list[int]]:
     """Return a batch of pairs, of which one is padded and one is truncated."""
+    if tokenizer.pad_token is None:  # as in many published models, whose users do this
+        tokenizer = copy.deepcopy(tokenizer)
+        tokenizer.pad_token = tokenizer.eos_token
     firsts, seconds = ["the", TEXTS["code"]], ["model", TEXTS["punctuation"]]
     rows = tokenizer(firsts, seconds, padding=True, truncation=True, max_length=24)
     return {
