@@ -7,7 +7,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from driftbisect.model.release import Release, ReleaseRecord
 from driftbisect.packages.locations import local_path
-from driftbisect.packages.remote_index import RemoteIndex
+from driftbisect.packages.lockfiles.declared import LockedFile
+from driftbisect.packages.remote_index import RemoteIndex, content_id
 from driftbisect.util import paths
 from driftbisect.util.errors import MachineError
 from driftbisect.util.files import write_atomically
@@ -42,6 +43,20 @@ class CachedIndex:
             return kept
         write_atomically(file, _LIST.dump_json(list(map(ReleaseRecord.of, releases))).decode())
         return releases
+
+    def offers(self, package: str, version: str, python: str, locked: LockedFile) -> bool:
+        """Return whether the index has the very file that a lock file names.
+
+        A published file does not change, so a yes is kept.
+        """
+        mark = self._folder / paths.digest(package, python, locked.url, locked.sha256)
+        if self._use_cache and mark.exists():
+            return True
+        files = self._remote.installable(package, version, python, None)
+        if not any(locked.url == file.url or locked.sha256 == content_id(file) for file in files):
+            return False
+        mark.touch()
+        return True
 
 
 def _read(file: Path, package: str) -> list[Release]:

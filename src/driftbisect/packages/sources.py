@@ -154,7 +154,8 @@ class PackageSources:
 
     def _look_in(self, places: Locations) -> None:
         self.remote = _remote(places)
-        source: ReleaseSource = self.wheelhouse or CachedIndex(self.remote, not self._rerun)
+        self.cached = CachedIndex(self.remote, not self._rerun)
+        source: ReleaseSource = self.wheelhouse or self.cached
         self.index = Index(source)
         self.identity = digest(source.identity, self.host and self.host.folder.name)
 

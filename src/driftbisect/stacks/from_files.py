@@ -13,7 +13,6 @@ from driftbisect.model.release import just_after, latest
 from driftbisect.model.stack import Recipe, Stack, exact, is_url, name_of, unpinned
 from driftbisect.packages.locations import local_path
 from driftbisect.packages.lockfiles import DeclaredRequirements
-from driftbisect.packages.remote_index import content_id
 from driftbisect.stacks.fallbacks import note_pips_choices
 from driftbisect.stacks.resolver import Resolver
 from driftbisect.util import progress
@@ -183,8 +182,7 @@ class FileStack:
         if not locked or self._sources.wheelhouse:
             return None
         name, version = requirement.name, str(exact(requirement))
-        offered = self._sources.remote.installable(name, version, self.declared.python, None)
-        if any(locked.url == file.url or locked.sha256 == content_id(file) for file in offered):
+        if self._sources.cached.offers(name, version, self.declared.python, locked):
             return None
         if (path := local_path(locked.url)) and not path.exists():
             self._recorder.note(

@@ -2,6 +2,7 @@
 
 import pytest
 
+from driftbisect.packages import sources
 from driftbisect.util.errors import MachineError, Unbuildable
 
 
@@ -99,3 +100,15 @@ def test_a_package_keeps_its_extras_when_it_moves(project, index, lines):
     project.write("requirements.txt", lines)
     versions = project.stack("requirements.txt", "lib==2.1").versions
     assert (versions["lib"], versions.get("plugin")) == ("2.1", "1.0")
+
+
+@pytest.mark.parametrize("file", ["uv.lock", "pylock.toml"])
+def test_a_lock_file_needs_no_index_the_second_time(project, index, file):
+    project.write("pyproject.toml", '[project]\nname = "a"\nversion = "0"\ndependencies = ["lib"]')
+    project.uv("export", "--output-file", "pylock.toml")
+    lines = (project.folder / "pylock.toml").read_text().splitlines()
+    project.write("pylock.toml", "\n".join(s for s in lines if not s.startswith("index")))
+    first = project.installed_from(file)
+    index.status = 503
+    sources._remote.cache_clear()
+    assert project.installed_from(file) == first == {"lib": "1.3 VALUE = 3", "dep": "1.3 VALUE = 3"}
