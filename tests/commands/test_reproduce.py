@@ -1,11 +1,13 @@
 """A finding's reproduce command installs the same stack and fails again."""
 
 import shlex
+import subprocess
 
 import pytest
 
 from support import toy
 from support.index import wheel
+from support.tool import PYTHON
 
 RUN = ["--run", "python -c 'import lib; assert lib.VALUE == 1'"]
 
@@ -75,3 +77,20 @@ def test_the_users_file_stands_for_its_packages(tool, index):
     tool.write("my requirements.txt", "lib==1.0\ndep==1.0")
     search = tool("bisect", "lib", "1.0", "1.1", "--from", "my requirements.txt", *RUN)
     assert "dep" not in reproduced(tool, search)
+
+
+def test_a_move_that_a_new_package_causes_is_shown_by_comparing_two_stacks(tool, index):
+    index.series("lib", [1])
+    index.series("plugin", [1])
+    tool.write("good.txt", "lib==1.0")
+    tool.write("bad.txt", "lib==1.0\nplugin==1.0")
+    has_plugin = "bool(importlib.util.find_spec('plugin'))"
+    tool.write("job.py", f"import importlib.util, lib; print('loss:', 1 + {has_plugin})")
+    search = tool("blame", "good.txt", "bad.txt", "--run", "python job.py", "--metric", "loss")
+    (finding,) = search.report["findings"]
+    program = shlex.join(tool.program)
+    script = finding["reproduce"].replace("driftbisect", program, 1)
+    again = subprocess.run(["bash", "-c", script], cwd=tool.folder, env=tool.env, check=False)
+    (difference,) = search.report["differences"]  # the second run has replaced the report
+    assert (again.returncode, difference["kind"]) == (1, "moved")
+    assert {"python": PYTHON, **search.report["probes"][-1]["versions"]} == finding["stack_after"]

@@ -73,17 +73,18 @@ def between(
 
 
 def _reproduce(narrowing: Narrowing[Any], package: str, change: Change, stacks: Pair) -> str:
-    """Return a `check` of the failing stack, or a `bisect` if it takes two stacks to show."""
+    """Return a `check` of the failing stack, unless it takes two stacks to show the change."""
     prober, baseline, case = narrowing.prober, narrowing.baseline, change.after.case
     failing = stacks[0] if _kind(change) == "fix" else stacks[1]
-    pair = None
     if baseline.metrics or change.distance:
         pair = stacks
-    elif prober.workload.loads_saved_files(case):
+    elif prober.workload.loads_saved_files(case) and not failing.same(baseline.stack):
         pair = baseline.stack, failing
-    if pair and _hold_two_releases(pair, package):
+    else:
+        return prober.reproducer.check_of_finding(failing, case, package)
+    if _hold_two_releases(pair, package):
         return prober.reproducer.bisect(pair, case, package)
-    return prober.reproducer.check_of_finding(failing, case, package)
+    return prober.reproducer.compare(pair, case)
 
 
 def _hold_two_releases(stacks: Pair, package: str) -> bool:

@@ -81,6 +81,15 @@ class Reproducer:
         options = replace(options, added=tuple(added.values()), overrides=tuple(overrides))
         return self._command(["bisect", package, *ends], options, case)
 
+    def compare(self, stacks: Pair, case: str) -> str:
+        """Return a `compare` of the two stacks, each as a list of pins in bash's `<(...)`."""
+        options = replace(self.stack_options, added=(), python=stacks[1].python)
+        words = [self._command(["compare", "--no-blame"], options, case)]
+        for stack in stacks:
+            pins = self._pins(stack, *stack.versions).values()
+            words.append(f"<(printf '%s\\n' {' '.join(map(_quoted, pins))})")
+        return " ".join(words)
+
     def _check(self, stack: Stack, case: str, pins: Iterable[str]) -> str:
         words = ["check", *pins]
         if stack.date:
