@@ -94,3 +94,18 @@ def test_a_move_that_a_new_package_causes_is_shown_by_comparing_two_stacks(tool,
     (difference,) = search.report["differences"]  # the second run has replaced the report
     assert (again.returncode, difference["kind"]) == (1, "moved")
     assert {"python": PYTHON, **search.report["probes"][-1]["versions"]} == finding["stack_after"]
+
+
+def test_a_date_stands_for_the_packages_that_a_lock_file_has_as_of_one_day(tool, index):
+    names = [f"dep{number}" for number in range(9)]
+    for name in names:
+        index.add(name, "1.0", date="2023-01-01")
+        index.add(name, "2.0", date="2024-01-01")
+        index.add(name, "3.0", date="2024-01-20")
+    index.add("lib", "0.9", date="2023-01-01", requires=names)
+    index.series("lib", [1, 2], requires=names)
+    others = ["dep0==1.0", *(f"{name}==2.0" for name in names[1:])]
+    tool.write("good.txt", "\n".join(["lib==1.0", *others]))
+    tool.write("bad.txt", "\n".join(["lib==1.1", *others]))
+    command = reproduced(tool, tool("compare", "good.txt", "bad.txt", *RUN))
+    assert command.startswith("driftbisect check lib==1.1 dep0==1.0 --as-of 2024-01-01T")

@@ -7,13 +7,14 @@ the user's --from file gives the rest.
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime, timezone
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
 from driftbisect.model.flags import as_flags
-from driftbisect.model.release import just_after, latest
-from driftbisect.model.stack import Pair, Stack, name_of, unpinned
+from driftbisect.model.release import WELL_KNOWN, just_after, latest
+from driftbisect.model.stack import Pair, Stack, is_url, name_of, unpinned
 from driftbisect.probes.options import ProbeOptions
 from driftbisect.stacks.options import StackOptions
 from driftbisect.stacks.resolver import Resolver
@@ -23,6 +24,9 @@ from driftbisect.workloads.base import Workload, requirements
 
 # If the pins still give another stack after this many tries, every package is pinned.
 MOST_ROUNDS = 3
+# A stack with no more packages than this needs no date to be short.
+FEW_PINS = 8
+_NEVER = datetime.max.replace(tzinfo=timezone.utc)
 
 # Pins, by the name of their package.
 Pins = dict[str, str]
@@ -47,18 +51,19 @@ class Reproducer:
 
     def check_of_finding(self, stack: Stack, case: str, package: str) -> str:
         """Return a `check` of the case on a stack that a search made. `package` comes first."""
+        dated = self._with_a_date(stack)
 
         def resolve(pins: Pins) -> Stack:
             wanted = [*pins.values(), *requirements(self.workload, [case])]
-            return self.resolver.dated(wanted, stack.date, stack.python)
+            return self.resolver.dated(wanted, dated.date, stack.python)
 
-        pins = self._completed(stack, self._pins(stack, package), resolve)
+        pins = self._completed(dated, self._pins(dated, package), resolve)
         in_order = sorted(pins.values(), key=lambda pin: name_of(pin) != package)
-        return self._check(stack, case, in_order)
+        return self._check(dated if len(pins) < len(stack.versions) else stack, case, in_order)
 
     def bisect(self, stacks: Pair, case: str, package: str) -> str:
         """Return a `bisect` from the package's release in one stack to that in the other."""
-        before, after = stacks
+        before, after = stacks[0], self._with_a_date(stacks[1])
         ends = [stack.versions[package] for stack in stacks]
 
         def resolve(pins: Pins) -> Stack:
@@ -105,6 +110,35 @@ class Reproducer:
         pins |= stack.main_pins
         is_the_hosts = self.resolver.sources.lends
         return {n: pins[n] for n in sorted(pins) if not is_the_hosts(n, stack.versions[n])}
+
+    def _with_a_date(self, stack: Stack) -> Stack:
+        """Give a stack from a lock file the date at which most of its releases were the newest."""
+        if stack.date or self.stack_options.from_path or len(stack.versions) <= FEW_PINS:
+            return stack
+        index = self.resolver.sources.index
+        names = [name for name, version in stack.versions.items() if not is_url(version)]
+        try:
+            index.load(names)
+            releases = [index.release(name, stack.versions[name]) for name in names]
+        except Error:
+            return stack
+
+        # Each release is the newest from its upload until that of a higher one.
+        periods = []
+        for own in releases:
+            higher = [other for other in index.releases(own.package) if other.version > own.version]
+            ends = [r.uploaded for r in higher if r.uploaded and not r.version.is_prerelease]
+            if start := just_after(own):
+                periods.append((start, min(ends, default=_NEVER)))
+
+        def number_newest_at(date: datetime) -> int:
+            return sum(start <= date <= end for start, end in periods)
+
+        dates = sorted(start for start, _ in periods)
+        # A file asks for all of its packages by name, which would make each a main one.
+        main = tuple(r for r in stack.recipe.requirements if name_of(r) in WELL_KNOWN)
+        recipe = replace(stack.recipe, requirements=main)
+        return replace(stack, recipe=recipe, date=max(dates, key=number_newest_at, default=None))
 
     def _date_gives_the_rest(self, stack: Stack) -> bool:
         """In a command with --from, the file's pins would win over the date."""
