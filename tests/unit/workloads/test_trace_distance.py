@@ -31,6 +31,18 @@ def test_a_move_is_measured_against_the_larger_run_and_names_its_first_step():
     assert (found.size, found.message) == (0.5, "weights moved from step 2")
 
 
+def test_the_main_quantity_is_named_first_even_if_another_moved_further():
+    def of(**values):
+        ((quantity, _),) = trace(w=[[0]]).quantities
+        named = {name: quantity.model_copy(update={"name": name}) for name in values}
+        return Trace("same", [(named[name], numpy.array([[values[name]]])) for name in values])
+
+    old = of(logits=3.0, loss=1.0, decoding=1.0)
+    found = distance(old, of(logits=4.0, loss=1.0, decoding=2.0))
+    assert (found.size, found.message) == (0.5, "logits moved, along with decoding")
+    assert distance(old, of(logits=3.0, loss=1.0, decoding=2.0)).message == "decoding moved"
+
+
 def test_a_small_tensor_is_not_drowned_by_a_large_one():
     found = distance(trace(large=[[1000]], small=[[1]]), trace(large=[[1000]], small=[[2]]))
     assert (found.ratio > 1, found.message) == (True, "small in weights moved")

@@ -8,9 +8,12 @@ import numpy
 
 from driftbisect.cache.traces import Quantity, Trace
 from driftbisect.model.report import Distance
+from driftbisect.util.text import some
 
 # A tensor that is almost zero is measured against at least this share of the whole quantity.
 TENSOR_SHARE = 0.05
+# A message names at most this many quantities besides the first.
+MOST_NAMES = 2
 
 # A numpy array of values, with a row for each step.
 Steps = Any
@@ -19,19 +22,30 @@ Steps = Any
 def distance(old: Trace, new: Trace) -> Distance | None:
     """Return the distance of the quantity that is furthest past its limit, or nearest to it.
 
+    Its message names the other quantities that moved too.
+
     Return None if the traces cannot be compared: they started from different weights, as happens
     where a release renames parameters, or they have no quantity in common.
     """
     if old.inputs != new.inputs:
         return None
     distances = [
-        found
+        (before.name, found)
         for before, old_steps in old.quantities
         for after, new_steps in new.quantities
         if (before.name, before.rank) == (after.name, after.rank)
         for found in _distances(before, old_steps, after, new_steps)
     ]
-    return max(distances, key=lambda found: found.ratio, default=None)
+    if not distances:
+        return None
+    furthest = max((found for _, found in distances), key=lambda found: found.ratio)
+    moved = [(name, found) for name, found in distances if found.ratio > 1]
+    names = list(dict.fromkeys(name for name, _ in moved))
+    if len(names) < 2:
+        return furthest
+    # The furthest is often a mere consequence, so name the case's main quantity first.
+    message = f"{moved[0][1].message}, along with {some(names[1:], MOST_NAMES)}"
+    return furthest.model_copy(update={"message": message})
 
 
 def _distances(
