@@ -83,6 +83,12 @@ class Locations:
         """Whether a version that one index lacks is looked for on the next."""
         return self.strategy in (FIRST_MATCH, BEST_MATCH)
 
+    def places_of(self, package: str) -> list[str]:
+        """List the addresses at which the package is looked for, in order."""
+        if tied := self.tied_index(package):
+            return [tied.url]
+        return [*self.links, *(entry.url for entry in [*self.searched, *self.fallbacks])]
+
     def tied_index(self, package: str) -> IndexEntry | None:
         url = dict(self.ties).get(package)
         return next((entry for entry in self.entries if entry.url == url), None)

@@ -219,10 +219,13 @@ class Comparison:
             versions[name_of(path.name.partition("-")[0])] = (
                 f"{path.as_uri()}#sha256={sha256(path)}"
             )
-        if own is self._sources:
-            return replace(stack, versions=versions)
-
-        releases = [n for n, v in versions.items() if not (is_url(v) or own.lends(n, v))]
+        places, shared_places = own.remote.locations, self._sources.remote.locations
+        releases = [
+            name
+            for name, version in versions.items()
+            if not (is_url(version) or own.lends(name, version))
+            and places.places_of(name) != shared_places.places_of(name)
+        ]
         for sources in (own, self._sources):
             sources.index.load(releases)
         for name in releases:

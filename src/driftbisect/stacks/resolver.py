@@ -15,7 +15,7 @@ from driftbisect.cache.store import Store
 from driftbisect.environments.venvs import Environments
 from driftbisect.machine.hardware import Hardware
 from driftbisect.model.release import Release, just_after, latest
-from driftbisect.model.stack import Recipe, Stack, is_url, name_of, unpinned
+from driftbisect.model.stack import Recipe, Stack, exact, is_url, name_of, unpinned
 from driftbisect.packages import pythons, uv
 from driftbisect.packages.sources import PackageSources
 from driftbisect.stacks import cuda_support
@@ -217,6 +217,8 @@ def _build_recipes(recipe: Recipe, failure: uv.BuildFailed) -> Iterator[Recipe]:
 def _settled(stack: Stack) -> bool:
     """Return whether resolving the stack's recipe tomorrow would give the same stack."""
     recipe = stack.recipe
-    if stack.undated or any(Requirement(requirement).url for requirement in recipe.wanted):
+    wanted = list(map(Requirement, recipe.wanted))
+    pinned = {name_of(str(requirement)) for requirement in wanted if exact(requirement)}
+    if not pinned.issuperset(stack.undated) or any(requirement.url for requirement in wanted):
         return False
     return bool(recipe.as_of and recipe.as_of < datetime.now(timezone.utc))

@@ -75,9 +75,11 @@ def uv_project(text, path, *commands):
 SAME = {
     "includes, constraints and markers": requirements(
         "-r more/base.txt\ngpu ; sys_platform == 'win32'\nlib[more]>=1.1,<1.3  # ours",
-        {"more/base.txt": "--constraint=limits.txt", "more/limits.txt": "dep<1.2\nunused==1"},
+        {
+            "more/base.txt": "--constraint=limits.txt",
+            "more/limits.txt": "-c MAIN/limits.txt\nunused==1",
+        },
     ),
-    "constraints at an address": requirements("-c MAIN/limits.txt\nlib==1.3"),
     "an extra index with an old copy": requirements(
         "--extra-index-url EXTRA --trusted-host 127.0.0.1\nlib==1.3\ngpu==2.0", pip=PIP_INSTALL
     ),
@@ -177,7 +179,7 @@ def install(project, index, extra, monkeypatch):
         index.add(name, version, "main")
     index.add("strict", "1.0", requires=["dep<1.1"])
     index.add("early", "1.0", requires=["dep>=1.3"])
-    index.files["limits.txt"] = b"dep==1.1"
+    index.files["limits.txt"] = b"dep<1.2"
     extra.dated, extra.html = False, True
     for name, version in [("dep", "1.1"), ("gpu", "2.0+cpu"), ("private", "1.0")]:
         extra.add(name, version, "extra")

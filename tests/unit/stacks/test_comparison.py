@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from driftbisect.model.stack import changes
-from driftbisect.packages import lockfiles
+from driftbisect.packages import lockfiles, sources
 from driftbisect.stacks.ends import End
 from driftbisect.stacks.partial_upgrades import changed_packages
 from driftbisect.util.errors import UsageError
@@ -141,3 +141,16 @@ def test_what_is_alike_on_both_ends_is_said_once(project):
         "Added for the workload: numpy==1.0 to both ends",
         "Pinned by neither end, held alike, and so as of 2024-02-01: dep==1.0",
     ]
+
+
+def test_locks_from_another_index_are_compared_again_while_it_is_down(project, index, extra):
+    index.mirror_to(extra, "lib", "dep")
+    for name in ("dep", "lib"):
+        text = f'[project]\nname = "a"\nversion = "0"\ndependencies = ["{name}"]'
+        project.write(f"{name}/pyproject.toml", text)
+        project.uv("lock", "--project", name, "--default-index", f"{extra.url}/simple")
+    ends = Path("dep/uv.lock"), Path("lib/uv.lock")
+    for status in (200, 503):
+        index.status = extra.status = status
+        sources._remote.cache_clear()
+        assert changes(*project.builder(ends=ends).for_ends(ends, [])) == ["lib absent -> 1.3"]

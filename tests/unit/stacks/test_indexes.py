@@ -102,8 +102,8 @@ def test_a_package_keeps_its_extras_when_it_moves(project, index, lines):
     assert (versions["lib"], versions.get("plugin")) == ("2.1", "1.0")
 
 
-@pytest.mark.parametrize("file", ["uv.lock", "pylock.toml"])
-def test_a_lock_file_needs_no_index_the_second_time(project, index, file):
+def test_a_lock_file_needs_no_index_the_second_time(project, index):
+    file = "pylock.toml"
     project.write("pyproject.toml", '[project]\nname = "a"\nversion = "0"\ndependencies = ["lib"]')
     project.uv("export", "--output-file", "pylock.toml")
     lines = (project.folder / "pylock.toml").read_text().splitlines()

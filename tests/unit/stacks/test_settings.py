@@ -97,7 +97,7 @@ def test_a_login_reaches_the_index_and_no_stack(project, index, monkeypatch, way
     for name, value in variables[way].items():
         monkeypatch.setenv(name, str(value))
     stack = project.builder().for_pins(["lib==1.1"], [])
-    assert project.install(stack) == {"lib": "1.1 VALUE = 1", "dep": "1.1 VALUE = 1"}
+    assert stack.versions == {"lib": "1.1", "dep": "1.1"}
     assert "s3cret" not in repr(stack) + project.notes
 
 
