@@ -75,7 +75,7 @@ def test_a_dry_run_tells_the_cost_and_runs_nothing(tool, tmp_path):
     run = tool("bisect", "lib", "1.0", "1.3", *options)
     assert run.code == 0
     assert "4 releases: 1.0, 1.1, 1.2, 1.3" in run.stdout
-    assert "Probes: 6 if one release" in run.stdout
+    assert "Probes: 10 if one release" in run.stdout
     assert "Downloads: at most 6 packages" in run.stdout
     assert not list((tmp_path / "my cache").glob("environments/*/bin"))
     assert [file.name for file in tool.folder.iterdir()] == ["requirements.txt"]

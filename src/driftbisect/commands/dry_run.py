@@ -8,12 +8,11 @@ from driftbisect.model.stack import Stack, is_url
 from driftbisect.packages.sources import PackageSources
 from driftbisect.probes.calibration import uses_metrics
 from driftbisect.probes.prober import Prober
+from driftbisect.search import evidence
 from driftbisect.stacks.builder import StackBuilder
 from driftbisect.util.text import count, some
 from driftbisect.workloads.base import requirements
 from driftbisect.workloads.command.baseline import FEWEST_RUNS, MOST_RUNS
-
-CONFIRMING_RUNS = 2
 
 
 def of_stack(stacks: StackBuilder, prober: Prober, name: str, stack: Stack) -> None:
@@ -44,11 +43,12 @@ def of_range(
         note(_describe(str(end), stack))
 
     inner = len(between) if every else _halvings(len(releases) - 1)
-    for_each_further = CONFIRMING_RUNS if every else inner + CONFIRMING_RUNS
+    confirming = _confirming_probes(prober)
+    for_each_further = confirming if every else inner + confirming
     how_many = (
-        f"{2 + inner + CONFIRMING_RUNS} if one release changed the result "
+        f"{2 + inner + confirming} if one release changed the result "
         f"(2 ends, {inner} between, "
-        f"{CONFIRMING_RUNS} to confirm), and up to {for_each_further} for each further one. "
+        f"{confirming} to confirm), and up to {for_each_further} for each further one. "
         f"A probe runs up to {count(len(cases), 'case')}"
     )
     note(_probes(prober, how_many))
@@ -63,9 +63,9 @@ def of_blame(
     for name, stack in ends.items():
         note(_describe(name, stack))
     note(f"Changed: {', '.join(changed)}")
+    probes = 2 + _halvings(max(1, len(changed))) + _confirming_probes(prober)
     how_many = (
-        f"about {2 + _halvings(len(changed)) + CONFIRMING_RUNS} if one package is to blame, "
-        "and one more for each halving of its releases"
+        f"about {probes} if one package is to blame, and one more for each halving of its releases"
     )
     note(_probes(prober, how_many))
     note(_downloads(stacks.sources, prober.environments.installed(), ends.values()))
@@ -76,8 +76,17 @@ def _describe(name: str, stack: Stack) -> str:
     return f"The stack of {name}: {', '.join(main)}; {count(len(stack.versions), 'package')} in all"
 
 
+def _confirming_probes(prober: Prober) -> int:
+    """Return how many further runs of its two ends a steady boundary takes."""
+    is_seeded = all(map(prober.workload.is_seeded, prober.workload.needs))
+    runs = evidence.FEWEST_RUNS if is_seeded else evidence.CONFIRMING_RUNS
+    return 2 * (runs - 1)
+
+
 def _probes(prober: Prober, how_many: str) -> str:
     text = f"Probes: {how_many}."
+    if any(map(prober.workload.discovers_more, prober.workload.needs)):
+        text += " More cases are found once a stack is installed."
     if uses_metrics(prober.workload):
         text += f" A baseline takes {FEWEST_RUNS} runs if they are identical, else {MOST_RUNS}."
     if prober.options.repeat > 1:

@@ -60,7 +60,7 @@ def scope(finding: Finding) -> str:
     shared = [label for label in labels[0] if all(label in other for other in labels)]
     cases = count(len(labels), "case")
     if len(labels) > 1 and shared:
-        cases += f", all {' '.join(shared)}"
+        cases += f", all with {' '.join(shared)}"
     return f"{cases}; {finding.before} {_earlier_result(finding)}"
 
 

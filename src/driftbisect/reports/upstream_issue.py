@@ -1,13 +1,17 @@
 """Words a finding as an issue, ready to paste into the tracker of the package that it blames."""
 
 from driftbisect.model.report import Finding
-from driftbisect.reports import markdown
+from driftbisect.reports import markdown, phrases
 from driftbisect.util.text import last_lines
 
-_VERBS = {"regression": "Regression", "fix": "Fixed", "change": "Another failure"}
+_VERBS = {"regression": "Regression", "fix": "Fixed", "change": "Changed results"}
 _METHOD = (
     "Each case compares the library with plain PyTorch on the same weights and data. The error is "
     "the distance from a float64 run, relative to how far that run moved."
+)
+_METHOD_OF_A_MOVE = (
+    "Both releases ran on the same weights and data, and their results were compared directly. The "
+    "distance is relative to the larger result, and the limit is what rounding explains."
 )
 
 
@@ -15,9 +19,12 @@ def issue(finding: Finding) -> str:
     """Return the issue as Markdown. Its first heading is the title."""
     change = finding.changes[0]
     failure = change.before if finding.kind == "fix" else change.after
-    title = f"{_VERBS[finding.kind]} in {finding.package} {finding.after}: {failure.message}"
+    release = f"{finding.package} {finding.after}"
+    title = f"{_VERBS[finding.kind]} in {release}: {phrases.cause(change)}"
     blocks = [f"# {markdown.text(title[:200])}", *markdown.finding_blocks(finding)]
-    if failure.error is not None and not failure.series:
+    if change.distance and change.before.trace:
+        blocks.append(_METHOD_OF_A_MOVE)
+    if failure.failed and failure.error is not None and not failure.series:
         blocks.append(_METHOD)
     blocks.append(f"Hardware: {markdown.text(finding.hardware)}.")
     blocks.append(_folded("Both stacks", _stacks(finding)))

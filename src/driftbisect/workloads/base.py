@@ -39,6 +39,10 @@ class Workload(Protocol):
         """Return the cases, with those that their checks only find inside an installed stack."""
         return cases
 
+    def discovers_more(self, case: str) -> bool:
+        """Return whether `discover` looks for further cases of this case's check."""
+        return False
+
     def loads_saved_files(self, case: str) -> bool:
         """Return whether the case loads what the baseline's stack saved, and so depends on it."""
         return False

@@ -112,8 +112,8 @@ class Checks(Workload):
         return {*self._catalogue, *self.needs}
 
     def discover(self, install: Callable[[], Environment], cases: list[str]) -> list[str]:
-        files = sorted({self._cases[case].file for case in cases if self._cases[case].discovers})
-        if not files or self._selection.suite != "full":
+        files = sorted({self._cases[case].file for case in cases if self.discovers_more(case)})
+        if not files:
             return cases
         environment, request = install(), {**self._request, "files": files, "discover": True}
         with _scratch() as scratch:
@@ -123,6 +123,9 @@ class Checks(Workload):
         self._cases |= found
         self.needs = {name: case.needs for name, case in self._cases.items()}
         return [*(case for case in cases if self._cases[case].file not in files), *found]
+
+    def discovers_more(self, case: str) -> bool:
+        return self._cases[case].discovers and self._selection.suite == "full"
 
     def loads_saved_files(self, case: str) -> bool:
         return self._cases[case].saves
