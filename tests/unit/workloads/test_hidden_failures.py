@@ -17,7 +17,7 @@ SAVES = """
 import lib, os
 os.makedirs("out", exist_ok=True)
 [os.path.isfile(f"out/{name}") for name in os.listdir("out")]
-os.system("date > out/weights; date > out/events-$$; echo saved")
+os.system("date > out/weights; date > out/events-$$; mkdir out/checkpoint-$$; echo saved")
 """
 
 

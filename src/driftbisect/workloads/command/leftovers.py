@@ -98,17 +98,19 @@ class Leftovers:
         for use in file_use.uses.values():
             if not use.stamp or not self._was_during(use.modified):
                 continue
+            # A library that saves into a folder may look at all that is already there.
+            parent = str(Path(use.path).parent)
+            is_tidying = parent in filled and ("list", parent) in file_use.uses
+            if use.kind == "look" and is_tidying:
+                continue
+            is_as_it_was = files.stamp(use.path) == use.stamp
             if os.path.isdir(use.path):  # noqa: PTH112
                 if use.path not in filled and self._may_have_skipped_work(use, file_use):
                     used.add(use.path)
-            elif use.kind == "read":
+            elif use.kind == "read" or (
+                use.kind == "look" and use.path not in written and is_as_it_was
+            ):
                 used.add(use.path)
-            elif use.kind == "look" and use.path not in written:
-                # A library that saves into a folder may look at each file that is already there.
-                folder = str(Path(use.path).parent)
-                is_tidying = folder in filled and ("list", folder) in file_use.uses
-                if not is_tidying and files.stamp(use.path) == use.stamp:
-                    used.add(use.path)
 
         kept = [path for path in used if not path.endswith(_CODE) and not is_library_cache(path)]
         return sorted(map(_short, kept))
