@@ -174,6 +174,7 @@ FULL = [
     *(
         Accelerator(name, dtype, 4, RANKS, clip)
         for name, config in ACCELERATE_CONFIGS.items()
+        if not config.get("fsdp_config")  # the fsdp check takes these
         for dtype in dtypes(config)
         for clip in (False, True)
     ),

@@ -74,6 +74,41 @@ def test_accelerate_fills_in_its_deepspeed_file(write):
     }
 
 
+def test_an_fsdp_section_is_read_as_accelerate_reads_it(write):
+    section = (
+        "{fsdp_version: '2', offload_params: 'False', fsdp_backward_prefetch: null, "
+        "fsdp_auto_wrap_policy: NO_WRAP, fsdp_ignored_modules: lm_head}"
+    )
+    file = write(f"distributed_type: FSDP\nfsdp_config: {section}\nparallelism_config: {{tp: 2}}")
+    read = library_configs.accelerate(file)
+    assert read["not_applied"] == ["parallelism_config", "fsdp_ignored_modules"]
+    assert read["fsdp_config"] == {
+        "fsdp_version": 2,
+        "fsdp_offload_params": False,
+        "fsdp_auto_wrap_policy": "NO_WRAP",
+    }
+
+
+def test_an_fsdp_section_counts_only_where_the_file_asks_for_fsdp(write):
+    file = write("distributed_type: MULTI_GPU\nfsdp_config: {fsdp_version: 2}")
+    assert library_configs.accelerate(file) == library_configs.accelerate(
+        write("distributed_type: MULTI_GPU")
+    )
+
+
+@pytest.mark.parametrize(
+    ("section", "cause"),
+    [
+        ("{fsdp_version: 3}", "must be 1 or 2"),
+        ("{fsdp_min_num_params: [1]}", "fsdp_min_num_params must be"),
+        ("[]", "no fsdp_config section"),
+    ],
+)
+def test_a_bad_fsdp_section_is_refused(write, section, cause):
+    with pytest.raises(UsageError, match=cause):
+        library_configs.accelerate(write(f"distributed_type: FSDP\nfsdp_config: {section}"))
+
+
 AUTOCAST = {"torch_autocast": {"enabled": True, "dtype": "bfloat16"}}
 
 

@@ -16,7 +16,7 @@ from driftbisect.util.validation import first_problem
 
 MOST_BYTES = 1_000_000
 Contents = dict[str, Any]
-_DISTRIBUTED_TYPES = ("NO", "MULTI_CPU", "MULTI_GPU", "DEEPSPEED")
+_DISTRIBUTED_TYPES = ("NO", "MULTI_CPU", "MULTI_GPU", "DEEPSPEED", "FSDP")
 
 # The keys of accelerate's deepspeed_config section that the accelerator check applies.
 _APPLIED = (
@@ -27,6 +27,24 @@ _APPLIED = (
     "offload_param_nvme_path",
     "zero3_init_flag",
     "zero_stage",
+)
+# The keys of its fsdp_config section that the fsdp check applies.
+_APPLIED_FSDP = (
+    "fsdp_activation_checkpointing",
+    "fsdp_auto_wrap_policy",
+    "fsdp_backward_prefetch",
+    "fsdp_backward_prefetch_policy",
+    "fsdp_cpu_ram_efficient_loading",
+    "fsdp_forward_prefetch",
+    "fsdp_min_num_params",
+    "fsdp_offload_params",
+    "fsdp_reshard_after_forward",
+    "fsdp_sharding_strategy",
+    "fsdp_state_dict_type",
+    "fsdp_sync_module_states",
+    "fsdp_transformer_layer_cls_to_wrap",
+    "fsdp_use_orig_params",
+    "fsdp_version",
 )
 # The keys that each case sets for itself, and those that say where and how processes start or what
 # they save. Any other key that is switched on may change the arithmetic, also one that is new.
@@ -96,7 +114,7 @@ def deepspeed_or_problem(file: Path) -> Contents:
 
 
 def accelerate(file: Path) -> Contents:
-    """Return what the accelerator check needs from a file that `accelerate config` wrote.
+    """Return what the accelerator and fsdp checks need from a file that `accelerate config` wrote.
 
     The name of a DeepSpeed file is replaced with that file's contents. "not_applied" lists the
     settings that the check cannot apply, and with which it therefore must not pass.
@@ -118,18 +136,40 @@ def accelerate(file: Path) -> Contents:
     elif not isinstance(section, dict) or not section:
         raise UsageError(f"{file} asks for DeepSpeed, but has no deepspeed_config section.")
 
+    fsdp = contents.pop("fsdp_config", None)
+    fsdp = _fsdp_section(file, fsdp) if kind == "FSDP" else {}
+
     precision = str(contents.pop("mixed_precision", None) or "no").lower()
     if contents.pop("fp16", False):  # how the oldest files ask for it
         precision = "fp16"
-    others = {**contents, **{key: value for key, value in section.items() if key not in _APPLIED}}
-    not_applied = _switched_on(others)
+    given = {**contents, **section, **fsdp}
+    applied = {*_APPLIED, *_APPLIED_FSDP} - contents.keys()
+    not_applied = _switched_on({key: value for key, value in given.items() if key not in applied})
     if precision not in ("no", "fp16", "bf16"):
         not_applied.insert(0, f"mixed_precision: {precision}")
     return {
         "mixed_precision": precision,
         "deepspeed_config": _applied_part(file, section) if section else {},
         "not_applied": not_applied,
+        **({"fsdp_config": {k: v for k, v in fsdp.items() if k in applied}} if fsdp else {}),
     }
+
+
+def _fsdp_section(file: Path, section: object) -> Contents:
+    """Return the keys of the fsdp_config section that have a value, as accelerate reads them."""
+    if not isinstance(section, dict) or not section:
+        raise UsageError(f"{file} asks for FSDP, but has no fsdp_config section.")
+    found: Contents = {}
+    for name, value in section.items():
+        key = f"fsdp_{str(name).removeprefix('fsdp_')}"
+        if key in _APPLIED_FSDP and not isinstance(value, str | int | None):
+            raise UsageError(f"{file}: {name} must be a word, a whole number, true or false.")
+        if value is not None:
+            found[key] = {"true": True, "false": False}.get(str(value).lower(), value)
+    version = str(found.get("fsdp_version", 1))
+    if version not in ("1", "2"):
+        raise UsageError(f"{file}: fsdp_version must be 1 or 2, and not {version}.")
+    return {**found, "fsdp_version": int(version)}
 
 
 def _applied_part(file: Path, section: Contents) -> Contents:
