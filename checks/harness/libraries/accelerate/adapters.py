@@ -29,9 +29,13 @@ def accelerate_on_cpu() -> bool:
     return True
 
 
-def make_accelerator(**loader_options: Any) -> Any:
-    """Return an Accelerator with these data loader options, however the release takes them."""
+def make_accelerator(**options: Any) -> Any:
+    """Return an Accelerator with these data loader options."""
+    return accelerate.Accelerator(**loader_options(**options))
+
+
+def loader_options(**options: Any) -> dict[str, Any]:
+    """Return the arguments by which this release's Accelerator takes these data loader options."""
     if hasattr(accelerate, "DataLoaderConfiguration"):
-        config = accelerate.DataLoaderConfiguration(**loader_options)
-        return accelerate.Accelerator(dataloader_config=config)
-    return accelerate.Accelerator(**loader_options)
+        return {"dataloader_config": accelerate.DataLoaderConfiguration(**options)}
+    return options
