@@ -1,10 +1,23 @@
-"""A model that DeepSpeed's AutoTP splits over the ranks gives the logits of the whole model."""
+"""A model that DeepSpeed's AutoTP splits gives the logits and takes the steps of the whole one."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from harness import Case, Reads, Skip, Trace, decoding, grid, models
+from harness import (
+    Case,
+    Reads,
+    Skip,
+    Trace,
+    Training,
+    decoding,
+    ds_config,
+    engines,
+    grid,
+    models,
+    ranks,
+    training,
+)
 from harness.architectures import among
 from harness.failures import refusal_is_a_skip
 from harness.settings import RANKS
@@ -52,6 +65,53 @@ class TensorParallel(Case):
         return decoding.record_phases(Trace(), decoding.generated(engine.generate, text), text)
 
 
+@dataclass(frozen=True)
+class Step(Training):
+    """The split model trains. All ranks take the same batch."""
+
+    what: str
+    architecture: str
+    stage: int
+    ranks: int
+    shape: str = ""
+    clip: bool = False
+
+    reads = Reads()
+
+    @property
+    def plan(self) -> training.Plan:
+        fields = SHAPES.get(self.shape, {})
+        blueprint = models.Blueprint(self.architecture, models.WIDE, fields=fields)
+        max_norm = training.MAX_NORM if self.clip else 0.0
+        return training.Plan("fp32", "sgd", 1, 1, max_norm, blueprint)
+
+    def subject(self, rank: int, device: str) -> Trace:
+        model, trace = models.build("fp32", device, self.plan.blueprint), Trace()
+        names, whole = list(training.trainable(model)), model.num_parameters()
+        with refusal_is_a_skip():
+            model = deepspeed.tp_model_init(model, self.ranks, models.torch_dtype("fp32"))
+        config = ds_config.for_stage(self.stage, self.plan)
+        del config["train_batch_size"]  # it is checked as if each rank had a batch of its own
+        config["tensor_parallel"] = {"autotp_size": self.ranks}
+        config["optimizer"] = {"type": "SGD", "params": self.plan.hyperparameters}
+        with refusal_is_a_skip():
+            # Splitting may replace the parameters, so DeepSpeed has to collect them itself.
+            engine, *_ = deepspeed.initialize(model=model, config=config)
+        if engine.module.num_parameters() >= whole:
+            raise Skip(f"DeepSpeed did not split {self.architecture}")
+        engines.prove(engine, self.plan, self.stage)
+        for step in range(training.STEPS):
+            (tokens,) = training.micro_batches(self.plan, step, 0, device)
+            # The model's own loss, because a rank may hold only a part of the logits.
+            loss = engine(input_ids=tokens, labels=tokens, use_cache=False).loss
+            engine.backward(loss)
+            engine.step()
+            # As accelerate gathers them for saving. Only the first rank gets them.
+            gathered = ranks.gathered(engine._consolidated_16bit_state_dict())[0]
+            training.record_step(trace, {name: gathered[name] for name in names}, loss, None)
+        return trace
+
+
 ARCHITECTURES = among(
     """llama llama_gqa mistral mixtral qwen2 qwen3 gemma phi phi3 falcon falcon_alibi gptj gpt_neo
     gpt_neox gpt_bigcode opt bloom mpt""".split()  # noqa: SIM905
@@ -67,5 +127,11 @@ FULL = [
         shape=["odd_width", "odd_heads", "odd_groups", "tied"],
     ),
     *(TensorParallel(name, "fp32", RANKS, "wide_groups") for name in ("llama_gqa", "falcon")),
+    *(
+        Step("training", ARCHITECTURES[0], stage, RANKS, clip=clip)
+        for stage, clip in [(0, False), (0, True), (1, False), (2, True)]
+    ),
+    *(Step("training", name, 0, RANKS) for name in ("qwen2", "qwen3", "phi3")),
+    *(Step("training", "llama", 0, RANKS, shape) for shape in ("odd_heads", "tied")),
 ]
 QUICK = [TensorParallel(ARCHITECTURES[0], "fp32", RANKS)]
