@@ -140,6 +140,10 @@ def workflows(session: nox.Session) -> None:
     session.run("zizmor", "--offline", "action.yml", ".github")
     session.run("shellcheck", ".ci/run", "runners/ephemeral.sh")
 
+    if "slow" in session.posargs:  # these tests download releases, and take only act offline
+        session.run("pytest", "tests/workflows/test_real_upgrades.py", *session.posargs)
+        return
+
     wheels = Path(session.create_tmp()).resolve()
     session.run("pip", "download", "--quiet", "--dest", wheels, ".", "hatchling", "editables")
     offline = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && "$0" "$@"']

@@ -79,7 +79,6 @@ class Act:
             "REPOSITORY_URL": repository.as_uri(),
             "SAVED_CACHES": str(self.folder / "saved-caches"),
             "TOOL_SOURCE": str(self.source),
-            "UV_FIND_LINKS": self.env["TOOL_WHEELS"],
         }
         command = [*self.launcher, "act", event_name, "-e", self.folder / "event.json"]
         command += ["-W", f".github/workflows/{workflow}.yml", *self._options(), *options]

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -44,7 +45,7 @@ jobs:
 @pytest.fixture
 def act(tool, tmp_path):
     del tool.env["UV_NO_CONFIG"]
-    act = Act(tmp_path, tool.env)
+    act = Act(tmp_path, {**tool.env, "UV_FIND_LINKS": tool.env["TOOL_WHEELS"]})
     (act.source / "checks" / "toy.py").write_text(toy.CHECK)
     return act
 
@@ -89,6 +90,29 @@ def bump(tool, index):
 
 def cells(*versions):
     return f"[cells.c]\n{TOY}versions.lib = {list(versions)}"
+
+
+def test_the_workflow_that_init_writes_gates_upgrades(act, bump, tool):
+    harmless = act(tool.folder, "driftbisect", "pull_request", bump("lib==1.1", "other==1.1"))
+    assert harmless.jobs == {"driftbisect": "success"}
+
+    # The next hosted runner has only what the action saved.
+    cache = Path(tool.env["DRIFTBISECT_CACHE"])
+    for entry in [entry for entry in cache.iterdir() if not entry.is_symlink()]:
+        shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+    bad = act(tool.folder, "driftbisect", "pull_request", bump("lib==1.3"))
+    assert bad.jobs == {"driftbisect": "failure"}
+    assert "BROKEN in lib 1.2" in bad.summary
+    assert "<failure" in (act.artifacts / "driftbisect" / "junit.xml").read_text()
+    base = act.report("driftbisect")["probes"][0]
+    assert base["versions"]["lib"] == "1.0"
+    assert [result["cached"] for result in base["results"]] == [True, True]
+
+
+def test_a_team_calls_the_pipeline_with_no_secret_and_shared_failures_stay_green(act, bump, tool):
+    run = act(tool.folder, "caller", "pull_request", bump("lib==1.1"))
+    assert run.jobs == dict.fromkeys(["plan", "upgrade (CPU only)", "junit", "gate"], "success")
+    assert [verdict["safe"] for verdict in act.report("cell-upgrade")["verdicts"]] == [True]
 
 
 def test_a_clean_pull_request_is_green(own_workflow, index):
