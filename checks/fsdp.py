@@ -244,3 +244,4 @@ FULL = [
     ),
     *(case for name in FILES for case in of_file(name)),
 ]
+QUICK = [Fsdp("fsdp1", "torch", "fp32", 2, RANKS), Fsdp("fsdp2", "accelerate", "fp32", 2, RANKS)]

@@ -167,3 +167,4 @@ FULL = [
         Muon, optimizer=["muon"], stage=[2, 3], accum=[1, 2], ranks=[RANKS], reduce_scatter=[False]
     ),
 ]
+QUICK = [Elementwise("adagrad", 0, RANKS)]

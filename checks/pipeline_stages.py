@@ -194,3 +194,4 @@ FULL = [
     *(OfDeepSpeed("deepspeed", "fp32", 1, 2 * STAGES, tied=True, stage=stage) for stage in (0, 1)),
     *grid(OfTorch, schedule=TORCH_SCHEDULES, dtype=["fp32"], accum=[4], ranks=[STAGES]),
 ]
+QUICK = [OfDeepSpeed("deepspeed", "fp32", 3, STAGES)]

@@ -266,3 +266,4 @@ FULL = [
     *grid(Universal, way=["universal"], setup=ZERO, **FP32, model=[*MODELS, "groups"]),
     *grid(Universal, way=["universal_fewer"], setup=["stage1", "stage3"], **BF16),
 ]
+QUICK = [FromDeepSpeed("to_fp32", "stage2", "fp32", RANKS)]

@@ -245,3 +245,7 @@ FULL = [
     OfTrainer("trainer", "cosine", "stage3", 2, RANKS),
     *(OfTrainer("trainer", "auto", "stage2", 2, RANKS, option) for option in ("", "ratio")),
 ]
+QUICK = [
+    OfDeepSpeed("deepspeed", "warmup_decay", "stage1", 2, RANKS),
+    OfTrainer("trainer", "cosine", "ddp", 1, 1),
+]

@@ -192,3 +192,4 @@ FULL = [
     Ulysses("ulysses", "llama", 3, PARTS, gathered_loss=True),
     *grid(Tiled, way=["tiled_mlp"], stage=[1, 2, 3], ranks=[PARTS]),
 ]
+QUICK = [Attention("length_first", 1, 4, PARTS)]

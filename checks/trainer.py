@@ -12,9 +12,6 @@ from harness.settings import DS_CONFIGS, RANKS
 from harness.stack import Model, Tensor, np, torch, transformers
 from harness.training import ROWS, STEPS
 
-# Trainer logs the loss with four decimals, so the control's loss is given that much error.
-ROUNDING = 5e-5
-
 
 @dataclass(frozen=True)
 class Steps(Training):
@@ -81,13 +78,13 @@ class Steps(Training):
             for key, value in torch.utils.data.default_collate(self.rows()).items()
         }
         run.origin("weights", master.weights)
-        rounding = 0.0 if precision == "fp64" else ROUNDING
         for _ in range(STEPS):
             with context:
                 loss = TASKS[self.task].loss(model, batch, self.label_smoothing)
             (loss * master.scale).backward()
             master.step()
-            training.record_step(run, master.weights, loss.item() + rounding, None)
+            logged = trainers.as_logged(loss.item(), precision)
+            training.record_step(run, master.weights, logged, None)
         return run
 
     def subject(self, rank: int, device: str) -> Trace:

@@ -7,6 +7,8 @@ are run, and the answer is one line with the verdict on each.
 With "discover", a listing also holds the cases that are found on this stack. A run writes trace
 files into the folder "traces". It loads saved files from the folder "saved", and saves missing ones
 there if "may_save" is true.
+
+A request may instead ask for the "options" of a library. The answer is one line that lists them.
 """
 
 from __future__ import annotations
@@ -15,7 +17,7 @@ import dataclasses
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +50,24 @@ def listing(entries: dict[str, catalogue.Entry], request: dict[str, Any]) -> dic
         preload.preload([], "cpu")
         entries, _ = discovery.find(entries, "cpu")
     return {name: describe(entry) for name, entry in entries.items()}
+
+
+def options(name: str) -> dict[str, list[str]]:
+    """Return the names of the library's options, by the class that takes them."""
+    from .runner import preload
+
+    library = libraries.REGISTRY.get(name)
+    if not (library and library.options):
+        return {}
+    preload.preload([name], "cpu")
+    return dict(library.options())
+
+
+def answers_to(request: dict[str, Any]) -> Iterable[dict[str, Any]]:
+    if "options" in request:
+        return [options(request["options"])]
+    entries = catalogue.load(map(Path, request["files"]))
+    return run(entries, request) if "cases" in request else [listing(entries, request)]
 
 
 def run(entries: dict[str, catalogue.Entry], request: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -83,8 +103,7 @@ def main() -> None:
     settings.take(request["settings"])
     sys.path += request["folders"]  # last, so that a user's file never hides a library
     try:
-        entries = catalogue.load(map(Path, request["files"]))
-        for answer in run(entries, request) if "cases" in request else [listing(entries, request)]:
+        for answer in answers_to(request):
             print(json.dumps(answer), file=answers, flush=True)
     except catalogue.BrokenCheck as error:
         sys.exit(str(error))

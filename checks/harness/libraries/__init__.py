@@ -9,13 +9,13 @@ from collections.abc import Iterable
 
 from .. import settings
 from ..cases import Case
-from . import accelerate, datasets, deepspeed, numpy, peft, torch, transformers
+from . import accelerate, datasets, deepspeed, numpy, peft, torch, transformers, trl
 from .library import Adapter, Library
 
 # In the order in which they are imported.
 REGISTRY = {
     folder.LIBRARY.name: folder.LIBRARY
-    for folder in (numpy, torch, deepspeed, accelerate, transformers, peft, datasets)
+    for folder in (numpy, torch, deepspeed, accelerate, transformers, peft, datasets, trl)
 }
 # Traces hold numpy arrays, so every case needs it.
 ALWAYS_NEEDED = ("numpy",)

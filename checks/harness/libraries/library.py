@@ -38,3 +38,5 @@ class Library:
     compiler_adapters: tuple[Callable[[list[str]], list[str]], ...] = ()
     # Runs on each rank, after the process group is ready and before the case starts.
     start_rank: Callable[[Case], None] | None = None
+    # Returns the names of the installed release's options, by the class that takes them.
+    options: Callable[[], dict[str, list[str]]] | None = None

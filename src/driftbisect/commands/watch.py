@@ -10,6 +10,7 @@ from driftbisect.commands import flags, lifecycle
 from driftbisect.commands.typed_paths import TypedPath
 from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
+from driftbisect.investigation.axes.releases import UnusedPackage
 from driftbisect.model import parsing
 from driftbisect.util import paths
 from driftbisect.util.errors import Error
@@ -70,17 +71,17 @@ def watch(
             else:
                 notifier.announce(current, save)
 
-        watchers = [
-            Watcher(
-                stacks,
-                prober,
-                matrix.known_failures,
-                current,
-                published(stacks.index, name, as_of),
-                answer,
-            )
-            for name in names
-        ]
+        watchers = []
+        for name in names:
+            releases = published(stacks.index, name, as_of)
+            try:
+                watcher = Watcher(stacks, prober, matrix.known_failures, current, releases, answer)
+                watchers.append(watcher)
+            except UnusedPackage:
+                # The default list is long, and -k may leave some of it unused.
+                if packages or not watchers:
+                    raise
+                recorder.note(f"{name} is not watched, since no selected case uses it.")
         try:
             for watcher in watchers:
                 watcher.catch_up(save)

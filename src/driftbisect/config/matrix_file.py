@@ -87,7 +87,15 @@ class Cell(RunSettings):
 
 
 class Watch(RunSettings):
-    packages: list[Package] = ["deepspeed", "transformers", "accelerate"]
+    packages: list[Package] = [
+        "deepspeed",
+        "transformers",
+        "accelerate",
+        "trl",
+        "peft",
+        "tokenizers",
+        "torch",
+    ]
 
 
 class Convergence(Table):

@@ -89,6 +89,10 @@ class Prober:
         """Return the cases, with those that their checks find on this variant."""
         return self.workload.discover(lambda: self.environments.get(variant), cases)
 
+    def library_options(self, variant: Variant, package: str) -> set[str]:
+        """Return the options that the package offers in this variant."""
+        return self.workload.library_options(lambda: self.environments.get(variant), package)
+
     def repeat(
         self,
         name: str,

@@ -50,6 +50,7 @@ class StackBuilder:
         With no date given, the other packages are as of the newest pin.
         """
         self.index.require([*pins, *self.options.extra])
+        needs = self._obtainable(needs)
         if self._user_stack:
             stack = self._user_stack.stack(needs, *filter(None, [as_of]))
             for pin in pins:
@@ -77,6 +78,7 @@ class StackBuilder:
 
     def for_range(self, ends: Sequence[Release], needs: Sequence[str]) -> list[HoldingStrategy]:
         """Return the ways to give each release between the ends a stack, best first."""
+        needs = self._obtainable(needs)
         if user_stack := self._user_stack:
             start = user_stack.stack(needs, just_after(*ends))
             description = f"as in {user_stack.file}"
@@ -91,7 +93,7 @@ class StackBuilder:
         A date's stack has the packages that the workload `needs`. With `add_missing`, so has a
         file's: those that it lacks are added, at the same version on both ends if possible.
         """
-        pair = self._compare(ends).stacks(needs, add_missing)
+        pair = self._compare(ends).stacks(self._obtainable(needs), add_missing)
         for stack in pair:
             if stack.date:  # a file has notes of its own
                 self._note_undated(stack)
@@ -113,6 +115,19 @@ class StackBuilder:
             self._environments,
             self._recorder,
         )
+
+    def _obtainable(self, needs: Sequence[str]) -> list[str]:
+        """Leave out what the wheelhouse lacks. It may be older than some of the cases."""
+        if not self.sources.wheelhouse:
+            return list(needs)
+        held = {name for name, _ in self.sources.wheelhouse.wheels()}
+        held.update(self.sources.host.versions if self.sources.host else ())
+        if lacking := [name for name in needs if name_of(name) not in held]:
+            self._recorder.note(
+                f"The wheelhouse has no {', '.join(lacking)}, so the cases that need that are "
+                "skipped. To add it, run this command with `prefetch` before it."
+            )
+        return [name for name in needs if name not in lacking]
 
     def _note_undated(self, stack: Stack) -> None:
         """Say which packages the stack's date does not limit."""

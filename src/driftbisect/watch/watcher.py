@@ -20,7 +20,7 @@ from driftbisect.probes.calibration import calibrate, uses_metrics
 from driftbisect.probes.prober import Prober
 from driftbisect.search.bisection import Boundary
 from driftbisect.stacks.builder import StackBuilder
-from driftbisect.util.errors import Unbuildable, UsageError
+from driftbisect.util.errors import MachineError, Unbuildable, UsageError
 from driftbisect.util.text import count, some
 from driftbisect.watch import regressions
 from driftbisect.watch.state import State, Watched
@@ -173,6 +173,7 @@ class Watcher:
         if not probed:
             self._note(f"{release.pin} cannot be run beside {previous.pin}, so no move would show.")
             return
+        self._note_new_options(probed)
         narrowing, stack = probed.narrowing, probed.axis.stack(release)
         self._mark_known(narrowing.results(release, probed.cases), stack)
         boundaries = [Boundary(case, previous, release, ()) for case in probed.cases]
@@ -181,6 +182,20 @@ class Watcher:
         news = [c.after.case for c in changes if c.distance or self._is_new_failure(stack, c.after)]
         if news:
             ReleaseSearch(self._stacks, answer).narrow(probed.axis, narrowing, news)
+
+    def _note_new_options(self, probed: ReleaseRange) -> None:
+        """Name the options that the later end adds. A case can only cover those that it knows."""
+        release, variants = probed.ends[1], map(probed.axis.variant, probed.ends)
+        try:
+            old, new = (self._prober.library_options(v, self._package) for v in variants)
+        except MachineError as error:  # the release's results stand without the list
+            self._note(f"The options of {release} cannot be listed. {error}")
+            return
+        if added := sorted(new - old):
+            self._note(
+                f"{release} adds {count(len(added), 'option')}, which the checks may not cover: "
+                f"{', '.join(added)}"
+            )
 
     def _bisect(
         self, answer: Answer, base: Release, release: Release, own_stack: Stack, now: Results

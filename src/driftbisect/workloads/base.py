@@ -16,6 +16,9 @@ class Workload(Protocol):
     timeout: float
     # The packages that each selected case needs, by case id.
     needs: Mapping[str, Sequence[str]]
+    # Packages that are not installed for the cases' sake. A case that needs one is a skip, unless
+    # the user's own requirements bring it.
+    only_if_asked: frozenset[str] = frozenset()
 
     def fingerprint(self, case: str) -> str:
         """Return a digest of what is known beforehand to decide the case's result."""
@@ -39,6 +42,10 @@ class Workload(Protocol):
         """Return the cases, with those that their checks only find inside an installed stack."""
         return cases
 
+    def library_options(self, install: Callable[[], Environment], package: str) -> set[str]:
+        """Return the options that the installed package offers, as in "Accelerator.cpu"."""
+        return set()
+
     def discovers_more(self, case: str) -> bool:
         """Return whether `discover` looks for further cases of this case's check."""
         return False
@@ -53,7 +60,15 @@ class Workload(Protocol):
 
 
 def requirements(workload: Workload, cases: Iterable[str] | None = None) -> list[str]:
-    """Return the packages that these cases need. The default is all selected cases."""
-    chosen = workload.needs if cases is None else cases
+    """Return the packages that these cases need. The default is the `usual_cases`."""
+    chosen = usual_cases(workload) if cases is None else cases
     # Many releases import setuptools without declaring it.
-    return sorted({"setuptools", *(name for case in chosen for name in workload.needs[case])})
+    names = {"setuptools", *(name for case in chosen for name in workload.needs[case])}
+    # uv favours what comes first, and the newest tokenizers is often too new for transformers.
+    return sorted(names, key=lambda name: (name == "tokenizers", name))
+
+
+def usual_cases(workload: Workload, asked_for: Iterable[str] = ()) -> list[str]:
+    """Return the selected cases, without those that need a package which nobody has asked for."""
+    unwanted = workload.only_if_asked - set(asked_for)
+    return [case for case, needs in workload.needs.items() if unwanted.isdisjoint(needs)]

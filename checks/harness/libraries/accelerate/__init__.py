@@ -1,6 +1,13 @@
 """Hugging Face accelerate."""
 
+from ...stack import accelerate
+from ..configs import options_of
 from ..library import Library
 from .adapters import accelerate_on_cpu
 
-LIBRARY = Library("accelerate", modules=("accelerate",), cpu_adapters=(accelerate_on_cpu,))
+LIBRARY = Library(
+    "accelerate",
+    modules=("accelerate",),
+    cpu_adapters=(accelerate_on_cpu,),
+    options=lambda: options_of(accelerate, "Accelerator", "DataLoaderConfiguration"),
+)

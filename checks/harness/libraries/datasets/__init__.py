@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from ...stack import datasets
 from ..library import Library
 
 
@@ -12,4 +13,15 @@ def _variables(device: str) -> dict[str, str]:
     return {"HF_DATASETS_CACHE": str(Path.cwd() / "datasets"), "HF_DATASETS_OFFLINE": "1"}
 
 
-LIBRARY = Library("datasets", modules=("datasets", "datasets.distributed"), variables=_variables)
+def _methods_of_a_stream() -> dict[str, list[str]]:
+    members = vars(datasets.IterableDataset)
+    public = [name for name in members if not name.startswith("_")]
+    return {"IterableDataset": [n for n in public if not isinstance(members[n], property)]}
+
+
+LIBRARY = Library(
+    "datasets",
+    modules=("datasets", "datasets.distributed"),
+    variables=_variables,
+    options=_methods_of_a_stream,
+)

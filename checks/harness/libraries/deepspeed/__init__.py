@@ -7,7 +7,7 @@ import os
 from ...cases import Case
 from ...stack import deepspeed, dist
 from ..library import Library
-from . import cpu_adapters, legacy_adapters
+from . import config_keys, cpu_adapters, legacy_adapters
 
 
 def _variables(device: str) -> dict[str, str]:
@@ -44,4 +44,5 @@ LIBRARY = Library(
     ),
     compiler_adapters=(legacy_adapters.newer_cpp_standard,),
     start_rank=_start_rank,
+    options=config_keys.listed,
 )

@@ -1,6 +1,7 @@
 """Hugging Face transformers. Checks never download anything, so the hub is switched off."""
 
 from ...stack import torch, transformers
+from ..configs import options_of
 from ..library import Library
 
 
@@ -15,4 +16,5 @@ LIBRARY = Library(
     modules=("transformers.modeling_utils", "transformers.models.llama.modeling_llama"),
     warm_up=build_an_empty_model,
     variables=lambda device: {"HF_HUB_OFFLINE": "1"},
+    options=lambda: options_of(transformers, "TrainingArguments"),
 )

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from ...cases import Skip
 from ...stack import transformers
 
 
@@ -47,13 +48,24 @@ def loading_for_zero(config: dict[str, Any]) -> Iterator[None]:
     del held
 
 
-def training_arguments(device: str, **options: Any) -> Any:
-    """Return TrainingArguments for the device, however the release is told of it."""
-    known = inspect.signature(transformers.TrainingArguments).parameters
+def training_arguments(device: str, kind: Any = None, **options: Any) -> Any:
+    """Return TrainingArguments, or its subclass `kind`, however the release is told the device."""
+    kind = kind or transformers.TrainingArguments
+    known = inspect.signature(kind).parameters
     if device == "cpu" and "deepspeed" in options:
         # With use_cpu, some releases drop DeepSpeed. Without it, they ask a GPU about bf16.
         module = importlib.import_module("transformers.training_args")
         vars(module)["is_torch_bf16_gpu_available"] = lambda: True
     elif device == "cpu":
         options["use_cpu" if "use_cpu" in known else "no_cuda"] = True
-    return transformers.TrainingArguments(**options)
+    return kind(**options)
+
+
+def require_packed_attention() -> None:
+    """Skip the case unless attention keeps packed rows apart without flash attention's kernels."""
+    name = "transformers.masking_utils"
+    masks = importlib.util.find_spec(name) and importlib.import_module(name)
+    if not hasattr(masks, "find_packed_sequence_indices"):
+        raise Skip("in this transformers, only flash attention keeps packed rows apart")
+    if not getattr(masks, "_is_torch_greater_or_equal_than_2_6", True):
+        raise Skip("this transformers keeps packed rows apart only on a newer torch")

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from ... import settings, training
@@ -15,6 +16,9 @@ from ..deepspeed import config as ds_config
 from ..deepspeed import engines
 from ..deepspeed.options import require_checkable
 from .adapters import training_arguments
+
+# Trainer logs the loss with four decimals.
+ROUNDING = 5e-5
 
 
 def needs(ds_file: str) -> tuple[str, ...]:
@@ -27,6 +31,29 @@ def reads(ds_file: str, training_run: bool = False) -> Reads:
     """Return the settings that a Trainer with this config reads."""
     ds_configs = () if ds_file == "plain" else (ds_file,)
     return Reads(ds_configs=ds_configs, training_run=training_run)
+
+
+def options(plan: training.Plan) -> dict[str, Any]:
+    """Return the TrainingArguments that follow the plan, save nothing and log every step."""
+    hyperparameters = plan.hyperparameters
+    return {
+        "output_dir": "trained",
+        "optim": {"sgd": "sgd", "adamw": "adamw_torch"}[plan.optimizer],
+        "learning_rate": hyperparameters["lr"],
+        "adam_epsilon": hyperparameters.get("eps", 0.0),
+        "weight_decay": hyperparameters.get("weight_decay", 0.0),
+        "lr_scheduler_type": "linear" if plan.event == "schedule" else "constant",
+        "max_grad_norm": plan.max_norm,
+        "per_device_train_batch_size": training.ROWS,
+        "gradient_accumulation_steps": plan.accum,
+        "bf16": plan.dtype == "bf16",
+        "fp16": plan.dtype == "fp16",
+        "save_strategy": "no",
+        "logging_steps": 1,
+        "report_to": [],
+        "disable_tqdm": True,
+        "seed": settings.SEED,
+    }
 
 
 def make(
@@ -42,30 +69,11 @@ def make(
     config = settings.DS_CONFIGS.get(ds_file, {})
     require_checkable(config)
     dtype = ds_config.weights_dtype(config, plan.dtype)
-    hyperparameters = plan.hyperparameters
-    options = {
-        "output_dir": "trained",
-        "optim": {"sgd": "sgd", "adamw": "adamw_torch"}[plan.optimizer],
-        "learning_rate": hyperparameters["lr"],
-        "adam_epsilon": hyperparameters.get("eps", 0.0),
-        "weight_decay": hyperparameters.get("weight_decay", 0.0),
-        "lr_scheduler_type": "linear" if plan.event == "schedule" else "constant",
-        "max_grad_norm": plan.max_norm,
-        "per_device_train_batch_size": training.ROWS,
-        "gradient_accumulation_steps": plan.accum,
-        "bf16": dtype == "bf16",
-        "fp16": dtype == "fp16",
-        "save_strategy": "no",
-        "logging_steps": 1,
-        "report_to": [],
-        "disable_tqdm": True,
-        "seed": settings.SEED,
-        **more,
-    }
+    chosen = {**options(replace(plan, dtype=dtype)), **more}
     if ds_file != "plain":
-        options["deepspeed"] = ds_config.for_trainer(config)
+        chosen["deepspeed"] = ds_config.for_trainer(config)
     with refusal_is_a_skip():
-        arguments = training_arguments(device, **options)
+        arguments = training_arguments(device, **chosen)
         return (kind or transformers.Trainer)(model=model, args=arguments, train_dataset=rows)
 
 
@@ -84,3 +92,8 @@ def weights(trainer: Any, ds_file: str, plan: training.Plan) -> dict[str, Any]:
         return training.trainable(trainer.model)
     engine = trainer.model_wrapped
     return engines.master_weights(engine, engine.basic_optimizer, plan)
+
+
+def as_logged(loss: float, precision: str) -> float:
+    """Return a plain run's loss. The control's is given the error of Trainer's rounding."""
+    return loss if precision == "fp64" else loss + ROUNDING

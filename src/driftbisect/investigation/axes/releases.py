@@ -14,7 +14,7 @@ from driftbisect.probes.prober import Prober
 from driftbisect.stacks.builder import StackBuilder
 from driftbisect.stacks.holding import HoldingStrategy
 from driftbisect.util.errors import Unbuildable, UsageError
-from driftbisect.workloads.base import Workload, requirements
+from driftbisect.workloads.base import Workload, requirements, usual_cases
 
 
 @dataclass(frozen=True)
@@ -51,16 +51,21 @@ def releases_between(stacks: StackBuilder, package: str, one: str, other: str) -
     return stacks.index.between(*ends)
 
 
+class UnusedPackage(UsageError):
+    """No selected case needs the package, directly or through another."""
+
+
 def cases_using(stacks: StackBuilder, workload: Workload, release: Release) -> list[str]:
     """Return the cases that name the package, or all if it is only an indirect dependency."""
-    named = [c for c, needs in workload.needs.items() if release.package in needs or not needs]
+    cases = usual_cases(workload, [release.package, *map(name_of, stacks.options.extra)])
+    named = [c for c in cases if release.package in workload.needs[c] or not workload.needs[c]]
     if named:
         return named
     if not stacks.resolver.brings([*stacks.options.extra, *requirements(workload)], release):
-        raise UsageError(
+        raise UnusedPackage(
             f"None of the selected cases uses {release.package}. Give your own with --run."
         )
-    return list(workload.needs)
+    return cases
 
 
 @dataclass(frozen=True)

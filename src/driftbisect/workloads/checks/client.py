@@ -79,6 +79,7 @@ class Checks(Workload):
         self._catalogue = _catalogue(self._folders, self._request)
         self._cases = self._select(self._catalogue)
         self.needs = {name: case.needs for name, case in self._cases.items()}
+        self.only_if_asked = self._selection.only_if_asked
 
         # Cases that save a model always shrink it first.
         if not all(case.saves for case in self._cases.values()):
@@ -115,14 +116,22 @@ class Checks(Workload):
         files = sorted({self._cases[case].file for case in cases if self.discovers_more(case)})
         if not files:
             return cases
-        environment, request = install(), {**self._request, "files": files, "discover": True}
-        with _scratch() as scratch:
-            harness = [str(environment.python), "-m", "harness"]
-            (listing,) = _ask(harness, environment.variables(), request, scratch, START_SECONDS)
+        listing = self._ask_inside(install(), files=files, discover=True)
         found = self._selection.choose(_CASES.validate_python(listing))
         self._cases |= found
         self.needs = {name: case.needs for name, case in self._cases.items()}
         return [*(case for case in cases if self._cases[case].file not in files), *found]
+
+    def library_options(self, install: Callable[[], Environment], package: str) -> set[str]:
+        by_class = self._ask_inside(install(), options=package)
+        return {f"{owner}.{name}" for owner, names in by_class.items() for name in names}
+
+    def _ask_inside(self, environment: Environment, **question: Any) -> dict[str, Any]:
+        """Return the harness's one answer to a question about the installed stack."""
+        harness, request = [str(environment.python), "-m", "harness"], self._request | question
+        with _scratch() as scratch:
+            (answer,) = _ask(harness, environment.variables(), request, scratch, START_SECONDS)
+        return answer
 
     def discovers_more(self, case: str) -> bool:
         return self._cases[case].discovers and self._selection.suite == "full"

@@ -52,6 +52,12 @@ class Selection:
     def suite(self) -> str:
         return self.options.suite or ("quick" if self.options.expression is None else "full")
 
+    @property
+    def only_if_asked(self) -> frozenset[str]:
+        """trl brings torch, transformers and datasets, so `quick` does not add it to a stack."""
+        is_default = self.suite == "quick" and self.options.expression is None
+        return frozenset(["trl"] if is_default else [])
+
     def choose(self, cases: Mapping[str, CaseInfo]) -> Cases:
         """Return the selected cases. Raise an error that says why, if there are none."""
         names = self._matching(cases)

@@ -1,0 +1,172 @@
+"""Merging, saving, loading and switching a peft adapter leave its logits alone.
+
+The plain runs keep the adapter as it is, beside the model's own weights.
+"""
+
+from __future__ import annotations
+
+import importlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+from harness import Case, Reads, Skip, Trace, decoding, grid, models, trace, training
+from harness.failures import refusal_is_a_skip
+from harness.libraries import configs
+from harness.stack import Model, Tensor, peft, torch, transformers
+
+LORA: dict[str, Any] = {"r": 4, "lora_alpha": 12}
+# For each method, the name of its config class and the arguments for it.
+METHODS: dict[str, tuple[str, dict[str, Any]]] = {
+    "lora": ("Lora", LORA),
+    "dora": ("Lora", {**LORA, "use_dora": True}),
+    "rslora": ("Lora", {**LORA, "use_rslora": True}),
+    "patterns": ("Lora", {**LORA, "rank_pattern": {"q_proj": 2}, "alpha_pattern": {"v_proj": 32}}),
+    "pissa": ("Lora", {**LORA, "init_lora_weights": "pissa"}),
+    "olora": ("Lora", {**LORA, "init_lora_weights": "olora"}),
+    "own_bias": ("Lora", {**LORA, "lora_bias": True}),
+    "base_bias": ("Lora", {**LORA, "bias": "lora_only"}),
+    "saved_head": ("Lora", {**LORA, "modules_to_save": ["lm_head"]}),
+    "new_tokens": ("Lora", {**LORA, "trainable_token_indices": list(range(3, 60, 2))}),
+    "adalora": ("AdaLora", {"init_r": 4, "target_r": 2, "total_step": 10}),
+    "ia3": ("IA3", {"feedforward_modules": ["fc2"]}),
+    "loha": ("LoHa", {"r": 4, "alpha": 12}),
+    "lokr": ("LoKr", {"r": 4, "alpha": 12}),
+    "vera": ("Vera", {"r": 4}),
+}
+UNTIED = {"tie_word_embeddings": False}
+# For each kind of layer, a model that has it and its names there.
+TARGETS = {
+    "linear": (models.Blueprint("llama_gqa"), ["q_proj", "v_proj", "down_proj"]),
+    "biased": (models.Blueprint("opt", fields=UNTIED), ["q_proj", "v_proj", "fc2"]),
+    "conv1d": (models.Blueprint("gpt2", fields=UNTIED), ["c_attn", "c_proj"]),
+    "head": (models.Blueprint("llama", fields=UNTIED), ["lm_head"]),
+    **{
+        f"{name}_embedding": (models.Blueprint(name, fields=UNTIED), ["embed_tokens"])
+        for name in ("llama", "gemma", "gemma3", "opt")
+    },
+}
+
+
+@dataclass(frozen=True)
+class Tuning(Case):
+    method: str
+    target: str
+    action: str  # the name of one of the methods below
+
+    needs = ("torch", "transformers", "peft")
+    reads = Reads()
+
+    def base(self, precision: str, device: str) -> Model:
+        return models.build("fp32", device, TARGETS[self.target][0], precision).eval()
+
+    def config(self) -> Any:
+        name, options = METHODS[self.method]
+        kind = getattr(peft, f"{name}Config")
+        configs.require_options(kind, options)
+        if "init_lora_weights" in options:
+            configs.require_choices(kind, options["init_lora_weights"])
+        return kind(target_modules=TARGETS[self.target][1], **options)
+
+    def add_adapter(self, model: Model) -> Model:
+        """Give the model its weights first, since some methods start from them or rename them."""
+        model.load_state_dict(self.base("fp32", "cpu").state_dict())
+        if not set(TARGETS[self.target][1]) <= {n.split(".")[-1] for n, _ in model.named_modules()}:
+            raise Skip("the model has no layers of the names that the case adapts")
+        with refusal_is_a_skip():
+            model = peft.get_peft_model(model, self.config())
+        for parameter in model.parameters():
+            if not parameter.requires_grad:
+                parameter.seeded = True  # tells models.build() to keep these values
+        return model
+
+    def adapted(self, precision: str, device: str) -> Model:
+        """Return the model with an adapter whose every weight has moved, as if by training."""
+        blueprint = replace(TARGETS[self.target][0], edits=(self.add_adapter,))
+        model = models.build("fp32", device, blueprint, precision).eval()
+        for name, parameter in training.trainable(model).items():
+            if "ia3" in name or name.endswith("bias"):
+                parameter.data += 0.5  # away from zero, and from the model's own biases
+        return model
+
+    def plain(self, precision: str, device: str) -> Trace:
+        build = self.base if self.action in ("disabled", "unloaded") else self.adapted
+        return trace.of(logits=logits(build(precision, device), device))
+
+    def subject(self, rank: int, device: str) -> Trace:
+        model = self.adapted("fp32", device)
+        if torch.allclose(logits(model, device), logits(self.base("fp32", device), device)):
+            raise Skip("the adapter has no effect on the logits")
+        with refusal_is_a_skip():
+            return trace.of(logits=getattr(self, self.action)(model, device))
+
+    def merged(self, model: Model, device: str) -> Tensor:
+        """Merge the adapter, and load the result as a model that knows nothing of peft."""
+        model.merge_and_unload().save_pretrained("merged")
+        loaded = transformers.AutoModelForCausalLM.from_pretrained("merged")
+        return logits(loaded.to(device), device)
+
+    def safely_merged(self, model: Model, device: str) -> Tensor:
+        return logits(model.merge_and_unload(safe_merge=True), device)
+
+    def unmerged(self, model: Model, device: str) -> Tensor:
+        model.merge_adapter()
+        model.unmerge_adapter()
+        return logits(model, device)
+
+    def reloaded(self, model: Model, device: str) -> Tensor:
+        model.save_pretrained("adapter")
+        # Some methods decompose the model's weights again, which rounds otherwise on a GPU.
+        loaded = peft.PeftModel.from_pretrained(self.base("fp32", "cpu"), "adapter")
+        return logits(loaded.to(device), device)
+
+    def switched(self, model: Model, device: str) -> Tensor:
+        """Load the adapter under another name beside a new one, and switch to it."""
+        model.save_pretrained("adapter")
+        other = peft.get_peft_model(self.base("fp32", device), self.config())
+        other.load_adapter("adapter", "second")
+        other.set_adapter("second")
+        return logits(other, device)
+
+    def combined(self, model: Model, device: str) -> Tensor:
+        """Make a new adapter from two shares of this one."""
+        model.add_weighted_adapter(["default"] * 2, [0.25, 0.75], "sum", combination_type="cat")
+        model.set_adapter("sum")
+        return logits(model, device)
+
+    def hotswapped(self, model: Model, device: str) -> Tensor:
+        """Load the adapter into the place of a new one."""
+        model.save_pretrained("adapter")
+        other = peft.get_peft_model(self.base("fp32", device), self.config())
+        importlib.import_module("peft.utils.hotswap").hotswap_adapter(other, "adapter", "default")
+        return logits(other, device)
+
+    def disabled(self, model: Model, device: str) -> Tensor:
+        with model.disable_adapter():
+            return logits(model, device)
+
+    def unloaded(self, model: Model, device: str) -> Tensor:
+        return logits(model.unload(), device)
+
+
+def logits(model: Model, device: str) -> Tensor:
+    return decoding.row_by_row(model, decoding.text(device))
+
+
+ROUND_TRIPS = ["merged", "safely_merged", "unmerged", "reloaded"]
+# The other methods change the model's own weights, and so cannot be taken off or share a model.
+REMOVABLE = [name for name in METHODS if name not in ("pissa", "olora", "base_bias")]
+FULL = [
+    *grid(Tuning, method=METHODS, target=["biased"], action=ROUND_TRIPS),
+    *grid(Tuning, method=REMOVABLE, target=["biased"], action=["switched", "disabled"]),
+    *grid(
+        Tuning, method=["lora", "dora"], target=TARGETS, action=["merged", "unmerged", "reloaded"]
+    ),
+    *grid(
+        Tuning,
+        method=["lora", "rslora", "patterns"],
+        target=["linear"],
+        action=["combined", "hotswapped"],
+    ),
+    *grid(Tuning, method=["lora", "saved_head"], target=["linear"], action=["unloaded"]),
+]
+QUICK = [Tuning("lora", "linear", "merged")]

@@ -1,0 +1,132 @@
+"""The checks of fine-tuning and evaluation, each with one small deliberate error in its library."""
+
+from dataclasses import dataclass
+
+from dpo import Dpo, Grouping
+from evaluation import Gathering, Loss, Predictions
+from grpo import Grpo
+from harness import Case
+from harness.stack import accelerate, peft, torch, transformers, trl
+from packing import Flattened, Labels, Packed
+from sft import Sft
+from tokenizer import Tokenizer
+from tuning import Tuning
+
+
+def after(owner, name, change):
+    """Pass each result of a function or method through `change`."""
+    function = getattr(owner, name)
+    setattr(owner, name, lambda *arguments, **options: change(function(*arguments, **options)))
+
+
+def configured(trainer, **wrong):
+    """Make the trainer use other options than it was given."""
+    start = trainer.__init__
+
+    def start_wrongly(self, model, args, processing_class, **arguments):
+        vars(args).update(wrong)
+        start(self, model=model, args=args, processing_class=processing_class, **arguments)
+
+    trainer.__init__ = start_wrongly
+
+
+def unscaled_merge():
+    after(peft.tuners.lora.Linear, "get_delta_weight", lambda delta: delta / 3)
+
+
+def nothing_loaded():
+    peft.PeftModel.load_adapter = lambda *arguments, **options: None
+
+
+def summed_losses():
+    after(transformers.Trainer, "prediction_step", lambda step: (2 * step[0], *step[1:]))
+
+
+def kept_duplicates():
+    accelerate.Accelerator.gather_for_metrics = lambda self, data, **_: self.gather(data)
+
+
+def short_shares():
+    after(accelerate.utils, "gather_object", lambda items: items[:-1])
+
+
+def labelled_prompts():
+    configured(trl.SFTTrainer, completion_only_loss=False)
+
+
+def no_checkpointing():
+    transformers.PreTrainedModel.gradient_checkpointing_enable = lambda *arguments, **options: None
+
+
+def unseparated_rows():
+    after(transformers.masking_utils, "find_packed_sequence_indices", torch.zeros_like)
+
+
+def other_beta():
+    configured(trl.DPOTrainer, beta=0.25)
+
+
+def cut_with_padding():
+    """Keep the last columns of a padded batch, which for a short row are its padding."""
+    module = trl.trainer.dpo_trainer
+    module.flush_right = module.flush_left
+
+
+def unscaled_rewards():
+    configured(trl.GRPOTrainer, scale_rewards=False)
+
+
+def no_clipping():
+    configured(trl.GRPOTrainer, epsilon=10.0, epsilon_high=10.0)
+
+
+def lost_normalizer():
+    def without_it(tokenizer):
+        tokenizer.backend_tokenizer.normalizer = None
+        return tokenizer
+
+    after(transformers.AutoTokenizer, "from_pretrained", without_it)
+
+
+CASES = {
+    "tuning": (Tuning("lora", "linear", "merged"), unscaled_merge),
+    "tuning_files": (Tuning("lora", "linear", "reloaded"), nothing_loaded),
+    "evaluation": (Loss("evaluate", "default", 1), summed_losses),
+    "evaluation_rows": (Predictions("predict", "default", 2, short_batch=True), kept_duplicates),
+    "evaluation_shares": (Gathering("split_list", 9, 2), short_shares),
+    "sft": (Sft("default", 2, 1), labelled_prompts),
+    "sft_option": (Sft("recomputed", 2, 1), no_checkpointing),
+    "packing": (Flattened("llama", "default"), unseparated_rows),
+    "packing_step": (Packed("packed", 1, 1), unseparated_rows),
+    "packing_labels": (Labels("packed_labels", 1, 1), labelled_prompts),
+    "dpo": (Dpo("default", 2, 1), other_beta),
+    "dpo_grouping": (Grouping("regrouped_keep_end", 1, 1), cut_with_padding),
+    "grpo": (Grpo("grpo", 1, 1), unscaled_rewards),
+    "grpo_reuse": (Grpo("clipped", 1, 1), no_clipping),
+    "tokenizer": (Tokenizer("wordpiece", "ids"), lost_normalizer),
+}
+
+
+@dataclass(frozen=True)
+class WrongTuning(Case):
+    check: str
+    fault: str
+
+    case = property(lambda self: CASES[self.check][0])
+    needs = property(lambda self: self.case.needs)
+    ranks = property(lambda self: getattr(self.case, "ranks", 1))
+
+    def plain(self, precision, device):
+        return self.case.plain(precision, device)
+
+    def subject(self, rank, device):
+        if self.fault != "none":
+            CASES[self.check][1]()
+        return self.case.subject(rank, device)
+
+
+FULL = [
+    WrongTuning(check, name)
+    for check, (_, fault) in CASES.items()
+    for name in ("none", fault.__name__)
+]
