@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,19 @@ PLUGIN_KEYS = (
     "offload_param_device",
     "offload_param_nvme_path",
 )
+# Arguments of Accelerator that promise to leave the steps alone, given the accumulation steps.
+OPTIONS: dict[str, Callable[[int], dict[str, Any]]] = {
+    "sync_each_batch": lambda accum: {
+        "gradient_accumulation_steps": 1,
+        "gradient_accumulation_plugin": accelerate.utils.GradientAccumulationPlugin(
+            num_steps=accum, sync_each_batch=True
+        ),
+    },
+    "bucket_views": lambda accum: {
+        "kwargs_handlers": [accelerate.DistributedDataParallelKwargs(gradient_as_bucket_view=True)]
+    },
+    "placed_by_hand": lambda accum: {"device_placement": False},
+}
 
 
 @dataclass(frozen=True)
@@ -38,6 +52,7 @@ class Accelerator(Training):
     accum: int
     ranks: int
     clip: bool = False
+    option: str = ""  # one of OPTIONS
 
     @property
     def reads(self) -> Reads:
@@ -100,13 +115,16 @@ class Accelerator(Training):
         model = models.build(self.dtype, device, precision=dtype if under_zero_init else "fp32")
         if under_zero_init:
             engines.save(model)
+        arguments = {
+            "mixed_precision": "no" if dtype == "fp32" else dtype,
+            "gradient_accumulation_steps": self.accum,
+            "deepspeed_plugin": plugin,
+            "kwargs_handlers": [accelerate.GradScalerKwargs(init_scale=training.LOSS_SCALE)],
+        }
+        if self.option:
+            arguments.update(OPTIONS[self.option](self.accum))
         with refusal_is_a_skip():
-            accelerator = accelerate.Accelerator(
-                mixed_precision="no" if dtype == "fp32" else dtype,
-                gradient_accumulation_steps=self.accum,
-                deepspeed_plugin=plugin,
-                kwargs_handlers=[accelerate.GradScalerKwargs(init_scale=training.LOSS_SCALE)],
-            )
+            accelerator = accelerate.Accelerator(**arguments)
         if under_zero_init:
             model = engines.load_saved_partitioned(model)
         return accelerator, model
@@ -167,6 +185,7 @@ def dtypes(config: dict[str, Any]) -> list[str]:
 
 FULL = [
     *grid(Accelerator, setup=["ddp"], dtype=["fp32"], accum=[1, 4], ranks=[1, RANKS]),
+    *grid(Accelerator, setup=["ddp"], dtype=["fp32"], accum=[4], ranks=[RANKS], option=OPTIONS),
     *grid(Accelerator, setup=BUNDLED, dtype=["fp32", "bf16"], accum=[4], ranks=[RANKS]),
     *grid(
         Accelerator, setup=BUNDLED, dtype=["fp32", "fp16"], accum=[4], ranks=[RANKS], clip=[True]

@@ -14,6 +14,13 @@ from harness.stack import datasets, np, torch
 BATCH, EPOCHS = 4, 2
 # A case that resumes starts its last epoch after this many batches.
 SKIPPED = 2
+BATCHES = {"split": {"split_batches": True}, "dispatch": {"dispatch_batches": True}}
+# Loader settings that change no row where every batch is complete.
+OPTIONS: dict[str, dict[str, Any]] = {
+    "no_padding": {"even_batches": False},
+    "non_blocking": {"non_blocking": True},
+    "own_seed": {"data_seed": 7},
+}
 
 
 @dataclass(frozen=True)
@@ -24,9 +31,10 @@ class Dataloader(Case):
     ranks: int
     uneven: bool = False  # whether the last batch is incomplete
     drop_last: bool = False
-    batches: str = ""  # "split" for split_batches, "dispatch" for dispatch_batches
+    batches: str = ""  # one of BATCHES
     workers: int = 0
     resume: bool = False
+    option: str = ""  # one of OPTIONS
 
     reads = Reads()
 
@@ -67,7 +75,7 @@ class Dataloader(Case):
         return rows[SKIPPED * BATCH * self.ranks :]
 
     def subject(self, rank: int, device: str) -> Trace:
-        options = {f"{self.batches}_batches": True} if self.batches else {}
+        options = {**OPTIONS.get(self.option, {}), **BATCHES.get(self.batches, {})}
         if self.source == "seedable":
             options["use_seedable_sampler"] = True
         accelerator = make_accelerator(**options)
@@ -144,5 +152,6 @@ FULL = [
         workers=[0, 2],
     ),
     *grid(Dataloader, source=["ordered", "iterable", "seedable"], ranks=[1, RANKS], resume=[True]),
+    *grid(Dataloader, source=["ordered", "seedable"], ranks=[RANKS], option=OPTIONS),
 ]
 QUICK = [Dataloader("shuffled", 1), Dataloader("shuffled", RANKS)]

@@ -62,6 +62,7 @@ class Dpo(TrlTraining):
         "padding_free": {"padding_free": True},
         "padded": {"pad_to_multiple_of": 8},
         "whole_tail": {"ld_alpha": 1.0},
+        "processes": {"dataset_num_proc": 2},
     }
 
     def pairs(self) -> list[dict[str, list[int]]]:

@@ -61,6 +61,8 @@ class Grpo(TrlTraining):
         "recomputed": {"loss_type": "grpo", "gradient_checkpointing": True},
         "padded": {"loss_type": "grpo", "pad_to_multiple_of": 8},
         "sampled_apart": {"loss_type": "grpo", "steps_per_generation": 1},
+        "unshuffled": {"loss_type": "grpo", "shuffle_dataset": False},
+        "wide_head": {"loss_type": "grpo", "cast_lm_head_to_fp32": True},
     }
 
     @property

@@ -246,6 +246,6 @@ FULL = [
     *(OfTrainer("trainer", "auto", "stage2", 2, RANKS, option) for option in ("", "ratio")),
 ]
 QUICK = [
-    OfDeepSpeed("deepspeed", "warmup_decay", "stage1", 2, RANKS),
+    OfDeepSpeed("deepspeed", "warmup_decay", "stage1", 2, RANKS, option="idle_start"),
     OfTrainer("trainer", "cosine", "ddp", 1, 1),
 ]

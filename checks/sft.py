@@ -32,6 +32,7 @@ class Sft(TrlTraining):
         "padded": {"pad_to_multiple_of": 8},
         "processes": {"dataset_num_proc": 2},
         "shuffled": {"shuffle_dataset": True},
+        "offloaded": {"activation_offloading": True},
     }
 
     def examples(self) -> list[Example]:

@@ -9,7 +9,7 @@ from typing import Any
 from harness import Case, Reads, Trace, grid, trace
 from harness.failures import refusal_is_a_skip
 from harness.libraries.datasets import streams
-from harness.libraries.datasets.streams import OPERATIONS
+from harness.libraries.datasets.streams import FURTHER_OPERATIONS, OPERATIONS
 
 # At most this many rows are read, so that an endless stream is a mismatch and not a hang.
 MOST_ROWS = 1000
@@ -29,7 +29,8 @@ class Stream(Case):
 
     @property
     def operations(self) -> list[streams.Operation]:
-        return [OPERATIONS[name] for name in self.steps.split("+") if name != "read"]
+        known = OPERATIONS | FURTHER_OPERATIONS
+        return [known[name] for name in self.steps.split("+") if name != "read"]
 
     def plain(self, precision: str, device: str) -> Trace:
         rows = list(range(streams.SIZE))
@@ -92,6 +93,7 @@ PAIRS = [f"{a}+{b}" for a in OPERATIONS for b in OPERATIONS if defined(a, b)]
 WITH_SPLIT = [steps for steps in ["split", *PAIRS] if "split" in steps]
 # Resuming is documented to lose what is in a shuffle's buffer.
 RESUMABLE = ["read", *(name for name in OPERATIONS if name != "shuffle")]
+BEFORE_A_SPLIT = ["reshard", "epoch", "remove", "cast"]
 FILES = ["generator", "json", "csv", "parquet"]
 FULL = [
     *grid(Stream, source=["table"], steps=["read", *OPERATIONS, *PAIRS]),
@@ -100,5 +102,9 @@ FULL = [
     *grid(Stream, source=["table", "generator"], steps=RESUMABLE, resume=[1]),
     *grid(Stream, source=["table", "parquet"], steps=["read", "map", "split"], resume=[2]),
     Stream("table", "split", shards=3, resume=1),
+    *grid(Stream, source=["list", "dict"], steps=["read", "split"]),
+    *grid(Stream, source=["table", "parquet"], steps=FURTHER_OPERATIONS),
+    *grid(Stream, source=["table"], steps=[f"{name}+split" for name in BEFORE_A_SPLIT]),
+    *grid(Stream, source=["table"], steps=["shard", "select", "cast"], resume=[1]),
 ]
 QUICK = [Stream("table", "numpy+split", shards=3), Stream("table", "map", resume=1)]

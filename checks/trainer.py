@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from harness import Case, Reads, Trace, Training, ds_config, grid, models, ranks, trace, training
+from harness.libraries import configs
 from harness.libraries.transformers import trainer as trainers
-from harness.libraries.transformers.tasks import TASKS, Row
+from harness.libraries.transformers.options import OPTIONS, prove_options
+from harness.libraries.transformers.tasks import IGNORED, TASKS, Row
 from harness.settings import DS_CONFIGS, RANKS
 from harness.stack import Model, Tensor, np, torch, transformers
 from harness.training import ROWS, STEPS
@@ -30,6 +32,9 @@ class Steps(Training):
     smoothing: bool = False
     own_loss: bool = False  # a subclass overrides compute_loss
     recipe: bool = False  # AdamW with weight decay, clipping and a schedule
+    # Nothing predicts a row's first label, yet some releases count it. This takes it away.
+    no_first_label: bool = False
+    option: str = ""  # one of OPTIONS
 
     @property
     def reads(self) -> Reads:
@@ -68,7 +73,11 @@ class Steps(Training):
         count = ROWS * self.accum * self.ranks
         if self.short_batch:
             count -= 3
-        return TASKS[self.task].rows(count, self.uneven_labels)
+        rows = TASKS[self.task].rows(count, self.uneven_labels)
+        if self.no_first_label:
+            for row in rows:
+                row["labels"][0] = IGNORED
+        return rows
 
     def plain(self, precision: str, device: str) -> Trace:
         model, context = training.plain_model(self.plan, precision, device)
@@ -102,11 +111,14 @@ class Steps(Training):
                     training.record_step(run, weights, float(logs["loss"]), None)
 
         model = models.build(self.dtype, device, self.plan.blueprint, "fp32")
-        options = {"max_steps": STEPS, "label_smoothing_factor": self.label_smoothing}
+        chosen = OPTIONS.get(self.option, {})
+        configs.require_options(transformers.TrainingArguments, chosen)
+        options = {"max_steps": STEPS, "label_smoothing_factor": self.label_smoothing, **chosen}
         kind = OwnLoss if self.own_loss else None
         trainer = trainers.make(model, self.rows(), self.setup, self.plan, device, kind, **options)
         trainer.add_callback(Recorder())
         trainer.train()
+        prove_options(trainer, chosen)
         return run
 
 
@@ -161,6 +173,7 @@ class Epochs(Case):
 
 # Ways to split one batch, as (accumulation steps, ranks).
 SPLITS = [(4, 1), (1, RANKS), (2, RANKS)]
+BUNDLED_FILES = [f"zero{stage}.json" for stage in range(4)]
 FULL = [
     Steps("plain", "fp32", 1, 1),
     Steps("plain", "bf16", 2, RANKS),
@@ -181,6 +194,18 @@ FULL = [
     ),
     Steps("zero2.json", "fp32", 2, RANKS, uneven_labels=True),
     Steps("zero2.json", "fp32", 2, RANKS, "classes"),
+    *(Steps("plain", "fp32", *split, no_first_label=True) for split in SPLITS),
+    *(Steps("plain", "fp32", 2, RANKS, no_first_label=True, option=name) for name in OPTIONS),
+    # torch's DDP crashes where a static graph meets accumulation.
+    Steps("plain", "fp32", 1, RANKS, no_first_label=True, option="static_graph"),
+    Steps("plain", "fp32", 2, RANKS, recipe=True, no_first_label=True),
+    Steps("plain", "fp32", 4, 1, short_batch=True, no_first_label=True),
+    *(Steps(file, "fp32", 2, RANKS, no_first_label=True) for file in BUNDLED_FILES),
+    *(
+        Steps(file, "fp32", 2, RANKS, no_first_label=True, option=name)
+        for file in ("zero2.json", "zero3.json")
+        for name in ("recomputed", "evaluating", "saving")
+    ),
     *grid(Epochs, setup=["plain"], accum=[1, 4], rows=[16, 14], ranks=[1]),
     *grid(Epochs, setup=["plain", "zero2.json"], accum=[2], rows=[6 * RANKS], ranks=[RANKS]),
     *grid(Epochs, setup=["plain"], accum=[1], rows=[8], ranks=[1], resume=[2, 4, 5]),

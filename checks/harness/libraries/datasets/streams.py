@@ -27,10 +27,14 @@ class Operation:
 
 
 def source(kind: str, shards: int) -> Stream:
-    """Return a stream of the numbers below SIZE, from a table, a generator or files."""
+    """Return a stream of the numbers below SIZE, from memory, a generator or files."""
     parts = [list(range(n * SIZE // shards, (n + 1) * SIZE // shards)) for n in range(shards)]
     if kind == "table":
         return datasets.Dataset.from_dict({"n": list(range(SIZE))}).to_iterable_dataset(shards)
+    if kind == "list":
+        return datasets.IterableDataset.from_list([{"n": number} for number in range(SIZE)])
+    if kind == "dict":
+        return datasets.IterableDataset.from_dict({"n": list(range(SIZE))})
     if kind == "generator":
         return datasets.IterableDataset.from_generator(_generate, gen_kwargs={"parts": parts})
     files = [str(Path(f"part{number}.{kind}").resolve()) for number in range(shards)]
@@ -65,6 +69,20 @@ def _by_node(stream: Stream) -> list[Stream]:
     return [split(stream, rank, 2) for rank in range(2)]
 
 
+def _with_a_column_more(stream: Stream) -> Stream:
+    return stream.add_column("more", list(range(SIZE)))
+
+
+def _anew(table: dict[str, list[int]]) -> Stream:
+    return datasets.Dataset.from_dict(table).to_iterable_dataset()
+
+
+def _in_second_epoch(stream: Stream) -> Stream:
+    shuffled = stream.shuffle(seed=settings.SEED, buffer_size=8)
+    shuffled.set_epoch(1)
+    return shuffled
+
+
 OPERATIONS = {
     "map": Operation(lambda ns: [n + 100 for n in ns], lambda s: _shifted(s, 100)),
     "batched_map": Operation(
@@ -93,4 +111,21 @@ OPERATIONS = {
         ),
     ),
     "split": Operation(list, _by_node, reorders=True),
+}
+# These are rarer, so they are not tried in every pair.
+FURTHER_OPERATIONS = {
+    "shard": Operation(list, lambda s: [s.shard(2, index) for index in (0, 1)], reorders=True),
+    "reshard": Operation(list, lambda s: s.reshard()),
+    "epoch": Operation(list, _in_second_epoch, reorders=True),
+    "remove": Operation(list, lambda s: _with_a_column_more(s).remove_columns("more")),
+    "select": Operation(list, lambda s: _with_a_column_more(s).select_columns("n")),
+    "rename_all": Operation(
+        list, lambda s: s.rename_columns({"n": "m"}).rename_columns({"m": "n"})
+    ),
+    "cast_column": Operation(list, lambda s: s.cast_column("n", datasets.Value("int32"))),
+    "cast": Operation(list, lambda s: s.cast(datasets.Features({"n": datasets.Value("int16")}))),
+    "iter": Operation(list, lambda s: _anew({"n": [n for b in s.iter(5) for n in b["n"]]})),
+    "to_list": Operation(list, lambda s: _anew({"n": [row["n"] for row in s.to_list()]})),
+    "to_dict": Operation(list, lambda s: _anew(s.to_dict())),
+    "to_pandas": Operation(list, lambda s: _anew(s.to_pandas().to_dict("list"))),
 }

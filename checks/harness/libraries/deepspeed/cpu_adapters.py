@@ -173,7 +173,7 @@ def cpu_as_device() -> bool:
 def no_record_stream() -> bool:
     """Make `record_stream` do nothing, where ZeRO-3 calls it on CPU tensors, which refuse it."""
     stage3 = Path(deepspeed.__file__).with_name("runtime") / "zero" / "stage3.py"
-    if not stage3.exists() or b"is_synchronized_device" in stage3.read_bytes():
+    if not stage3.exists() or b"record_stream" not in stage3.read_bytes():
         return False
     torch.Tensor.record_stream = lambda *_: None
     return True

@@ -74,7 +74,8 @@ def make(
         chosen["deepspeed"] = ds_config.for_trainer(config)
     with refusal_is_a_skip():
         arguments = training_arguments(device, **chosen)
-        return (kind or transformers.Trainer)(model=model, args=arguments, train_dataset=rows)
+        kind = kind or transformers.Trainer
+        return kind(model=model, args=arguments, train_dataset=rows, eval_dataset=rows)
 
 
 def prove(trainer: Any, ds_file: str, plan: training.Plan) -> None:

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ... import models, training
-from ...cases import Case, Skip
+from ...cases import Case
 from ...failures import refusal_is_a_skip
 from ...stack import Model, Tensor, datasets, dist, peft, torch, transformers, trl
 from ...trace import Trace
 from .. import configs
 from ..transformers import trainer as trainers
 from ..transformers.adapters import training_arguments
+from ..transformers.options import prove_options
 from . import words
 
 NEEDS = ("torch", "transformers", "accelerate", "datasets", "trl")
@@ -104,7 +105,7 @@ class TrlTraining(Case):
 
         trainer.add_callback(Recorder())
         trainer.train()
-        _prove_options(trainer, self.options)
+        prove_options(trainer, self.options)
         return run
 
     def make(
@@ -190,14 +191,3 @@ def _choices(options: Options) -> list[str]:
     values = [options[name] for name in _CHOICES if name in options]
     listed = [item for value in values for item in (value if isinstance(value, list) else [value])]
     return [value for value in listed if isinstance(value, str)]
-
-
-def _prove_options(trainer: Any, options: Options) -> None:
-    """Skip the case if the trainer has switched off an option that it was given."""
-    for name in [name for name, value in options.items() if value]:
-        if name == "gradient_checkpointing":
-            active = trainer.model.is_gradient_checkpointing
-        else:
-            active = getattr(trainer, name, getattr(trainer.args, name, True))
-        if active is False or active is None:
-            raise Skip(f"the trainer has switched {name} off")
