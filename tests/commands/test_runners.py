@@ -80,6 +80,21 @@ def test_a_wheelhouse_gives_each_date_its_own_stack(tool, index):
     assert [probe["versions"]["dep"] for probe in run.report["probes"]] == ["1.0", "1.1"]
 
 
+def test_cases_that_a_wheelhouse_cannot_serve_are_skipped_with_a_note(tool, index):
+    index.series("lib", [1])
+    cases = toy.install(tool)
+    assert tool("prefetch", "check", "lib==1.0", *HOUSE, "--python", PYTHON, *cases).code == 0
+    tool.write("mine/later.py", toy.CHECK.replace('("lib",)', '("lib", "trl")'))
+    run = tool("check", "lib==1.0", *HOUSE, "--python", PYTHON, "-k", "toy or later")
+    assert {case: result["outcome"] for case, result in run.by_case.items()} == {
+        "toy[a]": "pass",
+        "toy[b]": "pass",
+        "later[a]": "skip",
+        "later[b]": "skip",
+    }
+    assert "The wheelhouse has no trl" in run.stdout + run.stderr
+
+
 def test_the_hosts_torch_is_not_prefetched(tool, index, host):
     index.series("lib", [0], requires=["torch"])
     assert tool("prefetch", "check", "lib==1.0", *host, *HOUSE, *RUN).code == 0

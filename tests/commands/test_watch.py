@@ -51,6 +51,17 @@ def test_an_issue_is_opened_once_updated_and_closed(watch, index, github):
     assert [len(messages) for messages in github.chats.values()] == [2, 2]
 
 
+def test_the_options_that_a_release_adds_are_named(watch, index, tool):
+    code = "VALUE = 1\nclass IterableDataset:\n    def map(self): pass"
+    index.add("datasets", "1.0", code, "2024-02-01")
+    index.add("datasets", "1.1", f"{code}\n    def zip(self): pass", "2024-02-02")
+    tool.write("mine/toy.py", toy.CHECK.replace("lib", "datasets"))
+    watch(1, "datasets")
+    assert [note["text"] for note in watch(2, "datasets").report["notes"]] == [
+        "datasets 1.1 adds 1 option, which the checks may not cover: IterableDataset.zip"
+    ]
+
+
 def test_a_dry_run_sends_and_keeps_nothing(watch, index, github, tool):
     index.series("lib", [GOOD, BAD])
     watch(1)

@@ -19,6 +19,7 @@ class Engine:
     def step(self): return None
 
 def refuse(): raise ValueError("stage 4 is not supported")
+def removed(): raise ValueError("the option has been removed")
 def unwritten(): raise NotImplementedError
 def compare(): return 1 > None
 def format(): return "%y" % 1
@@ -37,6 +38,7 @@ CALLS = {
     "no_argument": "lib.Engine().step(fast=True)",
     "no_module": "__import__('lib.newer')",
     "refused": "lib.refuse()",
+    "removed": "lib.removed()",
     "unwritten": "lib.unwritten()",
     "compares": "lib.compare()",
     "formats": "lib.format()",
@@ -96,6 +98,7 @@ def test_only_an_explained_error_is_a_skip(check):
         "toy[no_argument]": "skip",
         "toy[no_module]": "skip",
         "toy[refused]": "skip",
+        "toy[removed]": "skip",
         "toy[unwritten]": "skip",
         "toy[no_function,plain]": "skip",
         "toy[compares]": "TypeError in lib:compare",

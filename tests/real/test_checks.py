@@ -59,7 +59,8 @@ def test_every_planted_fault_is_caught(planted):
     assert outcomes == {case: "pass" if "none" in case else "mismatch" for case in outcomes}
     assert "moved 1.1 times" in run.by_case["faulty[zero,scaled_gradient]"]["message"]
     checks = {file.stem for file in CHECKS.glob("*.py")} - {"drift", "injection", "hybrid"}
-    # test_parallel_checks.py plants faults in these.
+    # test_planted_faults.py plants faults in these.
+    checks -= {"dpo", "evaluation", "grpo", "packing", "sft", "tokenizer", "tuning"}
     checks -= {"fsdp", "optimizers", "pipeline_stages", "saving", "schedules", "sequence_parallel"}
     assert {f"faulty[{check},none]" for check in checks} <= outcomes.keys()
 

@@ -1,17 +1,13 @@
-"""The checks of splitting, saving and scheduling, on real releases."""
+"""The checks of splitting, saving, scheduling and fine-tuning, on real releases."""
 
 from pathlib import Path
 
 import pytest
 
-from support.stack import SHARED
+from support.stack import RECENT, SHARED
 
 pytestmark = pytest.mark.real
 
-RECENT = [
-    *("deepspeed==0.20.3", "torch==2.11.0", "transformers==5.17.0", "accelerate==1.15.0"),
-    *("--as-of=2026-12-24", "--device=cpu", "--rerun"),
-]
 FSDP_FILE = """distributed_type: FSDP
 mixed_precision: bf16
 num_processes: 8
@@ -30,7 +26,8 @@ fsdp_config:
 def right_outcome(case):
     if case.endswith(",none]"):
         return "pass"
-    return "skip" if case.endswith(",falls_back_to_ddp]") else "mismatch"
+    is_switched_off = case.endswith((",falls_back_to_ddp]", ",no_checkpointing]"))
+    return "skip" if is_switched_off else "mismatch"
 
 
 @pytest.mark.parametrize(
@@ -38,6 +35,7 @@ def right_outcome(case):
     [
         pytest.param(["deepspeed==0.14.1", *SHARED], "wrong_parallel[old_", id="old"),
         pytest.param(RECENT, "wrong_parallel and not old_", id="recent", marks=pytest.mark.slow),
+        pytest.param(RECENT, "wrong_tuning", id="tuning", marks=pytest.mark.slow),
     ],
 )
 def test_every_planted_fault_is_caught(real, stack, cases):

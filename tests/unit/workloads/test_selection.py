@@ -4,6 +4,7 @@ from driftbisect.machine import hardware
 from driftbisect.model import case_id
 from driftbisect.util import paths
 from driftbisect.util.errors import Error, UsageError
+from driftbisect.workloads import base
 from driftbisect.workloads.checks.client import Checks
 from driftbisect.workloads.checks.options import CheckOptions
 from driftbisect.workloads.checks.settings import ProjectChecks
@@ -42,6 +43,14 @@ def test_keywords_choose_from_every_case_unless_a_suite_is_given():
     assert cases("zero[stage2,bf16,adamw,accum1,ranks1") != []
     with pytest.raises(UsageError, match="no case of the quick suite"):
         cases("zero[stage2,bf16,adamw,accum1,ranks1", "quick")
+
+
+@pytest.mark.parametrize(("expression", "has_trl"), [(None, False), ("sft", True)])
+def test_trl_is_installed_only_for_cases_that_were_asked_for(expression, has_trl):
+    options = CheckOptions(expression=expression)
+    checks = Checks(options, ProjectChecks(), hardware.detect("cpu"), None)
+    assert ("trl" in base.requirements(checks)) == has_trl
+    assert any(case.startswith("sft") for case in base.usual_cases(checks, asked_for=["trl"]))
 
 
 def test_quick_holds_the_whole_two_rank_grid():
