@@ -67,6 +67,14 @@ def test_a_failure_of_another_size_is_a_change_in_a_bisect(tool, index):
     assert (run.code, run.findings) == (0, [("lib", "change", "1.1", "1.2")])
 
 
+def test_a_failure_that_changes_size_and_is_then_fixed_shows_only_in_a_scan(tool, index):
+    index.series("lib", [{"b": 3}, {"b": 4}, 1])
+    arguments = "lib", "1.0", "1.2", *toy.install(tool)
+    change, fix = ("lib", "change", "1.0", "1.1"), ("lib", "fix", "1.1", "1.2")
+    assert tool("bisect", *arguments).findings == [fix]
+    assert tool("scan", *arguments).findings == [change, fix]
+
+
 def test_values_that_differ_in_every_run_have_not_moved(tool, index):
     # Far from the reference each time, and about as far from each other.
     for version in ("1.0", "1.1"):

@@ -11,7 +11,7 @@ from driftbisect.model.stack import Stack
 from driftbisect.model.variant import Variant
 from driftbisect.probes.baseline import Baseline
 from driftbisect.probes.prober import Prober
-from driftbisect.search.bisection import Boundary, States, search
+from driftbisect.search.bisection import Boundary, States, search, survey
 from driftbisect.search.evidence import CONFIRMING_RUNS, Evidence, Settled
 from driftbisect.util.errors import Unbuildable
 
@@ -69,7 +69,9 @@ class Narrowing(Generic[T]):
 
         def find_steps(*arguments: Any) -> list[Boundary[T]]:
             # Values that drift slowly pass a limit somewhere. That is no boundary.
-            return list(filter(self.differs, find(*arguments)))
+            steps = filter(self.differs, find(*arguments))
+            # A scan tells a range's whole history, and a bisect what differs between its ends.
+            return [s for s in steps if find is survey or not self._is_undone(s, points[-1])]
 
         return self._without_noise(self.evidence.settle(points, cases, find_steps))
 
@@ -130,6 +132,14 @@ class Narrowing(Generic[T]):
             confirmed=[b for b in settled.confirmed if b not in noise and self.differs(b)],
             doubtful=[boundary for boundary in settled.doubtful if boundary not in noise],
         )
+
+    def _is_undone(self, boundary: Boundary[T], last: T) -> bool:
+        """Return whether only the size of a failure changes, which is fixed by the last point."""
+        before, after = self._around(boundary)
+        assert before and after
+        at_last = self.results(last, [boundary.case]).get(boundary.case)
+        is_fixed = at_last is not None and at_last.outcome == "pass"
+        return is_fixed and before.failed and before.signature == after.signature
 
     def _is_noise(self, boundary: Boundary[T]) -> bool:
         before, after = self._around(boundary)
