@@ -21,7 +21,8 @@ def _methods_of_a_stream() -> dict[str, list[str]]:
 
 LIBRARY = Library(
     "datasets",
-    modules=("datasets", "datasets.distributed"),
+    # Where torch is installed, making a stream imports it.
+    modules=("datasets", "datasets.distributed", "torch"),
     variables=_variables,
     options=_methods_of_a_stream,
 )
