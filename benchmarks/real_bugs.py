@@ -41,7 +41,7 @@ def catchers(bug: dict[str, Any]) -> list[str]:
         command = ["bisect", bug["package"], bug["good"], bug["bad"]]
         findings = report(bug, command, bug["cases"])["findings"]
         named = [finding for finding in findings if finding["after"] == bug["bad"]]
-        return [f"{change['case']}: moved" for finding in named for change in finding["cases"]]
+        return [f"{case}: moved" for finding in named for case in finding["cases"]]
 
     bad = results(bug, bug["bad"], bug["cases"])
     if "sibling" in bug:
