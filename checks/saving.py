@@ -23,12 +23,10 @@ from harness.settings import RANKS
 from harness.stack import Model, accelerate, dist, torch
 from harness.training import STEPS
 
-# No number of ranks divides the size of these layers, so their shards are padded.
-ODD = {"intermediate_size": 37, "mlp_bias": True}
 MODELS = {
     "tied": models.Blueprint(fields={"tie_word_embeddings": True}),
     "frozen": models.Blueprint(edits=(edits.freeze_some,)),
-    "odd_width": models.Blueprint(fields=ODD),
+    "odd_width": models.ODD_WIDTH,
 }
 CHECKPOINT, EXPORTED = "checkpoint", "exported"
 SHARD_SIZE = "40KB"

@@ -6,6 +6,7 @@ at 0 then moves each weight by exactly its rate, whatever a library does to the 
 
 from __future__ import annotations
 
+import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,8 +99,11 @@ class OfDeepSpeed(Schedule):
 
     def start(self, device: str) -> tuple[Model, Any]:
         schedule, stage = of_deepspeed.SCHEDULES[self.schedule], int(self.setup[-1])
-        if not hasattr(deepspeed.runtime.lr_schedules, schedule.type):
+        kind = getattr(deepspeed.runtime.lr_schedules, schedule.type, None)
+        if kind is None:
             raise Skip(f"this release has no {schedule.type}")
+        if schedule.inherited and inspect.signature(kind).parameters[schedule.inherited].default:
+            raise Skip(f"this release has a fixed default for {schedule.inherited}")
         config = {**ds_config.for_stage(stage, self.plan), "scheduler": schedule.section}
         model = summing_model(device)
         optimizer = make_optimizer(model)

@@ -23,6 +23,7 @@ class Stream(Case):
     steps: str  # operations, joined by "+"
     shards: int = 4
     resume: int = 0  # how often it is stopped, and taken up by a new stream
+    epochs: int = 1
 
     needs = ("datasets",)
     reads = Reads()
@@ -36,7 +37,7 @@ class Stream(Case):
         rows = list(range(streams.SIZE))
         for operation in self.operations:
             rows = operation.on_list(rows)
-        return self.promises([rows])
+        return self.promises([rows * self.epochs])
 
     def subject(self, rank: int, device: str) -> Trace:
         with refusal_is_a_skip():
@@ -64,13 +65,17 @@ class Stream(Case):
             rows += [int(row["n"]) for row in itertools.islice(stream, count)]
             if self.resume:
                 state = stream.state_dict()
+        for epoch in range(1, self.epochs):
+            stream.set_epoch(epoch)
+            rows += [int(row["n"]) for row in itertools.islice(stream, MOST_ROWS)]
         return rows
 
     def promises(self, nodes: list[list[int]]) -> Trace:
         """Record only what datasets guarantees for these operations, given each node's rows."""
         rows = [row for node in nodes for row in node]
         recorded = trace.of(row_count=len(rows), distinct_rows=len(set(rows)))
-        if not any(operation.reorders for operation in self.operations):
+        # Some releases also reorder the shards for each epoch.
+        if self.epochs == 1 and not any(operation.reorders for operation in self.operations):
             recorded.record("rows", rows)
         elif not any(operation.cuts for operation in self.operations):
             # The order is open. After skip() or take(), so is the choice of rows.
@@ -93,6 +98,7 @@ PAIRS = [f"{a}+{b}" for a in OPERATIONS for b in OPERATIONS if defined(a, b)]
 WITH_SPLIT = [steps for steps in ["split", *PAIRS] if "split" in steps]
 # Resuming is documented to lose what is in a shuffle's buffer.
 RESUMABLE = ["read", *(name for name in OPERATIONS if name != "shuffle")]
+AS_TABLES = [f"numpy+{name}" for name in ("filter", "map", "skip", "long_skip", "take")]
 BEFORE_A_SPLIT = ["reshard", "epoch", "remove", "cast"]
 FILES = ["generator", "json", "csv", "parquet"]
 FULL = [
@@ -106,5 +112,9 @@ FULL = [
     *grid(Stream, source=["table", "parquet"], steps=FURTHER_OPERATIONS),
     *grid(Stream, source=["table"], steps=[f"{name}+split" for name in BEFORE_A_SPLIT]),
     *grid(Stream, source=["table"], steps=["shard", "select", "cast"], resume=[1]),
+    # A file is read as Arrow tables, and so is any stream that has a format.
+    *grid(Stream, source=["parquet", "json"], steps=RESUMABLE, resume=[1]),
+    *grid(Stream, source=["table", "parquet"], steps=AS_TABLES, resume=[0, 1]),
+    *grid(Stream, source=["table", "parquet"], steps=["read", "map"], resume=[0, 1], epochs=[2]),
 ]
 QUICK = [Stream("table", "numpy+split", shards=3), Stream("table", "map", resume=1)]

@@ -133,6 +133,27 @@ class Tuning(Case):
         model.set_adapter("sum")
         return logits(model, device)
 
+    def subtracted(self, model: Model, device: str) -> Tensor:
+        """Make a new adapter from twice this one and its negative."""
+        model.add_weighted_adapter(["default"], [-1.0], "negative", combination_type="linear")
+        model.add_weighted_adapter(["default", "negative"], [2, 1], "sum", combination_type="cat")
+        model.set_adapter("sum")
+        return logits(model, device)
+
+    def decomposed(self, model: Model, device: str) -> Tensor:
+        """Make a new adapter from the singular vectors of two shares of this one."""
+        model.add_weighted_adapter(["default"] * 2, [0.25, 0.75], "sum", combination_type="svd")
+        model.set_adapter("sum")
+        return logits(model, device)
+
+    def rescaled(self, model: Model, device: str) -> Tensor:
+        """Halve the adapter's scale, and double it again."""
+        for layer in model.modules():
+            if isinstance(layer, peft.tuners.lora.LoraLayer):
+                layer.set_scale("default", 0.5)
+                layer.scale_layer(2.0)
+        return logits(model, device)
+
     def hotswapped(self, model: Model, device: str) -> Tensor:
         """Load the adapter into the place of a new one."""
         model.save_pretrained("adapter")
@@ -165,7 +186,7 @@ FULL = [
         Tuning,
         method=["lora", "rslora", "patterns"],
         target=["linear"],
-        action=["combined", "hotswapped"],
+        action=["combined", "subtracted", "decomposed", "rescaled", "hotswapped"],
     ),
     *grid(Tuning, method=["lora", "saved_head"], target=["linear"], action=["unloaded"]),
 ]

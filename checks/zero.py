@@ -19,7 +19,7 @@ from harness import (
 from harness.libraries.deepspeed import options as ds_options
 from harness.libraries.deepspeed.options import OPTIONS
 from harness.settings import DS_CONFIGS, RANKS
-from harness.stack import np
+from harness.stack import np, torch
 
 MODELS = {
     "tied": models.Blueprint(fields={"tie_word_embeddings": True}),
@@ -38,7 +38,7 @@ class Zero(Training):
     ranks: int
     offload: bool = False
     clip: bool = False
-    model: str = ""  # one of MODELS, "groups", or "init" for zero.Init
+    model: str = ""  # one of MODELS, "groups", "odd_width", or "init" for zero.Init
     event: str = ""  # one of Plan.event's values, or "idle" for clipping that never acts
     option: str = ""  # one of OPTIONS
     fused: bool = False  # DeepSpeed's own AdamW
@@ -77,6 +77,22 @@ class Zero(Training):
         engine, optimizer = engines.start(model, self.plan, self.config())
         engines.prove(engine, self.plan, self.stage, self.offload)
         return engines.train(engine, optimizer, self.plan, device)
+
+
+@dataclass(frozen=True)
+class Padded(Zero):
+    """Shards are padded, and what the padding holds has no effect."""
+
+    reads = Reads()
+
+    @property
+    def plan(self) -> training.Plan:
+        return replace(super().plan, blueprint=models.ODD_WIDTH)
+
+    def subject(self, rank: int, device: str) -> Trace:
+        # torch.empty() then gives NaN, in place of leftovers that are zero only by luck.
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        return super().subject(rank, device)
 
 
 @dataclass(frozen=True)
@@ -189,6 +205,12 @@ FULL = [
         Zero(stage, option.dtype, "sgd", 4, RANKS, option=name)
         for name, option in OPTIONS.items()
         for stage in option.stages
+    ),
+    *(
+        Padded(stage, option.dtype, "sgd", 4, RANKS, model="odd_width", option=name)
+        for name, option in OPTIONS.items()
+        for stage in option.stages
+        if stage
     ),
     *pairs(
         Zero,

@@ -51,6 +51,8 @@ class Blueprint:
 
 
 LLAMA = Blueprint()
+# No number of ranks divides the size of these layers, so their shards are padded.
+ODD_WIDTH = Blueprint(fields={"intermediate_size": 37, "mlp_bias": True})
 
 
 def torch_dtype(dtype: str) -> Any:

@@ -115,6 +115,7 @@ OPERATIONS = {
 # These are rarer, so they are not tried in every pair.
 FURTHER_OPERATIONS = {
     "shard": Operation(list, lambda s: [s.shard(2, index) for index in (0, 1)], reorders=True),
+    "long_skip": Operation(lambda ns: ns[29:], lambda s: s.skip(29), cuts=True),
     "reshard": Operation(list, lambda s: s.reshard()),
     "epoch": Operation(list, _in_second_epoch, reorders=True),
     "remove": Operation(list, lambda s: _with_a_column_more(s).remove_columns("more")),
