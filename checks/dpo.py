@@ -119,14 +119,16 @@ class Grouping(Dpo):
         return trace.of(change_by_grouping=0)
 
     def update(self, device: str, batch_size: int) -> Tensor:
-        # The rate is so large that the rounding of the weights is lost in the update.
         trainer = self.trainer(
             device,
             per_device_train_batch_size=batch_size,
             gradient_accumulation_steps=ROWS // batch_size,
-            learning_rate=100.0,
             max_steps=1,
         )
+        # No plain run measures what rounding explains here, so there must be next to none.
+        trainer.model.double()
+        if trainer.ref_model is not None:
+            trainer.ref_model.double()
         weights = training.trainable(trainer.model).values()
         start = torch.nn.utils.parameters_to_vector(weights).detach()
         trainer.train()
