@@ -10,6 +10,7 @@ import importlib
 import inspect
 import json
 import random
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -88,8 +89,25 @@ def _save(folder: Path, fields: dict[str, Any]) -> dict[str, Any]:
         if not text:
             raise
         return _save(folder, text)
-    model.save_pretrained(folder)
+    with _hiding("deepspeed"):
+        model.save_pretrained(folder)
     return fields
+
+
+@contextlib.contextmanager
+def _hiding(package: str) -> Iterator[None]:
+    """Make a package that has not been imported look as if it were not installed.
+
+    Saving imports DeepSpeed only to see whether its engine wraps the model. That takes three times
+    as long as the rest of a case.
+    """
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault(package, None)
+    try:
+        yield
+    finally:
+        if modules[package] is None:
+            del modules[package]
 
 
 def _build(fields: dict[str, Any]) -> Model:
