@@ -106,7 +106,8 @@ class Dpo(TrlTraining):
 class Grouping(Dpo):
     """One batch gives the update that its rows give one at a time, also where some are truncated.
 
-    Releases differ in what they cut off, so the trainer is compared with itself.
+    Releases differ in what they cut off, so the trainer is compared with itself. Only the update's
+    direction counts here: a wrong size under accumulation, which `Dpo` finds, would hide this.
     """
 
     reads = Reads()
@@ -118,7 +119,7 @@ class Grouping(Dpo):
     def plain(self, precision: str, device: str) -> Trace:
         return trace.of(change_by_grouping=0)
 
-    def update(self, device: str, batch_size: int) -> Tensor:
+    def direction(self, device: str, batch_size: int) -> Tensor:
         trainer = self.trainer(
             device,
             per_device_train_batch_size=batch_size,
@@ -132,11 +133,12 @@ class Grouping(Dpo):
         weights = training.trainable(trainer.model).values()
         start = torch.nn.utils.parameters_to_vector(weights).detach()
         trainer.train()
-        return torch.nn.utils.parameters_to_vector(weights).detach() - start
+        update = torch.nn.utils.parameters_to_vector(weights).detach() - start
+        return update / update.norm()
 
     def subject(self, rank: int, device: str) -> Trace:
-        together, apart = self.update(device, ROWS), self.update(device, 1)
-        return trace.of(change_by_grouping=(together - apart).norm() / apart.norm())
+        together, apart = self.direction(device, ROWS), self.direction(device, 1)
+        return trace.of(change_by_grouping=(together - apart).norm())
 
 
 FULL = [
