@@ -57,7 +57,8 @@ def gradients_not_averaged():
         size = dist.get_world_size(group)
         output.copy_(input.chunk(size)[dist.get_rank(group)].view_as(output) * size)
 
-    torch.distributed.reduce_scatter_tensor = own_part
+    # Newer releases of torch call it by the second name.
+    torch.distributed.reduce_scatter_tensor = torch.distributed.reduce_scatter_single = own_part
 
 
 def clipping_left_out():

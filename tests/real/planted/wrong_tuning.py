@@ -55,7 +55,8 @@ def labelled_prompts():
 
 
 def no_checkpointing():
-    transformers.PreTrainedModel.gradient_checkpointing_enable = lambda *arguments, **options: None
+    for name in ("gradient_checkpointing_enable", "activation_checkpointing_enable"):
+        setattr(transformers.PreTrainedModel, name, lambda *arguments, **options: None)
 
 
 def unseparated_rows():
@@ -66,14 +67,16 @@ def other_beta():
     configured(trl.DPOTrainer, beta=0.25)
 
 
-def cut_with_padding():
-    """Keep the last columns of a padded batch, which for a short row are its padding."""
-    module = trl.trainer.dpo_trainer
-    module.flush_right = module.flush_left
+def cut_to_the_shortest():
+    def cut(batch):
+        shortest = batch["attention_mask"].sum(1).min()
+        return {name: rows[:, :shortest] for name, rows in batch.items()}
+
+    after(trl.trainer.dpo_trainer.DataCollatorForPreference, "torch_call", cut)
 
 
 def unscaled_rewards():
-    configured(trl.GRPOTrainer, scale_rewards=False)
+    configured(trl.GRPOTrainer, scale_rewards="none")
 
 
 def no_clipping():
@@ -100,7 +103,7 @@ CASES = {
     "packing_step": (Packed("packed", 1, 1), unseparated_rows),
     "packing_labels": (Labels("packed_labels", 1, 1), labelled_prompts),
     "dpo": (Dpo("default", 2, 1), other_beta),
-    "dpo_grouping": (Grouping("regrouped_keep_end", 1, 1), cut_with_padding),
+    "dpo_grouping": (Grouping("regrouped_keep_end", 1, 1), cut_to_the_shortest),
     "grpo": (Grpo("grpo", 1, 1), unscaled_rewards),
     "grpo_reuse": (Grpo("clipped", 1, 1), no_clipping),
     "tokenizer": (Tokenizer("wordpiece", "ids"), lost_normalizer),
