@@ -33,7 +33,7 @@ RUN = ["--run", "true"]
         (["check", "--python", "3.99", *RUN], "Python 3.99 is not installed"),
         (["check", "--device", "cuda"], "needs an NVIDIA GPU"),
         (["check", "--as-of", "2024-13-01"], "is not a date"),
-        (["check", "-k", "zero and ofload"], "Did you mean offload"),
+        (["check", "-k", "zero and ofload"], "Did you mean offload or offloaded?"),
         (["check", "-k", "zero", *RUN], "cannot go with -k"),
         (["check", "--run", "python -c 'x"], "No closing quotation"),
         (["check", "--config", "none.toml"], "Cannot read none.toml"),

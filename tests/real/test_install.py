@@ -75,5 +75,5 @@ def test_bisects_in_an_empty_folder(tool, index, request, source):
     index.series("lib", [0, 0, 1])
     run = tool("bisect", "lib", "1.0", "1.2", "--run", "python -c 'import lib; exit(lib.VALUE)'")
     assert run.findings == [("lib", "regression", "1.1", "1.2")]
-    # DeclaredRequirements the cases loads every check and every DeepSpeed file that it ships.
-    assert "Did you mean offload" in tool("check", "-k", "ofload").stderr
+    # Listing the cases loads every check and every DeepSpeed file that it ships.
+    assert "Did you mean offload or offloaded?" in tool("check", "-k", "ofload").stderr
