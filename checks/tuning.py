@@ -47,6 +47,12 @@ TARGETS = {
 }
 
 
+def switch_to_sum(model: Model, adapters: list[str], weights: list[float], how: str) -> None:
+    """Make a new adapter from a weighted sum of others, and make it the active one."""
+    model.add_weighted_adapter(adapters, weights, "sum", combination_type=how)
+    model.set_adapter("sum")
+
+
 @dataclass(frozen=True)
 class Tuning(Case):
     method: str
@@ -129,21 +135,18 @@ class Tuning(Case):
 
     def combined(self, model: Model, device: str) -> Tensor:
         """Make a new adapter from two shares of this one."""
-        model.add_weighted_adapter(["default"] * 2, [0.25, 0.75], "sum", combination_type="cat")
-        model.set_adapter("sum")
+        switch_to_sum(model, ["default"] * 2, [0.25, 0.75], "cat")
         return logits(model, device)
 
     def subtracted(self, model: Model, device: str) -> Tensor:
         """Make a new adapter from twice this one and its negative."""
         model.add_weighted_adapter(["default"], [-1.0], "negative", combination_type="linear")
-        model.add_weighted_adapter(["default", "negative"], [2, 1], "sum", combination_type="cat")
-        model.set_adapter("sum")
+        switch_to_sum(model, ["default", "negative"], [2, 1], "cat")
         return logits(model, device)
 
     def decomposed(self, model: Model, device: str) -> Tensor:
         """Make a new adapter from the singular vectors of two shares of this one."""
-        model.add_weighted_adapter(["default"] * 2, [0.25, 0.75], "sum", combination_type="svd")
-        model.set_adapter("sum")
+        switch_to_sum(model, ["default"] * 2, [0.25, 0.75], "svd")
         return logits(model, device)
 
     def rescaled(self, model: Model, device: str) -> Tensor:
