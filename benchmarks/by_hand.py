@@ -33,7 +33,9 @@ def run(case, folder):
         jobs[f"rank {RANK}"] = partial(run_case.subject_run, case, RANK, "cpu")
     for name, job in jobs.items():
         partial_file = folder / f"{name}.partial"
-        partial_file.write_bytes(pickle.dumps(run_case.reply_to(case, "cpu", folder, job)))
+        partial_file.write_bytes(
+            pickle.dumps(run_case.reply_to(case, "cpu", folder, 0, False, job))
+        )
         partial_file.rename(folder / name)
     forget_the_last_case()
 

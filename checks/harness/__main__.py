@@ -6,7 +6,8 @@ are run, and the answer is one line with the verdict on each.
 
 With "discover", a listing also holds the cases that are found on this stack. A run writes trace
 files into the folder "traces". It loads saved files from the folder "saved", and saves missing ones
-there if "may_save" is true.
+there if "may_save" is true. The cases in "warm" may run in the processes of earlier ones. With
+"nodes", it starts an agent on each, whose own request says where to "serve".
 
 A request may instead ask for the "options" of a library. The answer is one line that lists them.
 """
@@ -17,6 +18,7 @@ import dataclasses
 import json
 import os
 import sys
+import traceback
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -72,15 +74,22 @@ def answers_to(request: dict[str, Any]) -> Iterable[dict[str, Any]]:
 
 def run(entries: dict[str, catalogue.Entry], request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Run the requested cases, and yield each verdict as soon as it is known."""
-    from .runner import discovery, preload, schedule
+    from .runner import discovery, nodes, preload, schedule
     from .runner.run_case import Storage
 
     names, device = request["cases"], request["device"]
     needs = {package for name in names if name in entries for package in entries[name].case.needs}
-    if all(name in entries for name in names):
+    has_unknown = not all(name in entries for name in names)
+    if has_unknown:
+        needs |= discovery.needs(entries)
+    if "serve" in request:
         preload.preload(needs, device)
-    else:
-        preload.preload(needs | discovery.needs(entries), device)
+        yield from nodes.serve(**request["serve"], gpus=request["gpus"])
+        return
+    with nodes.starting_agents(request):
+        preload.preload(needs, device)
+
+    if has_unknown:
         entries, failures = discovery.find(entries, device)
         for name in names:
             if name not in entries:
@@ -90,8 +99,9 @@ def run(entries: dict[str, catalogue.Entry], request: dict[str, Any]) -> Iterato
     cases = {name: entries[name].case for name in names if name in entries}
     folders = {key: Path(request[key]).resolve() for key in ("traces", "saved") if request.get(key)}
     storage = Storage(**folders, may_save=request.get("may_save", False))
-    verdicts = schedule.run(cases, request["gpus"], request["jobs"], request["timeout"], storage)
-    for name, verdict in verdicts:
+    warm = frozenset(request.get("warm", []))
+    limits = schedule.Limits(request["gpus"], request["jobs"], request["timeout"], warm)
+    for name, verdict in schedule.run(cases, limits, storage):
         yield {"case": name, **dataclasses.asdict(verdict)}
 
 
@@ -107,6 +117,9 @@ def main() -> None:
             print(json.dumps(answer), file=answers, flush=True)
     except catalogue.BrokenCheck as error:
         sys.exit(str(error))
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)  # an ordinary exit would wait for the processes that wait for cases
     os._exit(0)  # unloading torch takes a second and achieves nothing
 
 

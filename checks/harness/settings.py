@@ -6,11 +6,17 @@ from typing import Any
 
 # The number of processes for multi-rank cases.
 RANKS = 2
+# The number of nodes over which they are spread.
+NODES = 1
 SEED = 0
 # Whether --adapt was given, which lets an old release run on a stack that it never supported.
 ADAPT = False
 # The folder where compiled ops are kept.
 OPS = ""
+# In a search, the folder with the packages that vary, and one that probes share if they differ
+# only in those.
+OVERLAY = ""
+SHARED = ""
 # The folder of the user's own model, and the number of layers to shrink it to.
 MODEL: str | None = None
 LAYERS: int | None = None

@@ -159,6 +159,7 @@ def plain_model(plan: Plan, precision: str, device: str) -> tuple[Model, Any]:
 
 
 @_memo.once
+@_memo.across_probes
 def train(plan: Plan, precision: str, device: str) -> Trace:
     """Return the trace of the plain run. Cases with the same plan share one run."""
     return fit(plan, precision, device)[1]

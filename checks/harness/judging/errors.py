@@ -78,8 +78,12 @@ def from_exit(code: int) -> Verdict:
 
 def root_failure(deaths: list[Verdict], raised: list[Verdict]) -> Verdict | None:
     """Choose among the failures of a case's ranks, which are given in the order of the ranks."""
-    if deaths:
-        return deaths[0]  # a dead rank makes the others raise
+    # A lost node or a dead rank makes the others raise.
+    lost = [
+        failure for failure in raised if (failure.outcome, failure.cause) == ("crash", "machine")
+    ]
+    if lost or deaths:
+        return (lost or deaths)[0]
     if not raised:
         return None
     # One rank's skip does not excuse another's crash, and any rank may have met a broken GPU.

@@ -59,6 +59,13 @@ def import_first_module(library: Library, device: str) -> None:
     importlib.import_module(library.modules[0])
 
 
+def seed(needs: Iterable[str], value: int) -> None:
+    """Seed the global random generators of these libraries."""
+    for library in needed(needs):
+        if library.seed:
+            library.seed(value)
+
+
 def start_rank(case: Case, device: str) -> None:
     """Adapt and start the libraries that the case needs, on one rank."""
     libraries = needed(case.needs)

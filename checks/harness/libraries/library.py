@@ -38,5 +38,12 @@ class Library:
     compiler_adapters: tuple[Callable[[list[str]], list[str]], ...] = ()
     # Runs on each rank, after the process group is ready and before the case starts.
     start_rank: Callable[[Case], None] | None = None
+    # Seeds the library's global random generator.
+    seed: Callable[[int], object] | None = None
+    # A regular expression for the modules whose globals a case may change. They are put back before
+    # its processes run another case.
+    state: str = ""
+    # Returns the settings that live in compiled code. If a case changes one, its processes end.
+    compiled_settings: Callable[[], object] | None = None
     # Returns the names of the installed release's options, by the class that takes them.
     options: Callable[[], dict[str, list[str]]] | None = None

@@ -1,8 +1,9 @@
-"""Runs one case in processes of its own, so that no state passes from one case to the next."""
+"""Runs one case, with a process for each rank and one for the plain runs, and judges it."""
 
 from __future__ import annotations
 
 import os
+import random
 import tempfile
 import traceback
 from collections.abc import Callable, Sequence
@@ -17,7 +18,8 @@ from ..judging import curves, errors, evidence
 from ..judging.tensors import FLOORS, compare
 from ..judging.verdict import Verdict
 from ..trace import Trace
-from . import op_cache, preload, process_group, saved_files, trace_file
+from . import nodes, op_cache, preload, process_group, saved_files, trace_file, warm
+from .warm import WarmWorkers
 from .workers import Exited, Workers
 
 # The name of the process that computes the reference and the control.
@@ -58,8 +60,10 @@ class Run:
     log: str = ""
 
 
-def run_case(name: str, case: Case, device: str, timeout: float, storage: Storage) -> Verdict:
-    """Run the case, after its baselines if it has any, and judge it."""
+def run_case(
+    name: str, case: Case, device: str, timeout: float, storage: Storage, kept: WarmWorkers | None
+) -> Verdict:
+    """Run the case, after its baselines if it has any. Without `kept` processes, fork new ones."""
     if case.kernels and device != "cuda":
         return Verdict("skip", message="needs a GPU")
     baselines = []
@@ -69,9 +73,9 @@ def run_case(name: str, case: Case, device: str, timeout: float, storage: Storag
             return replace(errors.of_baseline(failure), log=run.log)
         baselines.append(run.replies[run.ranks[0]].traces[0])
     if isinstance(case, SavedCase):
-        run = _run(case, device, timeout, partial(saved_run, name, case, storage), plain=False)
+        run = _run(case, device, timeout, partial(saved_run, name, case, storage), False, kept)
     else:
-        run = _run(case, device, timeout, partial(subject_run, case), plain=not baselines)
+        run = _run(case, device, timeout, partial(subject_run, case), not baselines, kept)
     verdict = decide(case, run, baselines)
     if storage.traces and not _failure(run):
         quantities = _evidence(case, run, baselines)
@@ -85,31 +89,61 @@ def run_case(name: str, case: Case, device: str, timeout: float, storage: Storag
 
 
 def _run(
-    case: Case, device: str, timeout: float, subject: Callable[[int, str], list[Trace]], plain: bool
+    case: Case,
+    device: str,
+    timeout: float,
+    subject: Callable[[int, str], list[Trace]],
+    plain: bool,
+    kept: WarmWorkers | None = None,
 ) -> Run:
     """Start a process for each rank, and one for the plain runs if asked, and wait for them."""
     names = [f"rank {rank}" for rank in range(rank_count(case))]
-    with tempfile.TemporaryDirectory() as folder, Workers() as workers:
-        start = partial(reply_to, case, device, Path(folder))
+    workers = kept.workers if kept else Workers()
+    with tempfile.TemporaryDirectory() as folder:
+        # All processes start from one random state, wherever they run and whatever they ran before.
+        start = partial(reply_to, case, device, Path(folder), random.getrandbits(31), bool(kept))
         if plain:
             workers.start(PLAIN, partial(start, partial(plain_runs, case, device)))
         for rank, name in enumerate(names):
-            workers.start(name, partial(start, partial(subject, rank, device)))
+            node = rank // process_group.ranks_per_node(len(names))
+            function = partial(start, partial(subject, rank, device))
+            workers.start(name, partial(_on_node, node, function) if node else function)
 
-        def rank_failed() -> bool:
-            return _first_failure(workers.replies, names) is not None
-
-        workers.wait(timeout, until=rank_failed, paused=lambda: op_cache.building(Path(folder)))
-        if rank_failed():
-            # If the plain run fails as well, the subject's library is not to blame.
-            workers.wait(timeout, until=lambda: PLAIN not in workers.running)
-            workers.wait(GRACE_SECONDS)
+        late = _wait(workers, names, timeout, Path(folder))
+        run = Run(names, dict(workers.replies), late, workers.log.decode(errors="replace"))
+        if not kept:
+            workers.close()
+        elif _failure(run):
+            kept.discard()
         else:
-            workers.log_stacks()
-        late = ""
-        if workers.running:
-            late = f"{', '.join(workers.running)} did not finish in {timeout:g} s"
-    return Run(names, workers.replies, late, workers.log.decode(errors="replace"))
+            kept.keep()
+    return run
+
+
+def _on_node(node: int, function: Callable[[], Reply]) -> Reply | Exited:
+    try:
+        reply: Reply | Exited = nodes.call(nodes.agents[node - 1], function)
+    except nodes.NodeLost as error:
+        return Reply([], Verdict("crash", "node lost", str(error), cause="machine"), [])
+    return reply
+
+
+def _wait(workers: Workers, ranks: list[str], timeout: float, folder: Path) -> str:
+    """Wait until the case is decided. Return a message if some process has not finished."""
+
+    def rank_failed() -> bool:
+        return _first_failure(workers.replies, ranks) is not None
+
+    workers.wait(timeout, until=rank_failed, paused=lambda: op_cache.building(folder))
+    if rank_failed():
+        # If the plain run fails as well, the subject's library is not to blame.
+        workers.wait(timeout, until=lambda: PLAIN not in workers.running)
+        workers.wait(GRACE_SECONDS)
+    else:
+        workers.log_stacks()
+    if workers.running:
+        return f"{', '.join(workers.running)} did not finish in {timeout:g} s"
+    return ""
 
 
 @_memo.once
@@ -143,12 +177,17 @@ def saved_run(name: str, case: SavedCase, storage: Storage, rank: int, device: s
     return saved_files.run(case, folder, storage.may_save or not storage.saved, device)
 
 
-def reply_to(case: Case, device: str, folder: Path, run: Callable[[], list[Trace]]) -> Reply:
-    """In a forked process, finish the imports and call `run`. An exception becomes a failure."""
+def reply_to(
+    case: Case, device: str, folder: Path, seed: int, is_kept: bool, run: Callable[[], list[Trace]]
+) -> Reply:
+    """In a worker, finish the imports and call `run`. An exception becomes a failure."""
     os.chdir(folder)
     try:
         if failure := preload.require(case.needs, device):
             return Reply([], failure, libraries.active_adapters)
+        libraries.seed(case.needs, seed)
+        if is_kept:
+            warm.remember(case.needs)
         return Reply(run(), None, libraries.active_adapters)
     except saved_files.Removed as error:
         traceback.print_exc()

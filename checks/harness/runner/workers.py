@@ -24,7 +24,7 @@ class Exited(int):
 
 
 class Workers:
-    """A group of forked processes. Leaving its context kills them and whatever they started."""
+    """A group of forked processes. Closing it kills them and whatever they started."""
 
     def __init__(self) -> None:
         self.replies: dict[str, Any] = {}
@@ -32,18 +32,24 @@ class Workers:
         self._log_reader, self._log_writer = os.pipe()
         os.set_blocking(self._log_reader, False)
         self._processes: dict[str, BaseProcess] = {}
+        self._connections: dict[str, Connection] = {}
         self._pending: dict[Connection, str] = {}
 
     def __enter__(self) -> Workers:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         for process in self._processes.values():
             assert process.pid
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.kill()
             process.join()
+        for connection in self._connections.values():
+            connection.close()
         self._read_log()
         os.close(self._log_reader)
         os.close(self._log_writer)
@@ -54,13 +60,25 @@ class Workers:
         return list(self._pending.values())
 
     def start(self, name: str, function: Callable[[], object]) -> None:
-        """Call the function in a new process. What it returns becomes `replies[name]`."""
-        reader, writer = _FORK.Pipe(duplex=False)
-        process = _FORK.Process(target=self._call_and_reply, args=(function, writer))
-        process.start()
-        writer.close()
-        self._processes[name] = process
-        self._pending[reader] = name
+        """Call the function in the process of this name, which is forked if there is none yet.
+
+        What the function returns becomes `replies[name]`.
+        """
+        self.replies.pop(name, None)
+        if name in self._processes:
+            with contextlib.suppress(BrokenPipeError):  # `wait` reports that it has died
+                self._connections[name].send(function)
+        else:
+            self._connections[name], other_end = _FORK.Pipe()
+            self._processes[name] = _FORK.Process(target=self._serve, args=(function, other_end))
+            self._processes[name].start()
+            other_end.close()
+        self._pending[self._connections[name]] = name
+
+    def forget(self) -> None:
+        """Drop the replies and the log so far."""
+        self._read_log()
+        self.replies, self.log = {}, b""
 
     def wait(
         self,
@@ -92,7 +110,7 @@ class Workers:
             time.sleep(0.2)
             self._read_log()
 
-    def _call_and_reply(self, function: Callable[[], object], writer: Connection) -> None:
+    def _serve(self, function: Callable[[], object], connection: Connection) -> None:
         os.setpgid(0, 0)
         with contextlib.suppress(OSError):
             # Otherwise a gloo thread that wakes up takes the core of the thread that it waits for.
@@ -102,23 +120,23 @@ class Workers:
         faulthandler.enable()
         faulthandler.register(signal.SIGUSR1)
         try:
-            writer.send(function())
+            # Stay alive until killed. Exiting would break the other ranks' connections, and their
+            # errors would hide the first failure.
+            while True:
+                connection.send(function())
+                function = connection.recv()
         except BaseException:
             traceback.print_exc()
             os._exit(1)
-        # Stay alive until killed. Exiting would break the other ranks' connections, and their
-        # errors would hide the first failure.
-        while True:
-            signal.pause()
 
-    def _receive(self, reader: Connection) -> None:
-        name = self._pending.pop(reader)
-        with reader:
-            try:
-                self.replies[name] = reader.recv()
-            except (EOFError, OSError):
-                self._processes[name].join()
-                self.replies[name] = Exited(self._processes[name].exitcode or 0)
+    def _receive(self, connection: Connection) -> None:
+        name = self._pending.pop(connection)
+        try:
+            self.replies[name] = connection.recv()
+        except (EOFError, OSError):
+            self._processes[name].join()
+            self.replies[name] = Exited(self._processes[name].exitcode or 0)
+        self._read_log()
 
     def _read_log(self) -> None:
         with contextlib.suppress(BlockingIOError):

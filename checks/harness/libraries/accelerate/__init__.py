@@ -9,5 +9,6 @@ LIBRARY = Library(
     "accelerate",
     modules=("accelerate",),
     cpu_adapters=(accelerate_on_cpu,),
+    state=r"accelerate(\..*)?",
     options=lambda: options_of(accelerate, "Accelerator", "DataLoaderConfiguration"),
 )

@@ -44,5 +44,6 @@ LIBRARY = Library(
     ),
     compiler_adapters=(legacy_adapters.newer_cpp_standard,),
     start_rank=_start_rank,
+    state=r"deepspeed(\..*)?",
     options=config_keys.listed,
 )

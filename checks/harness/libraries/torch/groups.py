@@ -11,6 +11,8 @@ from pathlib import Path
 
 from ...stack import dist
 
+_LOCAL_SIZES = ("LOCAL_WORLD_SIZE", "LOCAL_SIZE")
+
 
 @contextlib.contextmanager
 def each_rank_alone() -> Iterator[None]:
@@ -19,9 +21,11 @@ def each_rank_alone() -> Iterator[None]:
     No engine or process group stays usable across either end.
     """
     rank, size = dist.get_rank(), dist.get_world_size()
+    local_sizes = {name: os.environ[name] for name in _LOCAL_SIZES}
     _regroup(0, 1, f"group_of_rank{rank}")
     yield
     _regroup(rank, size, "group_of_all")
+    os.environ.update(local_sizes)
 
 
 def join_alone(device: str) -> bool:
@@ -44,6 +48,6 @@ def _regroup(rank: int, size: int, name: str) -> None:
 
 
 def _join(backend: str, rank: int, size: int, name: str) -> None:
-    os.environ.update(dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_SIZE"], str(size)))
+    os.environ.update(dict.fromkeys(["WORLD_SIZE", *_LOCAL_SIZES], str(size)))
     os.environ["RANK"] = str(rank)
     dist.init_process_group(backend, f"file://{Path(name).resolve()}", rank=rank, world_size=size)

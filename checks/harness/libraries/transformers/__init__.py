@@ -16,5 +16,6 @@ LIBRARY = Library(
     modules=("transformers.modeling_utils", "transformers.models.llama.modeling_llama"),
     warm_up=build_an_empty_model,
     variables=lambda device: {"HF_HUB_OFFLINE": "1"},
+    state=r"transformers\.(integrations\..*|modeling_utils|trainer.*|training_args)",
     options=lambda: options_of(transformers, "TrainingArguments"),
 )
