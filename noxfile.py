@@ -4,6 +4,7 @@
 """The front door: `nox -s bisect -- deepspeed 0.12.4 0.14.1`, `nox -s tests`, `nox -s lint`."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -117,6 +118,15 @@ def tests(session: nox.Session) -> None:
     """Run the tests. To download nothing: nox -s tests -- -m 'not real'"""
     install(session, "--group", "test")
     session.run("pytest", "--numprocesses", "2", "--dist", "worksteal", *session.posargs)
+
+
+@nox.session
+def slurm(session: nox.Session) -> None:
+    """Start a real Slurm with two nodes on this machine, and test on it. This needs root."""
+    if not shutil.which("slurmctld"):
+        session.error("Install Slurm first: apt-get install slurmctld slurmd slurm-client")
+    install(session, "--group", "test")
+    session.run("pytest", "tests/cluster", *session.posargs)
 
 
 @nox.session

@@ -14,7 +14,7 @@ from harness.libraries.accelerate import fsdp as launcher
 from harness.libraries.torch import fsdp
 from harness.libraries.torch.fsdp import VERSIONS
 from harness.libraries.transformers import trainer as trainers
-from harness.settings import ACCELERATE_CONFIGS, RANKS
+from harness.settings import ACCELERATE_CONFIGS, NODES, RANKS
 from harness.stack import Model, Tensor, accelerate, torch, transformers
 
 FILES = {name: file for name, file in ACCELERATE_CONFIGS.items() if file.get("fsdp_config")}
@@ -34,6 +34,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "flat": {"fsdp_use_orig_params": False},
     "prefetch": {"fsdp_forward_prefetch": True, "fsdp_backward_prefetch": "BACKWARD_POST"},
 }
+# Hybrid sharding keeps several copies of the sharded model: two, or one on each node.
+REPLICAS = {"hsdp": 2, "hsdp_by_node": NODES}
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Fsdp(Training):
     ranks: int
     clip: bool = False
     model: str = ""  # one of MODELS
-    option: str = ""  # one of OPTIONS, "sync_each" micro-batch, or "hsdp" for two replicas
+    option: str = ""  # one of OPTIONS or of REPLICAS, or "sync_each" micro-batch
     optimizer: str = "sgd"
 
     @property
@@ -83,11 +85,13 @@ class Fsdp(Training):
         units = [] if self.option == "one_unit" else fsdp.blocks(model)
         if self.option == "small_units":
             units = [part for part in model.modules() if isinstance(part, torch.nn.Linear)] + units
-        mesh = fsdp.mesh(device, replicas=2) if self.option == "hsdp" else None
+        option, mesh = self.option, None
+        if option in REPLICAS:
+            option, mesh = "hsdp", fsdp.mesh(device, REPLICAS[option])
         options: dict[str, dict[str, Any]]
         if self.setup == "fsdp2":
             options = {"no_reshard": {"reshard_after_forward": False}, "hsdp": {"mesh": mesh}}
-            return fsdp.with_fsdp2(model, units, self.dtype, device, **options.get(self.option, {}))
+            return fsdp.with_fsdp2(model, units, self.dtype, device, **options.get(option, {}))
         strategies, prefetch = api.ShardingStrategy, api.BackwardPrefetch
         options = {
             "no_reshard": {"sharding_strategy": strategies.SHARD_GRAD_OP},
@@ -95,7 +99,7 @@ class Fsdp(Training):
             "flat": {"use_orig_params": False},
             "prefetch": {"forward_prefetch": True, "backward_prefetch": prefetch.BACKWARD_POST},
         }
-        return fsdp.with_fsdp1(model, units, self.dtype, device, **options.get(self.option, {}))
+        return fsdp.with_fsdp1(model, units, self.dtype, device, **options.get(option, {}))
 
     def directly(self, model: Model, rank: int, device: str) -> Trace:
         fsdp.prove(model, VERSIONS[self.setup])
@@ -245,3 +249,7 @@ FULL = [
     *(case for name in FILES for case in of_file(name)),
 ]
 QUICK = [Fsdp("fsdp1", "torch", "fp32", 2, RANKS), Fsdp("fsdp2", "accelerate", "fp32", 2, RANKS)]
+
+if NODES > 1:
+    ACROSS_NODES = {"ranks": [max(RANKS, 2 * NODES)], "option": ["hsdp_by_node"]}
+    QUICK += grid(Fsdp, **{**CLIPPED, **ACROSS_NODES}, via=["torch"])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from harness import (
     Reads,
+    Skip,
     Trace,
     Training,
     ds_config,
@@ -18,7 +19,7 @@ from harness import (
 )
 from harness.libraries.deepspeed import options as ds_options
 from harness.libraries.deepspeed.options import OPTIONS
-from harness.settings import DS_CONFIGS, RANKS
+from harness.settings import DS_CONFIGS, NODES, RANKS
 from harness.stack import np, torch
 
 MODELS = {
@@ -40,7 +41,7 @@ class Zero(Training):
     clip: bool = False
     model: str = ""  # one of MODELS, "groups", "odd_width", or "init" for zero.Init
     event: str = ""  # one of Plan.event's values, or "idle" for clipping that never acts
-    option: str = ""  # one of OPTIONS
+    option: str = ""  # one of OPTIONS, or "hpz"
     fused: bool = False  # DeepSpeed's own AdamW
 
     reads = Reads()
@@ -64,7 +65,7 @@ class Zero(Training):
 
     def config(self) -> ds_config.Config:
         config = ds_config.for_stage(self.stage, self.plan, self.offload)
-        if self.option:
+        if self.option in OPTIONS:
             config = ds_config.merged(config, ds_options.require(OPTIONS[self.option].config))
         if self.fused:
             config["optimizer"] = {"type": "AdamW", "params": self.plan.hyperparameters}
@@ -93,6 +94,28 @@ class Padded(Zero):
         # torch.empty() then gives NaN, in place of leftovers that are zero only by luck.
         torch.use_deterministic_algorithms(True, warn_only=True)
         return super().subject(rank, device)
+
+
+@dataclass(frozen=True)
+class Hierarchical(Zero):
+    """Each node keeps a second copy of the parameters, partitioned among its own ranks (hpZ)."""
+
+    reads = Reads()
+
+    def config(self) -> ds_config.Config:
+        per_node = {"zero_optimization": {"zero_hpz_partition_size": self.ranks // NODES}}
+        return ds_config.merged(super().config(), ds_options.require(per_node))
+
+    def subject(self, rank: int, device: str) -> Trace:
+        engine, optimizer = engines.start(
+            models.build(self.dtype, device), self.plan, self.config()
+        )
+        engines.prove(engine, self.plan, self.stage)
+        trace = engines.train(engine, optimizer, self.plan, device)
+        sizes = {getattr(p, "ds_secondary_tensor_group_size", 0) for p in engine.parameters()}
+        if self.ranks // NODES not in sizes:
+            raise Skip("DeepSpeed made no partitions within the nodes")
+        return trace
 
 
 @dataclass(frozen=True)
@@ -242,3 +265,8 @@ QUICK = [
     Zero(0, "fp32", "sgd", accum=4, ranks=RANKS, clip=True),
     Zero(3, "fp16", "adamw", accum=4, ranks=RANKS, offload=True, clip=True),
 ]
+
+if NODES > 1:
+    ACROSS_NODES = max(RANKS, 2 * NODES)
+    QUICK += [Hierarchical(3, "fp32", "sgd", 4, ACROSS_NODES, option="hpz")]
+    FULL += [Hierarchical(3, "bf16", "adamw", 4, ACROSS_NODES, clip=True, option="hpz")]

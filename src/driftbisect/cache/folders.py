@@ -3,7 +3,9 @@
 import fcntl
 import functools
 import os
+import secrets
 import shutil
+import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,7 +18,10 @@ from driftbisect.util import paths
 READY = "driftbisect-ready"
 # Python keeps the bytecode of /a/b under this folder's a/b.
 BYTECODE = "bytecode"
-_ENTRIES = ("environments/*", "builds/*", "repositories/*", "piped/*", "traces/*", "ops")
+_ENTRIES = (
+    *("environments/*", "builds/*", "repositories/*", "piped/*", "traces/*"),
+    *("slurm/*", "scratch/*", "ops"),
+)
 # A file's inode and its size on disk. Environments share their files by hard links.
 File = tuple[int, int]
 
@@ -29,6 +34,24 @@ def hold(folder: Path) -> IO[bytes]:
     fcntl.flock(lease, fcntl.LOCK_SH)
     os.utime(lease.name)
     return lease
+
+
+def scratch(owner: object) -> Path:
+    """Name a temporary folder in the cache, where every node of a cluster can reach it.
+
+    It is removed with its owner, or when this process ends. Call `create` before writing there.
+    """
+    folder = paths.cache() / "scratch" / secrets.token_hex(4)
+    weakref.finalize(owner, shutil.rmtree, folder, ignore_errors=True)
+    weakref.finalize(owner, _lease(folder).unlink, missing_ok=True)
+    return folder
+
+
+def create(folder: Path) -> Path:
+    """Hold the entry, and make sure that its folder exists."""
+    hold(folder)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,11 @@ def _finish() -> None:
     invocation_id.cache_clear()
 
 
-def _marker() -> Path:
+def command_id() -> str:
+    """Return a digest of the command line and the folder that it was given in."""
     arguments = [argument for argument in sys.argv[1:] if argument != "--rerun"]
-    return paths.cache() / "unfinished" / paths.digest(arguments, Path.cwd())
+    return paths.digest(arguments, Path.cwd())
+
+
+def _marker() -> Path:
+    return paths.cache() / "unfinished" / command_id()

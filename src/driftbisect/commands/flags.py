@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from driftbisect.commands.typed_paths import TypedPath
+from driftbisect.config import executors
 from driftbisect.config.options import Options
 from driftbisect.investigation.options import SearchOptions
 from driftbisect.model import parsing
@@ -88,17 +89,23 @@ _CHECKS = [
     ),
     click.option(
         "--ranks",
-        type=click.IntRange(2, parsing.MOST_RANKS),
+        type=click.IntRange(1, parsing.MOST_RANKS),
         metavar="N",
         help="Number of processes for multi-rank cases. The default is 2, or 4 or 8 if there are "
         "that many GPUs.",
     ),
     click.option(
+        "--nodes",
+        type=click.IntRange(1, parsing.MOST_RANKS),
+        metavar="N",
+        help="With --slurm, spread each case's ranks over N nodes.",
+    ),
+    click.option(
         "--jobs",
         type=click.IntRange(1, parsing.MOST_JOBS),
         metavar="N",
-        help="Number of cases to run at once, on each GPU or on the CPU. The default is one for "
-        "each GPU or core.",
+        help="Number of cases to run at once, on each GPU or on the CPU. The default is as "
+        "many as the cores and the free memory allow.",
     ),
     click.option(
         "--config",
@@ -181,6 +188,18 @@ _PROBE = [
         help="Where to run. The default is cuda if there is a GPU.",
     ),
     click.option(
+        "--slurm",
+        metavar="OPTIONS",
+        help="Run probes as Slurm jobs, with these options of sbatch, as in: --slurm '-p gpu -G 2'",
+    ),
+    click.option(
+        "--parallel",
+        type=click.IntRange(1, parsing.MOST_JOBS),
+        metavar="N",
+        help="Let a search run up to N probes at once. The default is 1 with --run or --slurm, and "
+        "otherwise as many as fit.",
+    ),
+    click.option(
         "--timeout",
         type=parsing.seconds,
         metavar="SECONDS",
@@ -245,7 +264,8 @@ def shared_options(command: Command) -> Command:
             probe=_take(ProbeOptions, given),
             out=given.pop("out"),
         )
-        return command(options=options, **given)
+        with executors.closing():
+            return command(options=options, **given)
 
     return _with_flags(with_options, [*_CHECKS, *_COMMAND, *_STACK, *_PROBE, _OUT])
 

@@ -12,7 +12,6 @@ from driftbisect.environments.projects import Project
 from driftbisect.environments.venvs import Environments
 from driftbisect.environments.wheels import Wheels
 from driftbisect.investigation.findings import Answer
-from driftbisect.machine import hardware
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.report import Report
 from driftbisect.packages import lockfiles, pythons
@@ -56,7 +55,7 @@ def stack_builder(
 
     local = [project.path for project in declared[0].local] if stack.from_path else []
     projects = [Project.at(path, [options.out]) for path in local if path.exists()]
-    machine = hardware.detect(options.probe.device)
+    machine = options.executor().hardware()
     environments = Environments(sources, Wheels(sources, machine), projects)
     resolver = Resolver(sources, machine, environments, _store(options))
     return StackBuilder(stack, sources, resolver, environments, recorder), environments
@@ -79,7 +78,8 @@ def prober(
         from_user_stack=options.stack.from_path is not None and not compares,
         matrix_file=options.checks.matrix_file,
     )
-    return Prober(workload, environments, _store(options), recorder, reproducer, options.probe)
+    store, executor = _store(options), options.executor()
+    return Prober(workload, environments, store, recorder, reproducer, options.probe, executor)
 
 
 def _store(options: Options) -> Store:

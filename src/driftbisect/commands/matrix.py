@@ -15,7 +15,6 @@ from driftbisect.config.base_revision import default_base
 from driftbisect.config.matrix_file import Cell, MatrixFile
 from driftbisect.config.options import Options
 from driftbisect.investigation.options import SearchOptions
-from driftbisect.machine import hardware
 from driftbisect.model.report import Verdict
 from driftbisect.model.stack import Stack
 from driftbisect.packages import lockfiles, pythons
@@ -52,7 +51,7 @@ def matrix(
         merged = {name: options.over(cell) for name, cell in chosen.items()}
         pinned = {merged[name] for name, cell in chosen.items() if not cell.compare}
         workloads = {own: own.workload(file) for own in pinned}
-        machines = sorted({str(hardware.detect(own.probe.device)) for own in merged.values()})
+        machines = sorted({str(own.executor().hardware()) for own in merged.values()})
         report.title = next(iter(chosen)) if len(chosen) == 1 else count(len(chosen), "cell")
         report.setting = "CPU only" if machines == ["CPU"] else " and ".join(machines)
 

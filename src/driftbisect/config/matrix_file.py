@@ -44,7 +44,10 @@ class RunSettings(Table):
     ds_config: OneOrMore = []
     accelerate_config: OneOrMore = []
     device: Device | None = None
-    ranks: int | None = Field(default=None, ge=2, le=parsing.MOST_RANKS)
+    ranks: int | None = Field(default=None, ge=1, le=parsing.MOST_RANKS)
+    nodes: int | None = Field(default=None, ge=1, le=parsing.MOST_RANKS)
+    slurm: str | None = None
+    parallel: int | None = Field(default=None, ge=1, le=parsing.MOST_JOBS)
     jobs: int | None = Field(default=None, ge=1, le=parsing.MOST_JOBS)
     runner: list[str] = []
 

@@ -4,8 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from driftbisect.config import executors
 from driftbisect.config.matrix_file import MatrixFile, RunSettings
-from driftbisect.machine import hardware
+from driftbisect.probes.executor import Executor
 from driftbisect.probes.options import ProbeOptions
 from driftbisect.stacks.options import StackOptions
 from driftbisect.util.errors import UsageError
@@ -37,7 +38,12 @@ class Options:
             python=self.stack.python or table.python,
             host_torch=self.stack.host_torch or table.host_torch,
         )
-        probe = replace(self.probe, device=self.probe.device or table.device)
+        probe = replace(
+            self.probe,
+            device=self.probe.device or table.device,
+            slurm=table.slurm if self.probe.slurm is None else self.probe.slurm,
+            parallel=self.probe.parallel or table.parallel,
+        )
         merged = replace(self, stack=stack, probe=probe)
 
         # -k asks for cases in place of the table's command. --suite only widens cases, if any run.
@@ -48,6 +54,12 @@ class Options:
             checks = replace(self.checks, suite=None)
             return replace(merged, checks=checks, command=_command_over(self.command, table))
         return merged
+
+    def executor(self) -> Executor:
+        """Return what runs the probes: this machine, or Slurm."""
+        if (self.checks.nodes or 1) > 1 and self.probe.slurm is None:
+            raise UsageError("--nodes needs --slurm, which provides the nodes.")
+        return executors.get(self.probe.slurm, self.checks.nodes, self.probe.device)
 
     def workload(
         self,
@@ -63,11 +75,13 @@ class Options:
         command, timeout = self.command, self.probe.timeout or matrix.timeout
         if (command.metrics and command.run is None) or (command.tolerance and not command.metrics):
             raise UsageError("--metric needs a command to --run, and --tolerance needs a --metric.")
-        machine = hardware.detect(self.probe.device)
+        if command.run is not None:
+            _refuse_check_options(self.checks)
+        machine = self.executor().hardware()
         if command.run is None:
             return Checks(self.checks, _project_checks(matrix), machine, timeout, packages)
-        _refuse_check_options(self.checks)
-        return Command(command, machine, timeout, [self.out, *outputs])
+        side_by_side = (self.probe.parallel or 1) > 1
+        return Command(command, machine, timeout, [self.out, *outputs], side_by_side)
 
 
 def _checks_over(given: CheckOptions, table: RunSettings) -> CheckOptions:
@@ -82,6 +96,7 @@ def _checks_over(given: CheckOptions, table: RunSettings) -> CheckOptions:
         accelerate_configs=given.accelerate_configs or tuple(map(Path, table.accelerate_config)),
         adapt=given.adapt or table.adapt,
         ranks=given.ranks or table.ranks,
+        nodes=given.nodes or table.nodes,
         jobs=given.jobs or table.jobs,
     )
 
@@ -109,6 +124,7 @@ def _refuse_check_options(checks: CheckOptions) -> None:
     is_given = {
         "-k or --suite": checks.expression is not None or checks.suite,
         "--ranks, --seed or --adapt": checks.ranks or checks.seed or checks.adapt,
+        "--nodes. Ask for the command's nodes in --slurm": checks.nodes,
         "--model, --layers or --tiny": checks.model or checks.layers or checks.tiny,
         "--dataset or --steps": checks.dataset or checks.steps,
         "--ds-config or --accelerate-config": checks.ds_configs or checks.accelerate_configs,

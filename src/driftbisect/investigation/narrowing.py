@@ -29,7 +29,9 @@ class Narrowing(Generic[T]):
         self.axis = axis
         self.prober = prober
         self.baseline = baseline
-        self.evidence: Evidence[T] = Evidence(self._run, prober.options.repeat, self._is_exact)
+        self.evidence: Evidence[T] = Evidence(
+            self._run, prober.options.repeat, self._is_exact, self._start, prober.width
+        )
         # Why a point could not be installed.
         self.problems: dict[T, str] = {}
         self._moves = Moves(baseline)
@@ -165,16 +167,29 @@ class Narrowing(Generic[T]):
         traces = {run[case].trace for run in self._results[point].values() if case in run}
         return self.prober.workload.is_seeded(case) and len(traces) == 1 and None not in traces
 
+    def _start(self, point: T, cases: list[str], attempt: int) -> None:
+        if point in self.problems:
+            return
+        try:
+            self.prober.start(self._variant(point), cases, attempt, self.baseline)
+        except Unbuildable as problem:
+            self._give_up(point, problem)
+
+    def _give_up(self, point: T, problem: Unbuildable) -> None:
+        self.problems[point] = str(problem)
+        self.prober.recorder.add_unbuildable(self.axis.label(point), str(problem))
+
     def _run(self, point: T, cases: list[str], attempt: int) -> States:
         name = self.axis.label(point)
         results = self._results.setdefault(point, {}).setdefault(attempt, {})
+        if point in self.problems:
+            return {}
         try:
             variant = self._variant(point)
             for result in self.prober.probe(name, variant, cases, attempt, self.baseline).values():
                 results[result.case] = self._moves.grouped(variant.stack, result)
         except Unbuildable as problem:
-            self.problems[point] = str(problem)
-            self.prober.recorder.add_unbuildable(name, str(problem))
+            self._give_up(point, problem)
         return {
             case: results[case].state
             for case in cases

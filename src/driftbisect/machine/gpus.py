@@ -9,7 +9,7 @@ from driftbisect.util.errors import MachineError
 
 # With less than this free, a GPU is busy with someone else's work.
 LEAST_FREE_MIB = 3000
-_QUERY = "--query-gpu=index,uuid,name,driver_version,compute_cap,memory.free"
+_QUERY = "--query-gpu=index,uuid,name,driver_version,compute_cap,memory.free,mig.mode.current"
 # With this exit code, nvidia-smi warns of a damaged infoROM. The GPU works all the same.
 _ONLY_A_WARNING = 14
 
@@ -23,7 +23,12 @@ class Gpu:
     capability: float
     # What selects it in CUDA_VISIBLE_DEVICES.
     address: str = field(repr=False)
-    busy: bool = field(repr=False)
+    # None where nvidia-smi does not say, as for a slice or for memory that the processor shares.
+    free_mib: int | None = field(repr=False)
+
+    @property
+    def busy(self) -> bool:
+        return self.free_mib is not None and self.free_mib < LEAST_FREE_MIB
 
 
 def visible(setting: str | None) -> list[Gpu]:
@@ -38,6 +43,9 @@ def parse(table: str, setting: str | None) -> list[Gpu]:
 
     As in CUDA, the setting ends at its first wrong entry. A GPU is addressed by its index even if
     the setting has its UUID, because some releases of DeepSpeed read the variable as numbers.
+
+    With MIG, many drivers show a process one slice and nothing else. So the first slice, or the
+    first GPU that is cut into slices, counts as the only GPU.
     """
     rows = [line.split(", ") for line in table.splitlines() if re.match(r"\d+, ", line)]
     addresses = [row[0] for row in rows] if setting is None else setting.split(",")
@@ -47,9 +55,13 @@ def parse(table: str, setting: str | None) -> list[Gpu]:
         matches = [r for r in rows if address == r[0] or (address and r[1].startswith(address))]
         if not matches and not is_slice:
             break
-        index, _, name, driver, capability, free = (matches or rows)[0]
-        busy = not is_slice and free.isdigit() and int(free) < LEAST_FREE_MIB
-        gpus.append(Gpu(name, driver, float(capability), address if is_slice else index, busy))
+        sliced = [row for row in rows if row[-1] == "Enabled"]
+        index, _, name, driver, capability, free, mig = (matches or sliced or rows)[0]
+        if is_slice or mig == "Enabled":
+            chosen = address if is_slice else index
+            return [Gpu(f"a slice of {name}", driver, float(capability), chosen, None)]
+        free_mib = int(free) if free.isdigit() else None
+        gpus.append(Gpu(name, driver, float(capability), index, free_mib))
     return gpus
 
 

@@ -16,10 +16,21 @@ from driftbisect.util import paths
 from driftbisect.util.errors import MachineError, UsageError
 
 # A container may see every core of its host, and be allowed only a few.
-MOST_JOBS = 4
+MOST_JOBS = 8
+# What a case with a tiny model may take: on each of its GPUs, and of the host's memory for each.
+GPU_MIB_PER_JOB, HOST_BYTES_PER_JOB = 6000, 4 << 30
 # Prints the versions of the C++ compiler and of nvcc, looking for them where torch does.
 _COMPILERS = """${CXX:-c++} --version
 "${CUDA_HOME:-$CUDA_PATH}/bin/nvcc" --version || nvcc --version || /usr/local/cuda/bin/nvcc -V"""
+
+
+@dataclass(frozen=True)
+class Peer:
+    """Another node of the same Slurm job."""
+
+    address: str
+    # Put before a command, this starts it there.
+    launcher: list[str]
 
 
 @dataclass(frozen=True)
@@ -34,12 +45,22 @@ class Hardware:
     compilers: str = ""
     # The number of processes for multi-rank cases. Busy GPUs count, so that case ids stay the same.
     ranks: int = field(default=2, repr=False)
+    peers: tuple[Peer, ...] = field(default=(), repr=False)
 
     @property
     def jobs(self) -> int:
-        """How many cases run at once. Ranks mostly wait, so each core can take a whole case."""
+        """How many tiny cases run at once on each GPU, or else on the CPU.
+
+        Ranks on the CPU mostly wait, so each core takes a case. On a GPU, each keeps a core busy.
+        """
         cores = len(psutil.Process().cpu_affinity() or [])
-        return 1 if self.gpus else max(1, min(cores, MOST_JOBS))
+        limits = [MOST_JOBS, cores]
+        if self.gpus:
+            processes = max(len(self.gpus), 2)
+            host = psutil.virtual_memory().available // (HOST_BYTES_PER_JOB * processes // 2)
+            free = min(gpu.free_mib or 0 for gpu in self.gpus)
+            limits += [cores // processes, host, free // GPU_MIB_PER_JOB]
+        return max(1, min(limits))
 
     def gpu_variables(self) -> dict[str, str]:
         """Return the variables that make a process see exactly these GPUs."""

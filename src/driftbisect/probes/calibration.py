@@ -52,6 +52,8 @@ def _measure_metrics(prober: Prober, name: str, variant: Variant) -> MetricBasel
     crashes = 0
     while len(runs) < _runs_needed(runs):
         attempt = len(runs) + crashes + 1
+        for ahead in range(min(prober.width([CASE]), _runs_needed(runs) - len(runs))):
+            prober.start(variant, [CASE], attempt + ahead, is_baseline=True)
         result = prober.probe(name, variant, [CASE], attempt, is_baseline=True)[CASE]
         if result.signature == NO_METRIC:
             raise UsageError(f"On {name}, {_with_its_log(result)}")

@@ -8,7 +8,7 @@ from driftbisect.cache import inputs, traces, unfinished
 from driftbisect.cache.inputs import Inputs
 from driftbisect.cache.store import Store, Stored
 from driftbisect.cache.traces import TraceFolders
-from driftbisect.environments.environment import Environment, NotTheStack
+from driftbisect.environments.environment import NotTheStack
 from driftbisect.environments.venvs import Environments
 from driftbisect.machine import disk
 from driftbisect.model import parsing
@@ -17,6 +17,7 @@ from driftbisect.model.report import Probe, Result, Results, tally
 from driftbisect.model.stack import Stack, is_url
 from driftbisect.model.variant import Variant
 from driftbisect.probes.baseline import Baseline
+from driftbisect.probes.executor import Executor, Outcome, Task
 from driftbisect.probes.options import ProbeOptions
 from driftbisect.probes.reproduce import Reproducer
 from driftbisect.util import paths, progress
@@ -37,7 +38,9 @@ class Prober:
         recorder: Recorder,
         reproducer: Reproducer,
         options: ProbeOptions,
+        executor: Executor,
     ) -> None:
+        self._executor = executor
         self.workload = workload
         self.environments = environments
         self.recorder = recorder
@@ -47,6 +50,10 @@ class Prober:
         # This run's results, by key and attempt. It also has those that may not be stored.
         self._seen: dict[tuple[str, int], Result] = {}
         self._has_run_anything = False
+        # The tasks that have been started ahead of their probes, by the probe's keys and attempt.
+        self._started: dict[str, Task] = {}
+        # The stacks that have had their turn to save files for the others.
+        self._savers: set[str] = set()
         self._invocation = unfinished.invocation_id()
         self._marked_unfinished_in: Probe | None = None
 
@@ -84,6 +91,35 @@ class Prober:
             for result in probe.results:
                 results[result.case] = self._seen[new[result.case], attempt] = result
         return {case: results[case] for case in cases}
+
+    def width(self, cases: Sequence[str]) -> int:
+        """Return how many probes of these cases may run at once."""
+        return self.options.parallel or self._executor.width(self.workload, cases)
+
+    def start(
+        self,
+        variant: Variant,
+        cases: Sequence[str],
+        attempt: int = 1,
+        baseline: Baseline | None = None,
+        is_baseline: bool = False,
+    ) -> None:
+        """Begin the run that `probe` will need for these arguments, and do not wait for it."""
+        baseline = baseline or Baseline(variant.stack)
+        every_key = self._keys(variant, cases, baseline)
+        keys = {case: key for case, key in every_key.items() if (key, attempt) not in self._seen}
+        name = paths.digest(keys, attempt, is_baseline)
+        is_saver = self._where(variant.stack) == self._where(baseline.stack)
+        can_load = is_saver or self._where(baseline.stack) in self._savers
+        if name in self._started or not (can_load or self._loads_nothing(cases)):
+            return
+        probe = Probe(name="", attempt=attempt, baseline=is_baseline)
+        if task := self._plan(probe, variant, keys, baseline)[1]:
+            self._started[name] = task
+            self._executor.start(task)
+
+    def _loads_nothing(self, cases: Sequence[str]) -> bool:
+        return not any(map(self.workload.loads_saved_files, cases))
 
     def discover(self, variant: Variant, cases: list[str]) -> list[str]:
         """Return the cases, with those that their checks find on this variant."""
@@ -158,69 +194,66 @@ class Prober:
         stored = Stored(result, read.states, invocation)
         self._store.put(key, probe.attempt, self.workload.timeout, stored)
 
+    def _plan(
+        self, probe: Probe, variant: Variant, keys: dict[str, str], baseline: Baseline
+    ) -> tuple[list[Result], Task | None]:
+        """Return the probe's stored results, and the task that computes the rest."""
+        started = self._started.pop(paths.digest(keys, probe.attempt, probe.baseline), None)
+        present: dict[str, str] = {}
+        own, saver = (traces.folder(self._where(s)) for s in (variant.stack, baseline.stack))
+        running = started.cases if started else ()
+        stored = {c: None if c in running else self._stored(probe, keys[c], present) for c in keys}
+        found, missing = list(filter(None, stored.values())), [c for c in keys if not stored[c]]
+        if not missing or (started and started.cases == missing):
+            return found, started
+
+        key = paths.digest([keys[case] for case in missing], probe.attempt, probe.baseline)
+        environment, folders = self.environments.get(variant), TraceFolders(own, saver)
+        self._has_run_anything |= not probe.baseline
+        return found, Task(key, self.workload, environment, missing, folders, probe.attempt > 1)
+
     def _fill(
         self, probe: Probe, variant: Variant, keys: dict[str, str], baseline: Baseline
     ) -> None:
         """Record the probe with its results: the stored ones, and those of a run of the rest."""
         started = time.monotonic()
-        present: dict[str, str] = {}
-        own, saver = (traces.folder(self._where(s)) for s in (variant.stack, baseline.stack))
-        folders = TraceFolders(own, saver)
-        stored = {case: self._stored(probe, key, present) for case, key in keys.items()}
-        missing = [case for case in keys if stored[case] is None]
-        environment = self.environments.get(variant) if missing else None
-
+        stored, task = self._plan(probe, variant, keys, baseline)
         self.recorder.add_probe(probe)
-        for result in filter(None, stored.values()):
+        for result in stored:
             self._record(result, variant, baseline)
-        if environment:
-            self._has_run_anything |= not probe.baseline
+        if task:
             with progress.doing(f"{probe.name}: starting"):
                 try:
-                    for result, read in self._verified(environment, missing, folders):
+                    for result, read in self._verified(task):
                         if may_be_stored(result) and not probe.baseline:
                             self._keep(probe, keys[result.case], result, read)
                         self._record(result, variant, baseline)
                         progress.update(f"{probe.name}: {len(probe.results)} of {len(keys)} cases")
                 except NotTheStack:
-                    self._store.forget((keys[case] for case in missing), probe.attempt)
+                    self._store.forget((keys[case] for case in task.cases), probe.attempt)
                     probe.results.clear()
                     self.environments.suspect_damage()
                     disk.require_room("")  # on a full disk, the recording is cut short
                     raise
+        self._savers.add(self._where(variant.stack))
 
         for result in probe.results:
             probe.imported |= result.imported
         order = {case: position for position, case in enumerate(keys)}
         probe.results.sort(key=lambda result: order[result.case])
-        cost = f"{time.monotonic() - started:.0f} s" if missing else "stored"
+        cost = f"{time.monotonic() - started:.0f} s" if task else "stored"
         progress.say(f"{probe.label}: {tally(probe.results)} ({cost})")
 
-    def _verified(
-        self, environment: Environment, cases: Sequence[str], folders: TraceFolders
-    ) -> Iterator[tuple[Result, Inputs]]:
-        """Run the cases, and raise an error if the machine or the environment is not sound."""
+    def _verified(self, task: Task) -> Iterator[Outcome]:
+        """Run the task, and raise an error if the machine or the environment is not sound."""
         has_failed = False
-        for number, (result, read) in enumerate(self._run(environment, cases, folders), 1):
+        for number, (result, read) in enumerate(self._executor.results(task), 1):
             # Looking at every file of the environment takes too long to do it for each case.
-            if number == len(cases) or (result.failed and not has_failed):
-                environment.require_unchanged()
+            if number == len(task.cases) or (result.failed and not has_failed):
+                task.environment.require_unchanged()
             has_failed |= result.failed
             _require_working_machine(result)
             yield result, read
-
-    def _run(
-        self, environment: Environment, cases: Sequence[str], folders: TraceFolders
-    ) -> Iterator[tuple[Result, Inputs]]:
-        """Run the cases. One that runs out of memory gets a second try, with no other beside it."""
-        out_of_memory = []
-        for result, read in self.workload.run(environment, cases, folders):
-            if result.cause == "memory":
-                out_of_memory.append(result.case)
-            else:
-                yield result, read
-        for case in out_of_memory:
-            yield from self.workload.run(environment, [case], folders)
 
     def _record(self, result: Result, variant: Variant, baseline: Baseline) -> None:
         result.file = self.workload.file(result.case)

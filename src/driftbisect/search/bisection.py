@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 T = TypeVar("T")
 # Each case's state on one candidate. A case that is missing or None could not be tested there.
@@ -28,8 +28,22 @@ class Boundary(Generic[T]):
     untested: tuple[T, ...]
 
 
+class Parallel(Protocol[T]):
+    """Runs several probes at once. The search then asks for each, and gets its states at once."""
+
+    def width(self, cases: Sequence[str]) -> int:
+        """Return how many probes of these cases can run side by side."""
+
+    def run_together(self, probes: Mapping[T, Sequence[str]]) -> None:
+        """Run these cases on each of these candidates."""
+
+
 def search(
-    candidates: Sequence[T], first: States, last: States, probe: Callable[[T, list[str]], States]
+    candidates: Sequence[T],
+    first: States,
+    last: States,
+    probe: Callable[[T, list[str]], States],
+    parallel: Parallel[T] | None = None,
 ) -> list[Boundary[T]]:
     """Bisect each case whose states on the `first` and the `last` candidate differ.
 
@@ -38,22 +52,34 @@ def search(
     """
     seen: _Seen = {case: {0: first[case], len(candidates) - 1: last.get(case)} for case in first}
     while stretches := _unprobed_stretches(seen):
-        longest = max(stretches, key=len)
-        middle = longest[len(longest) // 2]
-        cases = [case for case, gap in _gaps(seen) if middle in gap and middle not in seen[case]]
-        states = probe(candidates[middle], cases)
-        for case in cases:
-            seen[case][middle] = states.get(case)
+        gaps = _gaps(seen)
+        width = parallel.width([case for case, gap in gaps if gap]) if parallel else 1
+        probes = {
+            position: [case for case, gap in gaps if position in gap and position not in seen[case]]
+            for position in _cuts(stretches, width)
+        }
+        if parallel:
+            parallel.run_together({candidates[place]: cases for place, cases in probes.items()})
+        for position, cases in probes.items():
+            states = probe(candidates[position], cases)
+            for case in cases:
+                seen[case][position] = states.get(case)
     return _boundaries(candidates, seen)
 
 
 def survey(
-    candidates: Sequence[T], first: States, last: States, probe: Callable[[T, list[str]], States]
+    candidates: Sequence[T],
+    first: States,
+    last: States,
+    probe: Callable[[T, list[str]], States],
+    parallel: Parallel[T] | None = None,
 ) -> list[Boundary[T]]:
     """Like `search`, but run every case on every candidate.
 
     This also finds a bug that is introduced and fixed again between the two ends.
     """
+    if parallel:
+        parallel.run_together({candidate: list(first) for candidate in candidates[1:-1]})
     between = [probe(candidate, list(first)) for candidate in candidates[1:-1]]
     seen: _Seen = {case: {} for case in first}
     for position, states in enumerate([first, *between, last]):
@@ -92,6 +118,20 @@ def _unprobed_stretches(seen: _Seen) -> list[list[int]]:
             else:
                 stretches[-1].append(position)
     return [stretch for stretch in stretches if stretch]
+
+
+def _cuts(stretches: list[list[int]], count: int) -> list[int]:
+    """Choose up to `count` positions, which cut the stretches into the shortest possible pieces."""
+    cuts = dict.fromkeys(map(tuple, stretches), 0)
+    for _ in range(count):
+        if cuttable := [stretch for stretch in cuts if cuts[stretch] < len(stretch)]:
+            cuts[max(cuttable, key=lambda stretch: len(stretch) / (cuts[stretch] + 1))] += 1
+    positions = {
+        stretch[len(stretch) * number // (made + 1)]
+        for stretch, made in cuts.items()
+        for number in range(1, made + 1)
+    }
+    return sorted(positions)
 
 
 def _boundaries(candidates: Sequence[T], seen: _Seen) -> list[Boundary[T]]:

@@ -7,7 +7,7 @@ failure overturns it.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -49,13 +49,16 @@ class Evidence(Generic[T]):
         run: Callable[[T, list[str], int], States],
         repeat: int,
         is_exact: Callable[[T, str], bool] = lambda candidate, case: False,
+        start: Callable[[T, list[str], int], None] = lambda candidate, cases, attempt: None,
+        width: Callable[[Sequence[str]], int] = lambda cases: 1,
     ) -> None:
         """`run` is given a candidate, some cases and the attempt's number, which starts at 1.
 
         A candidate passes a case once it has passed `repeat` times. `is_exact` says whether a
-        candidate's runs of a case have been equal bit for bit.
+        candidate's runs of a case have been equal bit for bit. `start` announces a call of `run`,
+        so that as many runs can overlap as `width` allows.
         """
-        self._run = run
+        self._run, self._start, self.width = run, start, width
         self._repeat = repeat
         self._is_exact = is_exact
         self._most_chance = MOST_CHANCE if repeat > 1 else MOST_CHANCE_WITHOUT_REPEATS
@@ -77,6 +80,14 @@ class Evidence(Generic[T]):
         while pending := list(filter(is_undecided, cases)):
             self._run_again(candidate, pending)
         return {case: self.state(candidate, case) for case in cases}
+
+    def run_together(self, probes: Mapping[T, Sequence[str]]) -> None:
+        """Make the first run of these cases on each candidate, several candidates at a time."""
+        new = {
+            candidate: [case for case in cases if not self._attempts[candidate, case]]
+            for candidate, cases in probes.items()
+        }
+        self._run_each(new)
 
     def state(self, candidate: T, case: str) -> str | None:
         """Return the state by the runs so far, without making another."""
@@ -101,11 +112,12 @@ class Evidence(Generic[T]):
     ) -> Settled[T]:
         """Find the boundaries and confirm them. If that overturns a pass, search again."""
         ends = candidates[0], candidates[-1]
+        self.run_together(dict.fromkeys(ends, cases))
         first, last = (self.states(end, cases) for end in ends)
         differing = [c for c in cases if first[c] and last[c] and first[c] != last[c]]
         self.confirm_agreement(ends, cases)
         while True:
-            found = find(candidates, *(self.states(end, cases) for end in ends), self.states)
+            found = find(candidates, *(self.states(end, cases) for end in ends), self.states, self)
             reversals = self._reversals
             settled = self._confirm(found, CONFIRMING_RUNS)
             if reversals == self._reversals:
@@ -128,6 +140,7 @@ class Evidence(Generic[T]):
 
     def tell_apart(self, before: T, after: T, cases: Sequence[str], runs: int) -> Settled[T]:
         """Confirm, with that many runs of each, that two candidates differ in these cases."""
+        self.run_together(dict.fromkeys([before, after], cases))
         for candidate in (before, after):
             self.states(candidate, cases)
         return self._confirm([Boundary(case, before, after, ()) for case in cases], runs)
@@ -144,8 +157,7 @@ class Evidence(Generic[T]):
                     wanted[candidate][boundary.case] = None
             if not wanted:
                 break
-            for candidate, cases in wanted.items():
-                self._run_again(candidate, list(cases))
+            self._run_each({candidate: list(cases) for candidate, cases in wanted.items()})
         proved = [boundary for boundary in boundaries if self._is_proved(boundary, runs)]
         return Settled(proved, [boundary for boundary in boundaries if boundary not in proved])
 
@@ -207,12 +219,27 @@ class Evidence(Generic[T]):
         """Return the states of the runs in which the case could be tested."""
         return [state for state in self._attempts[candidate, case] if state]
 
-    def _run_again(self, candidate: T, cases: list[str]) -> None:
-        """Run each case once more. Cases that have had equally many runs share one call."""
+    def _run_each(self, probes: Mapping[T, list[str]]) -> None:
+        """Run the cases once more on each candidate. While one runs, the next ones are started."""
+        waiting = [(candidate, cases) for candidate, cases in probes.items() if cases]
+        while waiting:
+            width = min(self.width(cases) for _, cases in waiting)
+            if min(width, len(waiting)) > 1:
+                for candidate, cases in waiting[:width]:
+                    for attempt, together in self._by_attempt(candidate, cases).items():
+                        self._start(candidate, together, attempt)
+            self._run_again(*waiting.pop(0))
+
+    def _by_attempt(self, candidate: T, cases: list[str]) -> dict[int, list[str]]:
+        """Group the cases by the number that their next run will have."""
         by_attempt = defaultdict(list)
         for case in cases:
             by_attempt[len(self._attempts[candidate, case]) + 1].append(case)
-        for attempt, together in by_attempt.items():
+        return by_attempt
+
+    def _run_again(self, candidate: T, cases: list[str]) -> None:
+        """Run each case once more. Cases that have had equally many runs share one call."""
+        for attempt, together in self._by_attempt(candidate, cases).items():
             states = self._run(candidate, together, attempt)
             for case in together:
                 before = self.state(candidate, case)

@@ -101,8 +101,8 @@ def require_writable(folder: Path, flag: str) -> None:
         raise UsageError(f"Cannot write to {flag}: {error.strerror}.") from None
 
 
-def write_atomically(file: Path, text: str) -> None:
+def write_atomically(file: Path, text: str | bytes) -> None:
     """Write the file so that a kill or a full disk leaves the old text or the new, never a part."""
     partial = file.with_name(f".{file.name}.{uuid.uuid4().hex}.partial")
-    partial.write_text(text, "utf-8")
+    partial.write_bytes(text.encode() if isinstance(text, str) else text)
     partial.replace(file)

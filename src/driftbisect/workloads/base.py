@@ -24,9 +24,16 @@ class Workload(Protocol):
         """Return a digest of what is known beforehand to decide the case's result."""
 
     def run(
-        self, environment: Environment, cases: Sequence[str], folders: TraceFolders
+        self,
+        environment: Environment,
+        cases: Sequence[str],
+        folders: TraceFolders,
+        confirms: bool = False,
     ) -> Iterator[tuple[Result, Inputs]]:
-        """Yield each case's result as soon as it is known, with the inputs that it rests on."""
+        """Yield each case's result as soon as it is known, with the inputs that it rests on.
+
+        A run that `confirms` an earlier one takes no shortcut: it computes everything afresh.
+        """
 
     def file(self, case: str) -> str | None:
         """Return the file that defines the case, if it lies in the current folder."""
@@ -53,6 +60,10 @@ class Workload(Protocol):
     def loads_saved_files(self, case: str) -> bool:
         """Return whether the case loads what the baseline's stack saved, and so depends on it."""
         return False
+
+    def probes_that_fit(self, cases: Sequence[str]) -> int:
+        """Return how many probes of these cases the hardware has room for at once."""
+        return 1
 
     def is_seeded(self, case: str) -> bool:
         """Return whether the case is known to seed everything that is random in it."""

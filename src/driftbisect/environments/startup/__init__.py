@@ -1,7 +1,8 @@
 """The startup hook: code that runs first in each Python process of a probe, and records events.
 
 It runs inside the stack, so it imports only a few small modules of the standard library. It
-changes nothing that the process computes. `environments/recording.py` reads the events.
+changes nothing that the process computes, but for keeping it on its GPUs.
+`environments/recording.py` reads the events.
 """
 
 
@@ -10,8 +11,10 @@ def start() -> None:
     import os
     import sys
 
-    from . import events, exits, imports, reads
+    from . import events, exits, gpus, imports, reads
 
+    if "DRIFTBISECT_GPUS" in os.environ:
+        gpus.confine()
     is_the_stacks = os.path.realpath(sys.prefix) == os.environ["DRIFTBISECT_PREFIX"]
     events.add("python" if is_the_stacks else "other python", sys.executable)
     if is_the_stacks and "DRIFTBISECT_WATCH_EXITS" in os.environ:

@@ -107,6 +107,7 @@ def probe_ends(
         except Unbuildable as problem:
             problems.append(problem)
             continue
+        found.narrowing.evidence.run_together(dict.fromkeys(found.ends, found.cases))
         if all(map(found.runs_at, found.ends)):
             break
     if not tried:

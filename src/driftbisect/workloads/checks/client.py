@@ -6,13 +6,14 @@ import signal
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from driftbisect.cache.folders import hold
+from driftbisect.cache.folders import create, hold
+from driftbisect.cache.folders import scratch as shared_scratch
 from driftbisect.cache.inputs import Inputs
 from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments.environment import HOOK, Environment, with_bytecode
@@ -40,6 +41,7 @@ TIMEOUT_OF_A_REAL_MODEL = 3600.0
 START_SECONDS = 3600.0
 # The time limit holds for each of a case's baselines, its subject and its plain runs.
 MOST_RUNS = 5
+MOST_PROBES = 4
 _CRASHES = {128 + number: number.name for number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL)}
 # With -S, Python hides installed packages, and so also does not load the startup hook by itself.
 _WITHOUT_A_STACK = [
@@ -70,7 +72,7 @@ class Checks(Workload):
         self.hardware = hardware
         self._options = options
         self._selection = Selection(options, packages)
-        self._settings = Settings(options, project, hardware.ranks)
+        self._settings = Settings(options, project, _default_ranks(hardware, options.nodes or 1))
         self._folders = list(dict.fromkeys([paths.CHECKS, *map(Path, project.folders)]))
         self._request = {
             "settings": self._settings.values,
@@ -86,7 +88,8 @@ class Checks(Workload):
             self._settings.fetch_weights()
         is_large = options.model and not options.tiny
         self.timeout = timeout or (TIMEOUT_OF_A_REAL_MODEL if is_large else TIMEOUT)
-        self._jobs = options.jobs or (1 if is_large else hardware.jobs)
+        self._chosen_jobs = options.jobs or (1 if is_large else None)
+        self._plain_runs = shared_scratch(self)
 
         shared = [*(paths.CHECKS / "harness").rglob("*.py"), *paths.DS_CONFIGS.glob("*.json")]
         # A check of the user's may import or read whatever lies beside it.
@@ -140,7 +143,18 @@ class Checks(Workload):
         return self._cases[case].saves
 
     def is_seeded(self, case: str) -> bool:
+        return self._is_bundled(case)
+
+    def _is_bundled(self, case: str) -> bool:
         return Path(self._cases[case].file).parent == paths.CHECKS
+
+    def probes_that_fit(self, cases: Sequence[str]) -> int:
+        # The user's own checks may write anywhere, and so disturb each other.
+        if self._chosen_jobs or not all(map(self._is_bundled, cases)):
+            return 1
+        # On the CPU, two always fit: while one imports its stack, it leaves all but one core idle.
+        least = 1 if self.hardware.gpus else 2
+        return min(MOST_PROBES, max(least, self.hardware.jobs // max(len(cases), 1)))
 
     def fingerprint(self, case: str) -> str:
         info = self._cases[case]
@@ -163,7 +177,11 @@ class Checks(Workload):
         return as_flags(options)
 
     def run(
-        self, environment: Environment, cases: Sequence[str], folders: TraceFolders
+        self,
+        environment: Environment,
+        cases: Sequence[str],
+        folders: TraceFolders,
+        confirms: bool = False,
     ) -> Iterator[tuple[Result, Inputs]]:
         hold(Path(self._settings.values["ops"]))
         request: dict[str, Any] = {
@@ -172,14 +190,18 @@ class Checks(Workload):
             "cases": cases,
             "device": self.hardware.device,
             "gpus": [gpu.address for gpu in self.hardware.gpus],
-            "jobs": self._jobs,
+            "nodes": list(map(asdict, self.hardware.peers[: self._settings.values["nodes"] - 1])),
+            "jobs": self._chosen_jobs or self.hardware.jobs,
             "timeout": self.timeout,
             "traces": str(folders.own),
             "saved": str(folders.saver / f"saved-{self._saving_fingerprint()}"),
             "may_save": folders.own == folders.saver,
         }
+        if not confirms:
+            request |= self._shortcuts(environment, cases)
         # A case's fingerprint covers these, or they are our own output.
         known = [paths.CHECKS, paths.DS_CONFIGS, paths.cache() / "ops", folders.own.parent]
+        known.append(self._plain_runs)
         known += map(Path, filter(None, map(self._settings.values.get, ("model", "dataset"))))
         # The bundled checks read nothing else, so only the user's own need their files watched.
         has_users_checks = any(Path(file).parent != paths.CHECKS for file in request["files"])
@@ -191,12 +213,24 @@ class Checks(Workload):
                 result.warnings += provenance.verify()
                 result.imported = provenance.imported()
                 result.trace = result.trace and f"{folders.own.name}/{result.trace}"
-                if Path(self._cases[result.case].file).parent == paths.CHECKS:
+                if self._is_bundled(result.case):
                     yield result, Inputs()
                     continue
                 # The cases of one run share their imports, so each gets the inputs of all so far.
                 states = file_use.states(with_library_caches=False)
                 yield result, Inputs(states, own_checks.reads_are_known(recording, file_use))
+
+    def _shortcuts(self, environment: Environment, cases: Sequence[str]) -> dict[str, Any]:
+        """Return the part of a request that lets cases share processes, and probes plain runs."""
+        shortcuts: dict[str, Any] = {}
+        if self._settings.values["nodes"] == 1 and not self._options.model:
+            shortcuts["warm"] = list(filter(self._is_bundled, cases))
+        if environment.base:
+            key = paths.digest(environment.base, self._settings.values, repr(self.hardware))
+            (create(self._plain_runs) / key).mkdir(exist_ok=True)
+            sharing = {"overlay": f"{environment.root}/", "shared": str(self._plain_runs / key)}
+            shortcuts["settings"] = self._settings.values | sharing
+        return shortcuts
 
     def _results(
         self,
@@ -219,6 +253,13 @@ class Checks(Workload):
             failure = Result(case="", outcome="crash", cause="import", log=death.log)
             failure.signature = failure.message = signature
             yield from (failure.model_copy(update={"case": case}) for case in request["cases"])
+
+
+def _default_ranks(hardware: Hardware, nodes: int) -> int:
+    """Return the number of processes for multi-rank cases, so that each node gets equally many."""
+    if nodes == 1:
+        return hardware.ranks
+    return nodes * (hardware.ranks if len(hardware.gpus) > 1 else 1)
 
 
 def _catalogue(folders: Sequence[Path], request: Mapping[str, Any]) -> Cases:

@@ -10,6 +10,7 @@ from driftbisect.model.flags import flag
 class CheckOptions:
     matrix_file: Path | None = flag("--config")
     ranks: int | None = flag("--ranks")
+    nodes: int | None = flag("--nodes")
     jobs: int | None = flag("--jobs")
     model: str | None = flag("--model")
     layers: int | None = flag("--layers")

@@ -33,6 +33,9 @@ class Settings:
         if (options.layers or options.tiny) and not options.model:
             shrinking = "--layers" if options.layers else "--tiny"
             raise UsageError(f"{shrinking} shrinks a model of yours, so it needs --model.")
+        nodes = options.nodes or 1
+        if options.ranks and options.ranks % nodes:
+            raise UsageError(f"--ranks {options.ranks} cannot be spread evenly over {nodes} nodes.")
         for named in (options.ds_configs, options.accelerate_configs):
             if len(library_configs.by_label(named)) < len(set(named)):
                 raise UsageError("Two config files have one name, and so would their cases.")
@@ -53,6 +56,7 @@ class Settings:
         # Each becomes a constant of `harness.settings`.
         self.values: dict[str, Any] = {
             "ranks": options.ranks or default_ranks,
+            "nodes": nodes,
             "seed": options.seed,
             "adapt": options.adapt,
             "ops": str(paths.cache() / "ops"),
@@ -90,7 +94,8 @@ class Settings:
     def _common(self) -> str:
         """A digest of the settings that every case reads."""
         model = self.values["model"] and user_model.identity(Path(self.values["model"]))
-        return paths.digest(model, [self.values[k] for k in ("seed", "adapt", "layers", "tiny")])
+        names = ("seed", "adapt", "layers", "tiny", "nodes")
+        return paths.digest(model, [self.values[name] for name in names])
 
 
 def _contents(dataset: Path | None) -> list[str]:

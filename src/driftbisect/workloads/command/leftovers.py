@@ -143,5 +143,17 @@ class Leftovers:
         return any(start <= moment <= end for start, end, _ in runs)
 
 
+def require_no_shared_files(file_use: FileUse) -> None:
+    """Raise an error if the run wrote into the current folder, which other runs are using."""
+    written = file_use.replaced | file_use.appended
+    inside = [path for path in written if _short(path) != path and not is_library_cache(path)]
+    if inside:
+        raise NotTheStack(
+            f"The command wrote {some(sorted(map(_short, inside)), 2)}, where the runs that "
+            "--parallel starts beside it may read or overwrite that. Write to $DRIFTBISECT_OUTPUT, "
+            "which is each run's own."
+        )
+
+
 def _short(path: str) -> str:
     return path.removeprefix(f"{Path.cwd()}/")

@@ -18,7 +18,7 @@ from driftbisect.util.errors import UsageError
 from driftbisect.workloads.base import Workload
 from driftbisect.workloads.command import exit_status, hidden_failures, metrics, shell_line
 from driftbisect.workloads.command.exit_status import CASE
-from driftbisect.workloads.command.leftovers import Leftovers
+from driftbisect.workloads.command.leftovers import Leftovers, require_no_shared_files
 from driftbisect.workloads.command.options import CommandOptions
 from driftbisect.workloads.command.review import Review
 from driftbisect.workloads.command.run_folder import RunFolder
@@ -33,7 +33,10 @@ class Command(Workload):
         hardware: Hardware,
         timeout: float | None,
         outputs: Sequence[Path],
+        side_by_side: bool = False,
     ) -> None:
+        """`outputs` are the tool's own files. With `side_by_side`, several runs go on at once."""
+        self._side_by_side = side_by_side
         self.hardware = hardware
         self.timeout = timeout or TIMEOUT
         self.needs: Mapping[str, Sequence[str]] = {CASE: ()}
@@ -55,7 +58,11 @@ class Command(Workload):
         return as_flags(self.options)
 
     def run(
-        self, environment: Environment, cases: Sequence[str], folders: TraceFolders
+        self,
+        environment: Environment,
+        cases: Sequence[str],
+        folders: TraceFolders,
+        confirms: bool = False,
     ) -> Iterator[tuple[Result, Inputs]]:
         environment.unshare()
         result, inputs = self._run_once(environment)
@@ -85,12 +92,15 @@ class Command(Workload):
             review.verify(result)
             inputs = review.inputs()
             result.warnings += leftovers.verify(review.file_use)
+            if self._side_by_side:
+                require_no_shared_files(review.file_use)
             if self._metrics:
                 readings.finish(result, folder.output)
         return result, inputs
 
     def _execute(self, folder: RunFolder, readings: metrics.Readings) -> Result:
         variables, started = folder.variables() | self.hardware.gpu_variables(), time.monotonic()
+        variables["DRIFTBISECT_GPUS"] = variables["CUDA_VISIBLE_DEVICES"]
         reader = readings.read_line if self._metrics else None
         with Process(["/bin/sh", "-c", self._line], variables, reader=reader) as process:
             code = process.wait(self.timeout)

@@ -1,0 +1,1 @@
+"""Runs probes as jobs on a Slurm cluster."""
