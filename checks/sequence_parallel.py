@@ -6,6 +6,7 @@ import importlib
 import inspect
 from dataclasses import dataclass, replace
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from harness import (
@@ -76,6 +77,8 @@ class Attention(Case):
         layer = importlib.import_module("deepspeed.sequence.layer")
         if self.heads % self.ranks and not hasattr(layer, "uneven_heads_all2all"):
             raise Skip("this release needs as many heads on each rank")
+        # With uneven heads, some releases ask the model's code for the rank, and not the group.
+        deepspeed.utils.groups.mpu = SimpleNamespace(get_sequence_parallel_rank=lambda: rank)
         axis = self.length_axis
         attend = layer.DistributedAttention(self.attend, dist.new_group(), 2, axis)
         if "batch_dim_idx" in inspect.signature(attend.forward).parameters:

@@ -11,7 +11,7 @@ from .cases import Skip
 
 _REFUSAL = re.compile(
     r"(not|not yet|not currently|no longer|only) support|unsupported|version must be"
-    r"|(has been|was) removed|not compatible with this model|Please provide policy",
+    r"|(has been|was) removed|not (yet )?compatible with (this model|ZeRO)|Please provide policy",
     re.I,
 )
 # These are mistakes in code, even where their text says "not supported", as in `1 > None`.

@@ -65,24 +65,25 @@ def require(needs: Iterable[str], device: str) -> Verdict | None:
 def _before_cuda_starts(needed: list[Library]) -> list[Library]:
     """Return the libraries that come before the first whose import starts CUDA.
 
-    A process that has started CUDA cannot fork. So a child process tries the imports, and gives the
-    number of harmless ones as its exit code. It also leaves their bytecode behind for the ranks.
+    A process that has started CUDA cannot fork, so a child process tries the imports. If none
+    starts CUDA, that child goes on as the harness, and they need not be done twice.
     """
-    for library in needed:
-        if library.name in (*libraries.ALWAYS_NEEDED, "torch"):
-            _load(library, "cuda")
+    reader, writer = os.pipe()
     child = os.fork()
     if child == 0:
-        harmless = 0
-        try:
-            for library in needed:
-                _load(library, "cuda")
-                if not _cuda_has_started():
-                    harmless += 1
-        finally:
-            os._exit(harmless)
-    _, status = os.waitpid(child, 0)
-    return needed[: max(0, os.waitstatus_to_exitcode(status))]
+        for harmless, library in enumerate(needed):
+            _load(library, "cuda")
+            if _cuda_has_started():
+                os.write(writer, bytes([harmless]))
+                os._exit(0)
+        os.close(writer)
+        return needed
+    os.close(writer)
+    answer = os.read(reader, 1)
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if not answer:
+        os._exit(code if code >= 0 else 128 - code)
+    return needed[: answer[0]]
 
 
 def _cuda_has_started() -> bool:

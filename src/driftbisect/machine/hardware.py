@@ -17,6 +17,8 @@ from driftbisect.util.errors import MachineError, UsageError
 
 # A container may see every core of its host, and be allowed only a few.
 MOST_JOBS = 8
+# Processes take turns on a GPU, and with more cases than this it is never idle.
+MOST_JOBS_ON_A_GPU = 6
 # What a case with a tiny model may take: on each of its GPUs, and of the host's memory for each.
 GPU_MIB_PER_JOB, HOST_BYTES_PER_JOB = 6000, 4 << 30
 # Prints the versions of the C++ compiler and of nvcc, looking for them where torch does.
@@ -59,7 +61,7 @@ class Hardware:
             processes = max(len(self.gpus), 2)
             host = psutil.virtual_memory().available // (HOST_BYTES_PER_JOB * processes // 2)
             free = min(gpu.free_mib or 0 for gpu in self.gpus)
-            limits += [cores // processes, host, free // GPU_MIB_PER_JOB]
+            limits += [MOST_JOBS_ON_A_GPU, cores // processes, host, free // GPU_MIB_PER_JOB]
         return max(1, min(limits))
 
     def gpu_variables(self) -> dict[str, str]:

@@ -122,7 +122,8 @@ def classified(answer: Mapping[str, Any]) -> Result:
     """Return the result that one of the harness's answers stands for, with its cause set."""
     result = Result(**answer)
     facts = answer.get("facts") or {}
-    if result.outcome == "pass" or not facts:
+    # Without facts, the log is no evidence: it also holds the errors that the harness has excused.
+    if result.outcome == "pass" or not any(facts.values()):
         return result
     parsed = [tracebacks.parse(text) for text in facts.get("tracebacks", [])]
     exceptions = [printed[-1] for printed in parsed if printed]

@@ -150,3 +150,9 @@ def test_a_failure_of_the_machine_is_no_skip():
 def test_any_rank_can_show_that_the_machine_failed():
     texts = [traceback("RuntimeError: no result"), traceback("RuntimeError: CUDA unknown error")]
     assert of_a_check(*texts).message == "RuntimeError: CUDA unknown error"
+
+
+def test_a_skip_for_want_of_a_gpu_is_no_failure_of_the_machine():
+    log = "RuntimeError: Found no NVIDIA driver on your system."
+    answer = {"case": "a", "outcome": "skip", "facts": {"tracebacks": []}, "log": log}
+    assert (causes.classified(answer).outcome, causes.classified(answer).cause) == ("skip", None)

@@ -41,6 +41,8 @@ LIBRARY = Library(
         cpu_adapters.fp16_on_cpu,
         cpu_adapters.buckets_by_dtype,
         cpu_adapters.flat_collectives,
+        cpu_adapters.loose_all_gather,
+        cpu_adapters.unused_stream,
     ),
     compiler_adapters=(legacy_adapters.newer_cpp_standard,),
     start_rank=_start_rank,

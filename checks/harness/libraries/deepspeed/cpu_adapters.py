@@ -138,6 +138,36 @@ class _Finished:
         return lambda *_, **__: True
 
 
+def loose_all_gather() -> bool:
+    """Let all_gather put a scalar into tensors of one element, which NCCL does and gloo refuses."""
+    all_gather = dist.all_gather
+
+    def reshaping(tensor_list: list[Tensor], tensor: Tensor, *rest: Any, **options: Any) -> Any:
+        is_scalar = tensor.dim() == 0 and tensor_list[0].numel() == 1
+        sent = tensor.reshape(tensor_list[0].shape) if is_scalar else tensor
+        return all_gather(tensor_list, sent, *rest, **options)
+
+    torch.distributed.all_gather = reshaping
+    return True
+
+
+def unused_stream() -> bool:
+    """Let activation checkpointing create the stream that it never uses. The CPU has none."""
+    module = importlib.import_module("deepspeed.runtime.activation_checkpointing.checkpointing")
+    accelerator = deepspeed.accelerator.get_accelerator()
+    if accelerator.Stream or b"transport_stream =" not in Path(str(module.__file__)).read_bytes():
+        return False
+
+    class WithStreams:
+        Stream = _Finished
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(accelerator, name)
+
+    vars(module)["get_accelerator"] = WithStreams
+    return True
+
+
 def cpu_as_device() -> bool:
     """In a release that knows only CUDA devices, make its accelerator describe the CPU."""
     accelerator = deepspeed.accelerator.get_accelerator()
