@@ -126,7 +126,9 @@ class OfDeepSpeed(Pipeline):
         for step in range(training.STEPS):
             batches = training.micro_batches(plan, step, engine.grid.get_data_parallel_id(), device)
             if self.option == "evaluation":
-                trace.record("loss", engine.eval_batch((tokens, tokens) for tokens in batches).item())
+                trace.record(
+                    "loss", engine.eval_batch((tokens, tokens) for tokens in batches).item()
+                )
             loss = engine.train_batch((tokens, tokens) for tokens in batches)
             if self.option != "evaluation":
                 trace.record("loss", loss)

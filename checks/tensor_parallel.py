@@ -33,6 +33,13 @@ SHAPES: dict[str, dict[str, int]] = {
 }
 
 
+def require_heads_for(count: int, model: Model) -> None:
+    """Skip the case unless there are several ranks, and an attention head for each of them."""
+    heads = model.config.num_attention_heads
+    if not 1 < count <= heads:
+        raise Skip(f"a model with {heads} heads cannot be split {count} ways")
+
+
 @dataclass(frozen=True)
 class TensorParallel(Case):
     architecture: str
@@ -55,6 +62,7 @@ class TensorParallel(Case):
 
     def subject(self, rank: int, device: str) -> Trace:
         model, text = self.model(self.dtype, device), decoding.text(device)
+        require_heads_for(self.ranks, model)
         whole = model.num_parameters()
         with refusal_is_a_skip():
             engine = deepspeed.init_inference(
@@ -87,6 +95,7 @@ class Step(Training):
 
     def subject(self, rank: int, device: str) -> Trace:
         model, trace = models.build("fp32", device, self.plan.blueprint), Trace()
+        require_heads_for(self.ranks, model)
         names, whole = list(training.trainable(model)), model.num_parameters()
         with refusal_is_a_skip():
             model = deepspeed.tp_model_init(model, self.ranks, models.torch_dtype("fp32"))

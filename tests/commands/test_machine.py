@@ -84,3 +84,9 @@ def test_secrets_reach_no_log_report_or_store(tool, index, tmp_path):
     kept = [*run.out.rglob("*.*"), *filter(Path.is_file, (tmp_path / "my cache").rglob("*.*"))]
     assert not any(b"verysecret" in file.read_bytes() for file in kept)
     assert "verysecret" not in run.stdout + run.stderr
+
+
+def test_on_the_cpu_no_python_of_the_command_sees_a_gpu(tool):
+    test = "import os; exit(os.environ['CUDA_VISIBLE_DEVICES'] != '')"
+    line = f'CUDA_VISIBLE_DEVICES=0,1 python -c "{test}"'
+    assert tool("check", "--device", "cpu", "--run", line).code == 0

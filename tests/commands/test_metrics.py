@@ -116,3 +116,9 @@ def test_a_machine_that_gets_busy_is_no_boundary(bisect, tool):
     tool.write("job.py", f"{count_runs}; print('speed =', 70 if runs.tell() > 4 else 99)")
     run = bisect([1, 1], "--run", "python job.py", "--metric", "speed")
     assert (run.code, run.findings, "disagree" in run.stderr) == (3, [], True)
+
+
+def test_a_traced_command_that_reaches_no_model_is_named(tool, index):
+    index.series("lib", [1, 2])
+    run = tool("bisect", "lib", "1.0", "1.1", "--trace", "--run", "python -c 'import lib'")
+    assert (run.code, "never called a torch model" in run.stderr) == (2, True)

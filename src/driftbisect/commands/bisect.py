@@ -6,6 +6,7 @@ import click
 
 from driftbisect.commands import dry_run as forecast
 from driftbisect.commands import flags, lifecycle
+from driftbisect.commands.bisect_project import bisect_project
 from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
 from driftbisect.investigation.axes.releases import (
@@ -19,12 +20,17 @@ from driftbisect.investigation.coverage import note_limits, require_comparable
 from driftbisect.investigation.options import SearchOptions
 from driftbisect.investigation.release_search import ReleaseSearch
 from driftbisect.machine.hardware import Hardware
+from driftbisect.model import parsing
 from driftbisect.model.report import Report
 from driftbisect.util.errors import Unbuildable
 
 
+def package_or_project(typed: str) -> str:
+    return typed if typed == "." else parsing.package(typed)
+
+
 @click.command()
-@flags.PACKAGE
+@click.argument("package", type=package_or_project)
 @click.argument("a")
 @click.argument("b")
 @flags.DRY_RUN
@@ -36,7 +42,11 @@ def bisect(
     """Find the releases of a package at which results change.
 
     A and B are two versions of PACKAGE, or `latest`, as in: bisect deepspeed 0.12.4 0.14.1
+
+    With . for PACKAGE, they are commits of this repository, as in: bisect . v1.0 main --run CMD
     """
+    if package == ".":
+        return bisect_project((a, b), dry_run, search, options)
     workload = options.workload(matrix_file.load(options.checks.matrix_file))
     with (
         lifecycle.reporting("bisect", options.out, dry_run) as recorder,

@@ -6,20 +6,21 @@ import click
 
 from driftbisect.commands import dry_run as forecast
 from driftbisect.commands import flags, lifecycle
+from driftbisect.commands.blame_config import blame_config
 from driftbisect.commands.ends import read_ends
 from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
 from driftbisect.investigation.axes.packages import PackageAxis
 from driftbisect.investigation.commit_search import CommitSearch
-from driftbisect.investigation.coverage import note_limits, require_comparable
+from driftbisect.investigation.coverage import note_limits, require_comparable, to_blame
 from driftbisect.investigation.narrowing import Narrowing
 from driftbisect.investigation.options import SearchOptions
 from driftbisect.investigation.package_search import PackageSearch
 from driftbisect.probes.calibration import calibrate
-from driftbisect.search.bisection import Boundary
 from driftbisect.stacks.partial_upgrades import Upgraded, changed_packages
 from driftbisect.util.errors import UsageError
-from driftbisect.util.text import count, some
+from driftbisect.util.text import count
+from driftbisect.workloads import config_pair
 from driftbisect.workloads.base import requirements
 
 _ADVICE = (
@@ -34,15 +35,19 @@ _ADVICE = (
 @flags.search_options
 @flags.shared_options
 def blame(good: str, bad: str, dry_run: bool, search: SearchOptions, options: Options) -> int:
-    """Find the package and the release behind a change.
+    """Find the package and the release, or the config key, behind a change.
 
     GOOD and BAD are requirements or lock files, environments, dates, or files at a git revision, as
     in: blame main:uv.lock uv.lock
+
+    They may also be two JSON, YAML or .env files, as in: blame good.json bad.json
     """
     if good == bad:
         raise UsageError(f"GOOD and BAD are both {good}, so nothing can be blamed.")
     ends = read_ends(good, bad, options)
     files = [end.source for end in ends if isinstance(end.source, Path)]
+    if len(files) == 2 and any(map(config_pair.kind_of, filter(Path.is_file, files))):
+        return blame_config((good, bad), (files[0], files[1]), dry_run, options)
     workload = options.workload(matrix_file.load(options.checks.matrix_file))
 
     with (
@@ -67,21 +72,10 @@ def blame(good: str, bad: str, dry_run: bool, search: SearchOptions, options: Op
         narrowing = Narrowing(axis, prober, calibrate(prober, good, older))
         cases = prober.discover(older, cases)
         require_comparable(narrowing, axis.ends, cases)
-        PackageSearch(stacks, axis, narrowing, answer).explain(_to_blame(axis, narrowing, cases))
+        PackageSearch(stacks, axis, narrowing, answer).explain(
+            to_blame(narrowing, axis.ends, cases)
+        )
         if not answer.doubts:
             note_limits(narrowing, axis.ends, cases, _ADVICE)
         CommitSearch(search, stacks.resolver, narrowing, answer).name_commits()
     return 0
-
-
-def _to_blame(axis: PackageAxis, narrowing: Narrowing[Upgraded], cases: list[str]) -> list[str]:
-    """Return the cases that got worse or moved. If none did, return those that got better."""
-    narrowing.evidence.confirm_agreement(axis.ends, cases)
-    differing = [case for case in cases if narrowing.differs(Boundary(case, *axis.ends, ()))]
-    good, bad = (narrowing.results(end, differing) for end in axis.ends)
-    worse = [case for case in differing if bad[case].failed or not good[case].failed]
-    if worse and (better := [case for case in differing if case not in worse]):
-        narrowing.prober.recorder.note(
-            f"Better on the bad stack, and not searched for: {some(better)}"
-        )
-    return worse or differing

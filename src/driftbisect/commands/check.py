@@ -11,9 +11,9 @@ from driftbisect.commands import flags, lifecycle
 from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
 from driftbisect.known_bugs import KnownFailure
-from driftbisect.model.report import METRIC_OFF, Results
+from driftbisect.model.report import UNLIKE_THE_BASELINE, Results
 from driftbisect.model.stack import Stack
-from driftbisect.probes.calibration import calibrate, note_what_was_read, uses_metrics
+from driftbisect.probes.calibration import calibrate, needs_baseline, note_what_was_read
 from driftbisect.probes.prober import Prober
 from driftbisect.stacks.builder import StackBuilder
 from driftbisect.workloads.base import requirements
@@ -60,12 +60,13 @@ def check_stack(
 ) -> Results:
     """Run every case on the stack. Metrics are compared with the --from stack, without the pins."""
     workload, from_path, baseline = prober.workload, stacks.options.from_path, None
-    if uses_metrics(workload) and from_path and pins:
+    if needs_baseline(workload) and from_path and pins:
         unpinned = stacks.for_pins([], requirements(workload), as_of)
         baseline = calibrate(prober, str(from_path), stacks.variant(unpinned, pins))
-    elif uses_metrics(workload):
+    elif needs_baseline(workload):
         prober.recorder.note(
-            "With no baseline, metrics pass if they are finite. For one, give --from and a pin."
+            "With no baseline, metrics pass if they are finite, and a trace is compared with "
+            "nothing. For one, give --from and a pin."
         )
     variant = stacks.variant(stack, pins)
     results = prober.repeat(name, variant, prober.discover(variant, list(workload.needs)), baseline)
@@ -73,7 +74,7 @@ def check_stack(
     for result in results.values():
         if baseline is None:
             note_what_was_read(prober.recorder, result)
-        elif result.signature == METRIC_OFF:
+        elif result.signature in UNLIKE_THE_BASELINE:
             result.reproduce = prober.reproducer.check(stack, result.case)
     known_bugs.mark(list(results.values()), known, stack, device, workload.all_cases())
     return results

@@ -6,13 +6,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from driftbisect.model.release import Release
 from driftbisect.model.stack import Stack, is_url
 from driftbisect.packages.sources import PackageSources
-from driftbisect.probes.calibration import uses_metrics
+from driftbisect.probes.calibration import needs_baseline
 from driftbisect.probes.prober import Prober
 from driftbisect.search import evidence
 from driftbisect.stacks.builder import StackBuilder
 from driftbisect.util.text import count, some
 from driftbisect.workloads.base import requirements
 from driftbisect.workloads.command.baseline import FEWEST_RUNS, MOST_RUNS
+from driftbisect.workloads.command.tracing import baseline as tracing
+from driftbisect.workloads.command.workload import Command
 
 
 def of_stack(stacks: StackBuilder, prober: Prober, name: str, stack: Stack) -> None:
@@ -87,7 +89,9 @@ def _probes(prober: Prober, how_many: str) -> str:
     text = f"Probes: {how_many}."
     if any(map(prober.workload.discovers_more, prober.workload.needs)):
         text += " More cases are found once a stack is installed."
-    if uses_metrics(prober.workload):
+    if isinstance(prober.workload, Command) and prober.workload.options.trace:
+        text += f" A baseline takes {tracing.FEWEST_RUNS} to {tracing.MOST_RUNS} runs."
+    elif needs_baseline(prober.workload):
         text += f" A baseline takes {FEWEST_RUNS} runs if they are identical, else {MOST_RUNS}."
     if prober.options.repeat > 1:
         text += f" Each probe takes up to {prober.options.repeat} runs."

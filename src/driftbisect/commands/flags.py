@@ -131,6 +131,12 @@ _COMMAND = [
         help="Judge the --run command by the numbers that it logs, as in: --metric loss,grad_norm",
     ),
     click.option(
+        "--trace",
+        is_flag=True,
+        help="Judge the --run command by the tensors of its first steps, and say where two runs "
+        "part. The command is then stopped.",
+    ),
+    click.option(
         "--tolerance",
         type=parsing.share,
         metavar="SHARE",

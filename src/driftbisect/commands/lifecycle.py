@@ -107,6 +107,7 @@ def reporting(command: str, out: Path, dry_run: bool = False) -> Iterator[Report
         report.error, report.exit_code = f"driftbisect failed: {error!r}", Error.exit_code
         raise
     finally:
+        report.divergence = report.first_divergence()
         output_folder.write(report, out)
         step_summary.add(markdown.blocks(report))
         if report.probes or report.notes or report.verdicts:
@@ -125,6 +126,7 @@ def answering(report: Report) -> Iterator[Answer]:
         yield answer
     finally:
         report.findings += answer.findings
+        report.causes += answer.causes
     if answer.doubts:
         raise Error("\n".join(answer.doubts))
 

@@ -32,6 +32,7 @@ class RunSettings(Table):
     k: Expression | None = None
     run: Annotated[str, AfterValidator(shell.remember_secrets)] | None = None
     metric: OneOrMore = []
+    trace: bool = False
     tolerance: float | None = Field(default=None, gt=0, lt=1)
     from_path: str | None = Field(default=None, alias="from")
     added: list[RequirementText] = Field(default=[], alias="with")
@@ -57,8 +58,8 @@ class RunSettings(Table):
             raise ValueError("run replaces the checks, so it cannot go with k, suite or model.")
         if self.run is not None and (self.ds_config or self.accelerate_config):
             raise ValueError("run replaces the checks, so it cannot go with their config files.")
-        if self.metric and self.run is None:
-            raise ValueError("metric needs a command in run.")
+        if (self.metric or self.trace) and self.run is None:
+            raise ValueError(f"{'metric' if self.metric else 'trace'} needs a command in run.")
         return self
 
 

@@ -1,17 +1,19 @@
 """Merges the command line's options with the matrix file's, and builds the workload."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from driftbisect.config import executors
 from driftbisect.config.matrix_file import MatrixFile, RunSettings
+from driftbisect.model.variant import ConfigFile
 from driftbisect.probes.executor import Executor
 from driftbisect.probes.options import ProbeOptions
 from driftbisect.stacks.options import StackOptions
 from driftbisect.util.errors import UsageError
 from driftbisect.workloads.base import Workload
 from driftbisect.workloads.checks.client import Checks
+from driftbisect.workloads.checks.of_a_config import ChecksOfAConfig
 from driftbisect.workloads.checks.options import CheckOptions
 from driftbisect.workloads.checks.settings import ProjectChecks
 from driftbisect.workloads.command.options import CommandOptions
@@ -75,6 +77,8 @@ class Options:
         command, timeout = self.command, self.probe.timeout or matrix.timeout
         if (command.metrics and command.run is None) or (command.tolerance and not command.metrics):
             raise UsageError("--metric needs a command to --run, and --tolerance needs a --metric.")
+        if command.trace and (command.run is None or command.metrics):
+            raise UsageError("--trace needs a command to --run, and takes the place of --metric.")
         if command.run is not None:
             _refuse_check_options(self.checks)
         machine = self.executor().hardware()
@@ -82,6 +86,20 @@ class Options:
             return Checks(self.checks, _project_checks(matrix), machine, timeout, packages)
         side_by_side = (self.probe.parallel or 1) > 1
         return Command(command, machine, timeout, [self.out, *outputs], side_by_side)
+
+    def checks_of(self, ends: Sequence[ConfigFile], matrix: MatrixFile) -> Workload:
+        """Return the checks that train with two config files, and with any mix of them."""
+        if self.checks.ds_configs or self.checks.accelerate_configs:
+            raise UsageError("The files to blame take the place of --ds-config and its like.")
+        if self.command.metrics or self.command.trace:
+            raise UsageError("--metric and --trace need a command to --run.")
+        if not ends[0].name.lower().endswith("json") and "distributed_type" not in ends[0].text:
+            raise UsageError(
+                "The checks read only DeepSpeed's and accelerate's files. For any other, give your "
+                "job with --run, and have it read the file that $DRIFTBISECT_CONFIG names."
+            )
+        machine, timeout = self.executor().hardware(), self.probe.timeout or matrix.timeout
+        return ChecksOfAConfig(ends, self.checks, _project_checks(matrix), machine, timeout)
 
 
 def _checks_over(given: CheckOptions, table: RunSettings) -> CheckOptions:
@@ -104,7 +122,8 @@ def _checks_over(given: CheckOptions, table: RunSettings) -> CheckOptions:
 def _command_over(given: CommandOptions, table: RunSettings) -> CommandOptions:
     return CommandOptions(
         run=table.run,
-        metrics=given.metrics or tuple(table.metric),
+        metrics=given.metrics or (() if given.trace else tuple(table.metric)),
+        trace=given.trace or table.trace,
         tolerance=given.tolerance or table.tolerance,
     )
 

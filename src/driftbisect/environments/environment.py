@@ -69,6 +69,7 @@ class Environment:
         extensions = f"extensions-{paths.digest(flags)}" if flags else "extensions"
         return {
             **with_bytecode(),
+            **dict(self.variant.variables),
             "PATH": os.pathsep.join([str(self.root / "bin"), *os.get_exec_path()]),
             "VIRTUAL_ENV": str(self.root),
             # By default, every release would build its ops into one folder.

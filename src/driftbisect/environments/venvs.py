@@ -57,22 +57,24 @@ class Environments:
 
     def get(self, variant: Variant) -> Environment:
         """Return the variant's environment. Install it if it is missing or damaged."""
-        stack = variant.stack
-        if not variant.overlay and not self.projects:
-            return self.base(stack)
+        stack, projects = variant.stack, self.projects
+        if variant.commit:
+            projects = [Project.at(path, []) for path in variant.commit.projects]
+        if not variant.overlay and not projects:
+            return replace(self.base(stack), variant=variant)
         shared = stack.without(*variant.overlay)
         base, varied = self.base(shared), stack.without(*shared.versions)
 
         def fill(venv: Path) -> None:
             self._install(venv, varied, stack, base.root)
-            self._install_projects(venv, stack, base.root)
+            self._install_projects(venv, projects, stack, base.root)
             line = f"import site; site.addsitedir({str(site_packages(base.root))!a})\n"
             (site_packages(venv) / "driftbisect-base.pth").write_text(line)
             for script in (base.root / "bin").iterdir():
                 if script.is_file() and not (venv / "bin" / script.name).exists():
                     shutil.copy(script, venv / "bin")
 
-        built_on = base.root, [project.digest for project in self.projects]
+        built_on = base.root, [project.digest for project in projects]
         root, manifest = self._ensure(varied, fill, built_on)
         return Environment(variant, root, base.root, {root: manifest, **base.manifests})
 
@@ -176,10 +178,12 @@ class Environments:
                 else:
                     uv.install(venv, [str(self.wheels.release(whole, name, lambda: sites))], terms)
 
-    def _install_projects(self, venv: Path, stack: Stack, base: Path) -> None:
+    def _install_projects(
+        self, venv: Path, projects: Sequence[Project], stack: Stack, base: Path
+    ) -> None:
         """Install the user's projects, except one whose releases are under test."""
         sites = list(map(site_packages, (venv, base)))
-        wheels = [self.wheels.project(project, stack, lambda: sites) for project in self.projects]
+        wheels = [self.wheels.project(project, stack, lambda: sites) for project in projects]
         tested = set(map(name_of, stack.recipe.overrides))
         others = [str(w) for w in wheels if parse_wheel_filename(w.name)[0] not in tested]
         uv.install(venv, others, self._sources.terms(stack.recipe))

@@ -9,7 +9,7 @@ from driftbisect.investigation.coverage import require_comparable
 from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.narrowing import Narrowing
 from driftbisect.investigation.package_search import PackageSearch
-from driftbisect.model.report import METRIC_OFF, Change, Difference, Finding, Result
+from driftbisect.model.report import UNLIKE_THE_BASELINE, Change, Difference, Finding, Result
 from driftbisect.model.stack import Pair
 from driftbisect.model.variant import Variant
 from driftbisect.probes.calibration import calibrate
@@ -156,6 +156,6 @@ def _kind(change: Change) -> Literal["worse", "better", "moved"]:
     before, after = change.before, change.after
     if not after.state:
         return "worse"
-    if before.failed == after.failed or after.signature == METRIC_OFF:
+    if before.failed == after.failed or after.signature in UNLIKE_THE_BASELINE:
         return "moved"
     return "worse" if after.failed else "better"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from driftbisect.investigation.narrowing import Narrowing
-from driftbisect.model.report import METRIC_OFF
+from driftbisect.model.report import UNLIKE_THE_BASELINE
 from driftbisect.search.bisection import Boundary
 from driftbisect.util.errors import Error
 from driftbisect.util.text import count, last_lines, some
@@ -16,6 +16,7 @@ MOST_SHOWN = 5
 
 def require_comparable(narrowing: Narrowing[T], ends: Sequence[T], cases: Sequence[str]) -> None:
     """Raise an error unless some case could be tested at both ends."""
+    narrowing.evidence.run_together(dict.fromkeys(ends, cases))
     first, last = (narrowing.results(end, cases) for end in ends)
     for end, results in zip(ends, (first, last), strict=True):
         name = narrowing.axis.label(end)
@@ -27,13 +28,26 @@ def require_comparable(narrowing: Narrowing[T], ends: Sequence[T], cases: Sequen
             reason = f"{example.message}\n{last_lines(example.log)}".strip()
             raise Error(f"Nothing could be tested on {name}, so it cannot be an end: {reason}")
     for result in first.values():
-        if result.signature == METRIC_OFF:
+        if result.signature in UNLIKE_THE_BASELINE:
             raise Error(
                 f"{narrowing.axis.label(ends[0])} no longer matches its own baseline, so nothing "
                 f"is blamed. Has the machine become busy? {result.message}"
             )
     if not any(first[case].state and last[case].state for case in first):
         raise Error("No case could be tested at both ends.")
+
+
+def to_blame(narrowing: Narrowing[T], ends: Sequence[T], cases: Sequence[str]) -> list[str]:
+    """Return the cases that got worse or moved. If none did, return those that got better."""
+    narrowing.evidence.confirm_agreement(ends, cases)
+    differing = [case for case in cases if narrowing.differs(Boundary(case, ends[0], ends[1], ()))]
+    good, bad = (narrowing.results(end, differing) for end in ends)
+    worse = [case for case in differing if bad[case].failed or not good[case].failed]
+    if worse and (better := [case for case in differing if case not in worse]):
+        narrowing.prober.recorder.note(
+            f"Better at the bad end, and not searched for: {some(better)}"
+        )
+    return worse or differing
 
 
 def note_limits(

@@ -6,7 +6,7 @@ from typing import Any
 
 from driftbisect.investigation.narrowing import Narrowing
 from driftbisect.model.release import Release
-from driftbisect.model.report import Change, Finding, Kind
+from driftbisect.model.report import Cause, Change, Finding, Kind
 from driftbisect.model.stack import ABSENT, Pair, changes, is_url
 from driftbisect.search.bisection import Boundary
 
@@ -16,6 +16,7 @@ class Answer:
     """What has been found so far. It stays valid if the search is interrupted."""
 
     findings: list[Finding] = field(default_factory=list)
+    causes: list[Cause] = field(default_factory=list)
     # For each finding, the two stacks that confirmed it.
     pairs: list[Pair] = field(default_factory=list)
     # Explanations of the differences that could not be confirmed. These are never findings.
@@ -76,7 +77,7 @@ def _reproduce(narrowing: Narrowing[Any], package: str, change: Change, stacks: 
     """Return a `check` of the failing stack, unless it takes two stacks to show the change."""
     prober, baseline, case = narrowing.prober, narrowing.baseline, change.after.case
     failing = stacks[0] if _kind(change) == "fix" else stacks[1]
-    if baseline.metrics or change.distance:
+    if baseline.command or change.distance:
         pair = stacks
     elif prober.workload.loads_saved_files(case) and not failing.same(baseline.stack):
         pair = baseline.stack, failing

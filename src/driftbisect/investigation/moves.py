@@ -8,7 +8,7 @@ where both fail.
 from collections import defaultdict
 
 from driftbisect.model.report import Distance, Result
-from driftbisect.model.stack import Stack
+from driftbisect.model.variant import Variant
 from driftbisect.probes.baseline import Baseline
 
 # A move must be this many times the distance between repeated runs of one stack.
@@ -23,18 +23,18 @@ class Moves:
         # Every run of a case that ended with one signature on one stack.
         self._runs: dict[tuple[object, ...], list[Result]] = defaultdict(list)
 
-    def grouped(self, stack: Stack, result: Result) -> Result:
+    def grouped(self, variant: Variant, result: Result) -> Result:
         """Return the result with its `group`: results that computed the same share a number.
 
         A search can then treat a move as it treats any other change of state. Repeated runs of one
         stack always share a group. If they are far apart, that is noise: see `between`.
         """
-        runs = self._runs[_key(stack, result)]
+        runs = self._runs[_key(variant, result)]
         result = result.model_copy(update={"group": runs[0].group if runs else self._group(result)})
         runs.append(result)
         return result
 
-    def between(self, old: tuple[Stack, Result], new: tuple[Stack, Result]) -> Distance | None:
+    def between(self, old: tuple[Variant, Result], new: tuple[Variant, Result]) -> Distance | None:
         """Return the distance between the two results if they have moved, and otherwise None."""
         distance = self._baseline.distance(old[1], new[1])
         noise = max(self._noise(*old), self._noise(*new))
@@ -42,8 +42,8 @@ class Moves:
 
     def _group(self, result: Result) -> int:
         """Return the number of the nearest group within rounding, or of a new one."""
-        if result.outcome == "skip" or (self._baseline.metrics and not result.failed):
-            return 0  # metrics that pass are all as good as the baseline's own
+        if result.outcome == "skip" or (self._baseline.command and not result.failed):
+            return 0  # runs that pass are all as good as the baseline's own
         firsts = self._groups[result.case, result.signature]
         distances = [self._baseline.distance(first, result) for first in firsts]
         ratios = {number: found.ratio for number, found in enumerate(distances) if found}
@@ -54,13 +54,14 @@ class Moves:
         firsts.append(result)
         return len(firsts) - 1
 
-    def _noise(self, stack: Stack, result: Result) -> float:
+    def _noise(self, variant: Variant, result: Result) -> float:
         """Return how far the stack's other runs are from this one, in multiples of the limit."""
         distances = [
-            self._baseline.distance(result, run) for run in self._runs[_key(stack, result)]
+            self._baseline.distance(result, run) for run in self._runs[_key(variant, result)]
         ]
         return max((found.ratio for found in distances if found), default=0.0)
 
 
-def _key(stack: Stack, result: Result) -> tuple[object, ...]:
-    return stack.python, stack.pins, result.case, result.outcome, result.signature
+def _key(variant: Variant, result: Result) -> tuple[object, ...]:
+    stack = variant.stack
+    return stack.python, stack.pins, variant.changes, result.case, result.outcome, result.signature

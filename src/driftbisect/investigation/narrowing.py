@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from driftbisect.investigation.axis import Axis
 from driftbisect.investigation.moves import Moves
-from driftbisect.model.report import METRIC_OFF, Change, Distance, Result, Results, Runs
+from driftbisect.model.report import UNLIKE_THE_BASELINE, Change, Distance, Result, Results, Runs
 from driftbisect.model.stack import Stack
-from driftbisect.model.variant import Variant
+from driftbisect.model.variant import ProjectCommit, Variant
 from driftbisect.probes.baseline import Baseline
 from driftbisect.probes.prober import Prober
 from driftbisect.search.bisection import Boundary, States, search, survey
@@ -36,7 +37,11 @@ class Narrowing(Generic[T]):
         self.problems: dict[T, str] = {}
         self._moves = Moves(baseline)
         self._expected: Expected | None = None
-        self._variant: Callable[..., Variant] = functools.cache(axis.variant)
+        # Whether a result may count. Any other makes its point untestable.
+        self.counts: Callable[[Result], bool] = lambda result: True
+        # The commit of the user's that every point gets, if the axis does not choose one.
+        self.commit: ProjectCommit | None = None
+        self._variant: Callable[..., Variant] = functools.cache(self._variant_at)
         self._results: dict[T, dict[int, Results]] = {}
 
     def along(self, axis: Axis[U], expected: Expected | None = None) -> "Narrowing[U]":
@@ -46,6 +51,7 @@ class Narrowing(Generic[T]):
         """
         other = Narrowing(axis, self.prober, self.baseline)
         other._moves, other._expected = self._moves, expected
+        other.commit = self.commit
         other.evidence.flaky = self.evidence.flaky
         return other
 
@@ -118,6 +124,10 @@ class Narrowing(Generic[T]):
             f"Make the test repeatable, or add --repeat {repeat}."
         )
 
+    def _variant_at(self, point: T) -> Variant:
+        variant = self.axis.variant(point)
+        return replace(variant, commit=variant.commit or self.commit)
+
     def _without_noise(self, settled: Settled[T]) -> Settled[T]:
         """Drop the moves that the confirming runs have shown to be noise."""
         noise = [
@@ -155,8 +165,8 @@ class Narrowing(Generic[T]):
     def _move(self, boundary: Boundary[T]) -> Distance | None:
         before, after = self._around(boundary)
         assert before and after
-        stacks = self.stack(boundary.before), self.stack(boundary.after)
-        return self._moves.between((stacks[0], before), (stacks[1], after))
+        old, new = self._variant(boundary.before), self._variant(boundary.after)
+        return self._moves.between((old, before), (new, after))
 
     def _runs(self, point: T, case: str) -> Runs:
         failed, total = self.evidence.count(point, case)
@@ -187,13 +197,14 @@ class Narrowing(Generic[T]):
         try:
             variant = self._variant(point)
             for result in self.prober.probe(name, variant, cases, attempt, self.baseline).values():
-                results[result.case] = self._moves.grouped(variant.stack, result)
+                results[result.case] = self._moves.grouped(variant, result)
         except Unbuildable as problem:
             self._give_up(point, problem)
         return {
             case: results[case].state
             for case in cases
             if case in results
+            and self.counts(results[case])
             and (not self._expected or results[case].state in self._expected[case])
         }
 
@@ -203,4 +214,4 @@ def _only_values_differ(before: Result, after: Result) -> bool:
     if "skip" in (before.outcome, after.outcome):
         return False
     signatures = {before.signature, after.signature}
-    return len(signatures) == 1 or signatures == {"", METRIC_OFF}
+    return len(signatures) == 1 or signatures <= {"", *UNLIKE_THE_BASELINE}

@@ -30,7 +30,8 @@ class Process:
         cwd: str | None = None,
         reader: Callable[[str], None] | None = None,
     ) -> None:
-        self.timed_out = False
+        self.timed_out = self.stopped = False
+        self._watcher: threading.Thread | None = None
         self._reader = reader
         self._log = bytearray()
         log_reader, log_writer = os.pipe()
@@ -74,7 +75,23 @@ class Process:
         with self._limit(seconds):
             code = self._supervisor.wait()
         self._logger.join()
+        if self._watcher:
+            self._watcher.join()
         return code
+
+    def stop_when(self, condition: Callable[[], bool]) -> None:
+        """Kill the command as soon as the condition holds. `stopped` then says so."""
+
+        def watch() -> None:
+            while self._logger.is_alive():
+                if condition():
+                    self.stopped = True
+                    self._stop()
+                    return
+                self._logger.join(0.1)
+
+        self._watcher = threading.Thread(target=watch, daemon=True)
+        self._watcher.start()
 
     @contextlib.contextmanager
     def _limit(self, seconds: float | None) -> Iterator[None]:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from driftbisect.model.divergence import Divergence
 from driftbisect.util.redact import clean
 from driftbisect.util.text import count
 
@@ -22,6 +23,10 @@ Series = dict[str, list[float | None]]
 
 # The signatures of a run of the user's command that fails because of its metrics.
 METRIC_OFF, METRIC_NOT_FINITE = "metric off", "metric not finite"
+# That of a run whose trace differs from the baseline's.
+DIVERGED = "diverged"
+# These say only that a run is unlike the baseline, and not which of the two is right.
+UNLIKE_THE_BASELINE = (METRIC_OFF, DIVERGED)
 
 
 class Model(BaseModel):
@@ -87,6 +92,10 @@ class Result(Model):
     sources: dict[str, Text] = {}
     # The file with what the case computed, under the cache's folder `traces`.
     trace: str | None = None
+    # With --trace, where the run parts from the baseline. The report has that once.
+    divergence: Divergence | None = Field(default=None, exclude=True)
+    # For a command that raised an exception: the function, and its package if that is installed.
+    raised_in: Text = ""
     # Within one search, results with one signature that computed the same values share a group.
     group: int = Field(default=0, exclude=True)
     # The training run under test, and then the runs that it was compared with.
@@ -188,6 +197,7 @@ class Distance(Model):
     size: float | None
     limit: float
     message: Text
+    divergence: Divergence | None = Field(default=None, exclude=True)
 
     @property
     def ratio(self) -> float:
@@ -247,6 +257,22 @@ class Finding(Model):
     issue_file: str | None = None
 
 
+class Cause(Model):
+    """A config key, a variable or a commit of the user's that a confirmed change follows."""
+
+    axis: Literal["key", "variable", "commit"]
+    # A dotted key, a variable or a full hash.
+    name: Text
+    # The two values, or the commit's title.
+    detail: Text
+    # The other keys or variables without which the change does not show.
+    together_with: list[Text] = []
+    # Other commits that may be the cause, since they could not be tested.
+    untested: list[Text] = []
+    cases: list[Text] = []
+    changes: list[Change] = []
+
+
 class Difference(Model):
     """A case that differs between the two stacks of a comparison."""
 
@@ -293,6 +319,8 @@ class Report(Model):
     verdicts: list[Verdict] = []
     differences: list[Difference] = []
     findings: list[Finding] = []
+    causes: list[Cause] = []
+    divergence: Divergence | None = None
     grid: Grid | None = None
     notes: list[Note] = []
     probes: list[Probe] = []
@@ -308,6 +336,14 @@ class Report(Model):
         if not self.lists_results:
             return []
         return [probe for probe in self.probes if not (probe.baseline or probe.comparison)]
+
+    def first_divergence(self) -> Divergence | None:
+        """Return where runs part in the first of the answers that has traces."""
+        changes = [change for found in [*self.causes, *self.findings] for change in found.changes]  # type: ignore[attr-defined]
+        changes += [difference.change for difference in self.differences]
+        holders = [x for c in changes for x in (c.distance, c.after, c.before) if x]
+        holders += [result for probe in self.answers for result in probe.results]
+        return next((holder.divergence for holder in holders if holder.divergence), None)
 
     def note(self, text: str, output: str = "") -> None:
         """Add a note, unless the report already has it."""

@@ -1,8 +1,36 @@
-"""A variant is one thing to test: a stack, and how it is installed."""
+"""A variant is one thing to test: a stack, how it is installed, and what else is varied."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from driftbisect.model.stack import Stack
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    """A config file that exists only for a probe, such as a mix of two of the user's."""
+
+    name: str
+    text: str
+
+    def write(self, folder: Path) -> Path:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / self.name).write_text(self.text, "utf-8")
+        return folder / self.name
+
+
+@dataclass(frozen=True)
+class ProjectCommit:
+    """A commit of the user's repository."""
+
+    hash: str
+    # Its files, in the cache. Each run gets a copy.
+    checkout: Path
+    # The user's own work tree, which no run may import from, and the current folder within it.
+    work_tree: Path
+    folder: Path
+    # The projects in the checkout that its lock file installs.
+    projects: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -11,3 +39,11 @@ class Variant:
     # The packages that differ between neighbouring variants. They are installed in a small
     # environment on top of a large one that the variants share. This changes no result.
     overlay: frozenset[str] = frozenset()
+    config: ConfigFile | None = None
+    variables: tuple[tuple[str, str], ...] = ()
+    commit: ProjectCommit | None = None
+
+    @property
+    def changes(self) -> tuple[object, ...]:
+        """All that can change a result besides the stack. It is empty if nothing else is varied."""
+        return tuple(filter(None, [self.config, self.variables, self.commit]))

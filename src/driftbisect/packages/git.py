@@ -45,6 +45,12 @@ class Repository:
                 self._git("fetch", "--no-tags", "--", self.source, f"+{tag}:{tag}")
         return self._git("rev-parse", f"{target}^{{commit}}")[0]
 
+    def open_local(self) -> None:
+        """Make every commit of a repository on this machine readable, without fetching any."""
+        with FileLock(self._copy.with_suffix(".lock")):
+            _git("init", "--bare", self._copy)
+            self._share_objects()
+
     def line(self, commit: str) -> list[str]:
         """Return the commit and its ancestors along first parents, newest first."""
         return self._git("rev-list", "--first-parent", commit)

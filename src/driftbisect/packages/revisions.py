@@ -56,6 +56,19 @@ def resolve(revision: str) -> str:
         raise UsageError(f"This repository has no revision {revision}. {hint}") from None
 
 
+def top() -> Path:
+    return Path(_git("rev-parse", "--show-toplevel").rstrip("\n")).resolve()
+
+
+def count_between(one: str, other: str) -> int:
+    """Return how many commits lead to only one of the two. Raise an error if they are unrelated."""
+    try:
+        _git("merge-base", one, other)
+    except UsageError:
+        raise UsageError(f"{one[:9]} and {other[:9]} share no history here. {_SHALLOW}") from None
+    return int(_git("rev-list", "--count", f"{one}...{other}"))
+
+
 def parents_of_head() -> list[str]:
     """Return the hashes of HEAD's parents, also where a shallow clone lacks those commits."""
     header = _git("cat-file", "commit", "HEAD").partition("\n\n")[0]
@@ -89,14 +102,16 @@ def _check_out(commit: str, files: list[PurePosixPath], folder: Path) -> None:
     """Write the files into the folder, unless another run has. It appears only when it is whole."""
     if folder.exists():
         return
-    top = _git("rev-parse", "--show-toplevel").rstrip("\n")
+    work_tree = str(top())
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
         index, copy = f"{scratch}/index", Path(scratch, "files")
         copy.mkdir()
-        _git("-C", top, "read-tree", commit, GIT_INDEX_FILE=index)
+        _git("-C", work_tree, "read-tree", commit, GIT_INDEX_FILE=index)
         names = "\0".join(map(str, files))
         arguments = ["checkout-index", f"--prefix={copy}/", "-z", "--stdin"]
-        _git("-C", top, *arguments, stdin=names, GIT_INDEX_FILE=index, GIT_LFS_SKIP_SMUDGE="1")
+        _git(
+            "-C", work_tree, *arguments, stdin=names, GIT_INDEX_FILE=index, GIT_LFS_SKIP_SMUDGE="1"
+        )
         with contextlib.suppress(OSError):  # another run was quicker
             copy.rename(folder)
 

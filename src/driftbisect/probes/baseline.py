@@ -7,23 +7,24 @@ from driftbisect.cache import traces
 from driftbisect.model.report import Distance, Result
 from driftbisect.model.stack import Stack
 from driftbisect.workloads.command.baseline import MetricBaseline
+from driftbisect.workloads.command.tracing.baseline import TraceBaseline
 
 
 @dataclass(frozen=True)
 class Baseline:
     # The stack that saves the models and tokenizers which the other stacks load.
     stack: Stack
-    # With --metric: repeated runs of the user's command on that stack.
-    metrics: MetricBaseline | None = None
+    # With --metric or --trace: repeated runs of the user's command on that stack.
+    command: MetricBaseline | TraceBaseline | None = None
 
     def judge(self, result: Result) -> Result:
-        """Return the result with a verdict on its metrics, if it has any."""
-        return self.metrics.judge(result) if self.metrics else result
+        """Return the result with a verdict on its metrics or its trace, if it has either."""
+        return self.command.judge(result) if self.command else result
 
     def distance(self, old: Result, new: Result) -> Distance | None:
         """Compare two results' metrics or traces. Return None if there is nothing to compare."""
-        if self.metrics:
-            return self.metrics.distance(old, new)
+        if self.command:
+            return self.command.distance(old, new)
         if old.trace and new.trace:
             return _trace_distance(old.trace, new.trace)
         return None

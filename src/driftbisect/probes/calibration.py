@@ -18,7 +18,9 @@ from driftbisect.workloads.command.baseline import (
 )
 from driftbisect.workloads.command.exit_status import CASE
 from driftbisect.workloads.command.metrics import NO_METRIC
-from driftbisect.workloads.command.workload import Command
+from driftbisect.workloads.command.tracing import baseline as tracing
+from driftbisect.workloads.command.tracing.baseline import TraceBaseline
+from driftbisect.workloads.command.workload import NO_MODEL, Command
 
 MOST_CRASHES = 2
 
@@ -27,12 +29,16 @@ class NoBaseline(Unbuildable):
     """The command fails on the stack. Like a failed install, that stops one cell and no other."""
 
 
-def uses_metrics(workload: Workload) -> bool:
-    return isinstance(workload, Command) and bool(workload.options.metrics)
+def needs_baseline(workload: Workload) -> bool:
+    return isinstance(workload, Command) and bool(
+        workload.options.metrics or workload.options.trace
+    )
 
 
 def calibrate(prober: Prober, name: str, variant: Variant) -> Baseline:
-    """Make the variant the baseline. With --metric, run it several times to learn its noise."""
+    """Make the variant the baseline. With --metric or --trace, run it to learn its noise."""
+    if isinstance(prober.workload, Command) and prober.workload.options.trace:
+        return Baseline(variant.stack, _measure_traces(prober, name, variant))
     return Baseline(variant.stack, _measure_metrics(prober, name, variant))
 
 
@@ -40,6 +46,34 @@ def note_what_was_read(recorder: Recorder, result: Result) -> None:
     """Say where each metric's values came from, so that the user can see a misreading."""
     for metric, source in result.sources.items():
         recorder.note(f"{metric}: {source}.")
+
+
+def _run(prober: Prober, name: str, variant: Variant, attempt: int, missing: int) -> Result:
+    """Make one run of a baseline that still lacks this many, and start the next ones beside it."""
+    for ahead in range(min(prober.width([CASE]), missing)):
+        prober.start(variant, [CASE], attempt + ahead, is_baseline=True)
+    return prober.probe(name, variant, [CASE], attempt, is_baseline=True)[CASE]
+
+
+def _measure_traces(prober: Prober, name: str, variant: Variant) -> TraceBaseline:
+    runs: list[str] = []
+    while missing := (tracing.MOST_RUNS if len(set(runs)) > 1 else tracing.FEWEST_RUNS) - len(runs):
+        result = _run(prober, name, variant, len(runs) + 1, missing)
+        if result.message == NO_MODEL:
+            raise UsageError(f"On {name}, {_with_its_log(result)}")
+        if not result.trace:
+            raise NoBaseline(f"{name} gives no baseline: {_with_its_log(result)}")
+        runs.append(result.trace)
+
+    baseline = TraceBaseline(name, tuple(runs))
+    if not baseline.compare(runs[0], runs[-1]).compares_a_model:
+        raise NoBaseline(
+            f"The runs of {name} differ from each other from the start, although torch, numpy and "
+            "random were seeded. So nothing can be compared. Seed what else is random in the job."
+        )
+    alike = ", which were identical" if len(set(runs)) == 1 else ""
+    prober.recorder.note(f"The baseline is {count(len(runs), 'traced run')} of {name}{alike}.")
+    return baseline
 
 
 def _measure_metrics(prober: Prober, name: str, variant: Variant) -> MetricBaseline | None:
@@ -52,9 +86,7 @@ def _measure_metrics(prober: Prober, name: str, variant: Variant) -> MetricBasel
     crashes = 0
     while len(runs) < _runs_needed(runs):
         attempt = len(runs) + crashes + 1
-        for ahead in range(min(prober.width([CASE]), _runs_needed(runs) - len(runs))):
-            prober.start(variant, [CASE], attempt + ahead, is_baseline=True)
-        result = prober.probe(name, variant, [CASE], attempt, is_baseline=True)[CASE]
+        result = _run(prober, name, variant, attempt, _runs_needed(runs) - len(runs))
         if result.signature == NO_METRIC:
             raise UsageError(f"On {name}, {_with_its_log(result)}")
         if not result.series:

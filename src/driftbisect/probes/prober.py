@@ -148,16 +148,17 @@ class Prober:
     def _keys(self, variant: Variant, cases: Sequence[str], baseline: Baseline) -> dict[str, str]:
         """Return the key under which each case's result is stored."""
         where, saver = self._where(variant.stack), self._where(baseline.stack)
-        # Baselines are always measured anew. So stored metrics are reused only where the command
+        # Baselines are always measured anew. So stored runs are reused only where the command
         # repeats its baseline exactly, and are never compared with runs of another day.
-        metrics = baseline.metrics and baseline.metrics.runs
+        baseline_runs = baseline.command and baseline.command.runs
         return {
             case: paths.digest(
                 where,
                 case,
                 self.workload.fingerprint(case),
                 self.workload.loads_saved_files(case) and saver,
-                metrics,
+                baseline_runs,
+                *variant.changes,
             )
             for case in cases
         }
@@ -257,12 +258,13 @@ class Prober:
 
     def _record(self, result: Result, variant: Variant, baseline: Baseline) -> None:
         result.file = self.workload.file(result.case)
-        # `check` refuses a file with no hash, such as the wheel that was built for a commit.
+        # `check` takes only a stack, and in that no file without a hash, such as a commit's wheel.
         urls = filter(is_url, variant.stack.versions.values())
-        if result.failed and all(map(parsing.is_lasting, urls)):
+        if result.failed and not variant.changes and all(map(parsing.is_lasting, urls)):
             result.reproduce = self.reproducer.check(variant.stack, result.case)
-        self.recorder.add_result(baseline.judge(result))
-        for warning in result.warnings:
+        judged = baseline.judge(result)
+        self.recorder.add_result(judged)
+        for warning in judged.warnings:
             self.recorder.note(warning)
         if "shared_gpu" in result.adapters:
             self.recorder.note("There are fewer free GPUs than ranks, so ranks shared a GPU.")

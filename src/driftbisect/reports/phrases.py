@@ -4,7 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from driftbisect.model import case_id
-from driftbisect.model.report import METRIC_OFF, Change, Commit, Difference, Finding, Probe, Result
+from driftbisect.model.report import (
+    UNLIKE_THE_BASELINE,
+    Cause,
+    Change,
+    Commit,
+    Difference,
+    Finding,
+    Probe,
+    Result,
+)
 from driftbisect.util.text import count, some
 
 MOST_SUSPECTS, MOST_NAMED_RELEASES = 10, 5
@@ -41,7 +50,11 @@ def is_red(probe: Probe) -> bool:
 def headline(finding: Finding) -> str:
     """Name the change and its release, as in "BROKEN in deepspeed 0.14.1"."""
     # A metric that moved may have moved for the better, so it is not called broken.
-    moved = any(METRIC_OFF in (c.before.signature, c.after.signature) for c in finding.changes)
+    moved = any(
+        result.signature in UNLIKE_THE_BASELINE
+        for change in finding.changes
+        for result in (change.before, change.after)
+    )
     verb = _VERBS["change" if moved else finding.kind]
     return f"{verb} in {_release(finding)}"
 
@@ -67,11 +80,38 @@ def scope(finding: Finding) -> str:
 def _earlier_result(finding: Finding) -> str:
     if finding.kind != "change":
         return "passed" if finding.kind == "regression" else "still failed"
-    if all(change.before.signature == METRIC_OFF for change in finding.changes):
+    if all(change.before.signature in UNLIKE_THE_BASELINE for change in finding.changes):
         return "was already off from the baseline"
     if all(change.before.failed for change in finding.changes):
         return "failed differently"
     return "computed other values"
+
+
+def headline_of_cause(found: Cause) -> str:
+    """Name a key, a variable or a commit, as in "BROKEN by the key bf16.enabled"."""
+    change = found.changes[0]
+    results = change.before, change.after
+    if change.before.failed == change.after.failed or any(
+        r.signature in UNLIKE_THE_BASELINE for r in results
+    ):
+        verb = _VERBS["change"]
+    else:
+        verb = _VERBS["regression" if change.after.failed else "fix"]
+    if found.axis == "commit":
+        others = " or an untested one" if found.untested else ""
+        return f"{verb} by commit {found.name[:9]}{others}"
+    return f"{verb} by the {found.axis} {found.name}"
+
+
+def caveats_of_cause(found: Cause) -> list[str]:
+    """Return the lines below a cause, which give the limits of its claim."""
+    lines = []
+    if found.together_with:
+        lines.append(f"only together with: {', '.join(found.together_with)}")
+    if found.untested:
+        hashes = [commit[:9] for commit in found.untested]
+        lines.append(f"could not be tested: {some(hashes, MOST_SUSPECTS)}")
+    return lines
 
 
 def verdict(differences: Sequence[Difference], compared: int, findings: Sequence[Finding]) -> str:

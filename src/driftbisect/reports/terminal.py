@@ -7,6 +7,8 @@ from rich.console import Console
 from rich.text import Text
 
 from driftbisect.model.report import (
+    Cause,
+    Change,
     Difference,
     Finding,
     Grid,
@@ -41,8 +43,12 @@ def _lines(report: Report) -> Iterator[Line]:
             yield Text(verdict.name, "bold")
             yield _verdict(verdict)
         yield from _differences(phrases.by_kind(report.differences, verdict.name))
+    if report.differences and report.divergence and not report.findings:
+        yield f"  {report.divergence}"
     if report.grid:
         yield from _scan(report.grid)
+    for cause in report.causes:
+        yield from _cause(cause)
     for finding in report.findings:
         yield from _finding(finding)
     for probe in report.answers:
@@ -96,14 +102,26 @@ def _scan(grid: Grid) -> Iterator[Line]:
         yield f"{number:>2}  {cases}\n    {outcomes}"
 
 
+def _cause(cause: Cause) -> Iterator[Line]:
+    yield ""
+    yield Text.assemble((phrases.headline_of_cause(cause), "bold red"), "   ", cause.detail)
+    yield from _changes(cause.changes)
+    for caveat in phrases.caveats_of_cause(cause):
+        yield f"  {caveat}"
+
+
+def _changes(changes: list[Change]) -> Iterator[Line]:
+    yield from _cases({change.after.case: phrases.movement(change) for change in changes})
+    causes = {phrases.cause(change): change for change in changes}
+    for cause, change in list(causes.items())[:MOST_CAUSES]:
+        yield f"  {'change' if change.distance else 'failure'}: {cause}"
+
+
 def _finding(finding: Finding) -> Iterator[Line]:
     yield ""
     headline = phrases.headline(finding), _COLOURS[finding.kind]
     yield Text.assemble(headline, "   ", phrases.scope(finding))
-    yield from _cases({change.after.case: phrases.movement(change) for change in finding.changes})
-    causes = {phrases.cause(change): change for change in finding.changes}
-    for cause, change in list(causes.items())[:MOST_CAUSES]:
-        yield f"  {'change' if change.distance else 'failure'}: {cause}"
+    yield from _changes(finding.changes)
     yield from _metrics(tables.runs_of_finding(finding))
     for caveat in phrases.caveats(finding):
         yield f"  {caveat}"

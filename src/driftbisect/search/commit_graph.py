@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from driftbisect.search.bisection import Boundary, grouped
-from driftbisect.search.evidence import Evidence
+from driftbisect.search.evidence import Evidence, Settled
 
 
 class History(Protocol):
@@ -36,18 +36,10 @@ Culprits = dict[str, tuple[Culprit, ...]]
 def locate(
     history: History, evidence: Evidence[str], old: str, new: str, cases: Sequence[str]
 ) -> Culprits:
-    """Return the commits at which the cases change between the commits `old` and `new`.
-
-    `old` may lie on a release branch, and so be no ancestor of `new`. The commits are therefore
-    searched along a route: from `old` back to where the two fork, and from there on to `new`.
-    """
-    old_line, new_line = history.line(old), history.line(new)
-    shared = len(set(old_line) & set(new_line))
-    if not shared:
+    """Return the commits at which the cases change between the commits `old` and `new`."""
+    route, fork = _route(history, old, new)
+    if not route:
         return {}
-    fork = len(old_line) - shared
-    only_in_new = new_line[: len(new_line) - shared]
-    route = [*old_line[: fork + 1], *reversed(only_in_new)]
 
     # Where the fork behaves like `old`, the release branch changed nothing and is left out.
     at_old, at_fork = evidence.states(old, cases), evidence.states(route[fork], cases)
@@ -61,6 +53,53 @@ def locate(
                 found[boundary.case] = _culprits(boundary, route, fork)
             found |= _inside_merge(history, evidence, group)
     return found
+
+
+def boundaries(
+    history: History, evidence: Evidence[str], old: str, new: str, case: str
+) -> Settled[str]:
+    """Return the neighbouring commits between which one case changes, also on merged branches."""
+    route, fork = _route(history, old, new)
+    if not route:
+        return Settled([], [Boundary(case, old, new, ())])
+    if evidence.states(route[fork], [case]) == evidence.states(old, [case]):
+        route = route[fork:]
+    settled = evidence.settle(route, [case])
+    confirmed = []
+    for boundary in settled.confirmed:
+        inside = []
+        if tip := _merged_branch(history, evidence, boundary):
+            found = boundaries(history, evidence, boundary.before, tip, case).confirmed
+            # A merge drops no commit, so one that the branch merely lacks explains nothing.
+            inside = [own for own in found if own.before in history.line(own.after)]
+        confirmed += inside or [boundary]
+    return Settled(confirmed, settled.doubtful)
+
+
+def _route(history: History, old: str, new: str) -> tuple[list[str], int]:
+    """Return the commits to search, and the position of the fork among them.
+
+    `old` may lie on a release branch, and so be no ancestor of `new`. So the route leads from `old`
+    back to where the two fork, and from there on to `new`. It is empty if they share no history.
+    """
+    old_line, new_line = history.line(old), history.line(new)
+    shared = len(set(old_line) & set(new_line))
+    if not shared:
+        return [], 0
+    fork = len(old_line) - shared
+    only_in_new = new_line[: len(new_line) - shared]
+    return [*old_line[: fork + 1], *reversed(only_in_new)], fork
+
+
+def _merged_branch(
+    history: History, evidence: Evidence[str], boundary: Boundary[str]
+) -> str | None:
+    """If the case changes at a merge, return its branch's tip, provided that shows the change."""
+    parents, case = history.parents(boundary.after), boundary.case
+    if len(parents) != 2 or parents[0] != boundary.before:
+        return None
+    at_tip = evidence.states(parents[1], [case])[case]
+    return parents[1] if at_tip == evidence.state(boundary.after, case) else None
 
 
 def _culprits(boundary: Boundary[str], route: list[str], fork: int) -> tuple[Culprit, ...]:

@@ -12,11 +12,11 @@ from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.release_search import ReleaseSearch
 from driftbisect.known_bugs import KnownFailure
 from driftbisect.model.release import Release
-from driftbisect.model.report import METRIC_OFF, Result, Results
+from driftbisect.model.report import UNLIKE_THE_BASELINE, Result, Results
 from driftbisect.model.stack import Stack
 from driftbisect.packages.index import Index
 from driftbisect.probes.baseline import Baseline
-from driftbisect.probes.calibration import calibrate, uses_metrics
+from driftbisect.probes.calibration import calibrate, needs_baseline
 from driftbisect.probes.prober import Prober
 from driftbisect.search.bisection import Boundary
 from driftbisect.stacks.builder import StackBuilder
@@ -109,7 +109,7 @@ class Watcher:
         others = [
             case
             for case, result in results.items()
-            if case not in worse and (result.trace or result.signature == METRIC_OFF)
+            if case not in worse and (result.trace or result.signature in UNLIKE_THE_BASELINE)
         ]
         self._find_moves(found, release, others)
 
@@ -267,7 +267,7 @@ class Watcher:
     def _baseline(self, release: Release) -> Baseline | None:
         """Metrics are compared with those of the release that a bisect would start from."""
         bases = list(self._by_base(release, self._cases))
-        if not (uses_metrics(self._prober.workload) and self._watched.seen and bases):
+        if not (needs_baseline(self._prober.workload) and self._watched.seen and bases):
             return None
         variant = self._stacks.variant(self._stack(bases[0]), [bases[0].pin])
         return calibrate(self._prober, str(bases[0]), variant)

@@ -1,12 +1,15 @@
+import os
+
 import pytest
 
+from driftbisect.environments.startup.gpus import confine
 from driftbisect.machine import gpus, hardware
 from driftbisect.machine.gpus import Gpu
 from driftbisect.stacks import cuda_support
 
-TABLE = """0, GPU-aaaa, NVIDIA H100 80GB HBM3, 580.178.04, 9.0, 81000
-1, GPU-bbbb, NVIDIA H100 80GB HBM3, 580.178.04, 9.0, 900
-2, GPU-cccc, NVIDIA GB10, 580.178.04, 12.1, [N/A]"""
+TABLE = """0, GPU-aaaa, NVIDIA H100 80GB HBM3, 580.178.04, 9.0, 81000, Disabled
+1, GPU-bbbb, NVIDIA H100 80GB HBM3, 580.178.04, 9.0, 900, Disabled
+2, GPU-cccc, NVIDIA GB10, 580.178.04, 12.1, [N/A], [N/A]"""
 
 
 @pytest.mark.parametrize(
@@ -18,7 +21,7 @@ TABLE = """0, GPU-aaaa, NVIDIA H100 80GB HBM3, 580.178.04, 9.0, 81000
         ("GPU-cccc,GPU-aaaa", [("2", False), ("0", False)]),
         ("0,7,2", [("0", False)]),
         ("0,", [("0", False)]),
-        ("MIG-dddd", [("MIG-dddd", False)]),
+        ("MIG-dddd,MIG-eeee", [("MIG-dddd", False)]),
     ],
 )
 def test_cuda_visible_devices_is_read_as_cuda_reads_it(setting, found):
@@ -39,7 +42,7 @@ def test_many_ranks_follow_the_machine():
     [("13.0.96", 9.0, 12, True), ("13.0.96", 7.0, 13, True), ("12.1.105", 10.0, 13, False)],
 )
 def test_a_torch_that_the_machine_cannot_run_is_its_limit(runtime, capability, driver, too_new):
-    machine = hardware.Hardware("cuda", "", "", [Gpu("GPU", "", capability, "0", False)], driver)
+    machine = hardware.Hardware("cuda", "", "", [Gpu("GPU", "", capability, "0", None)], driver)
     with pytest.raises(cuda_support.Misfit, match="no fault of the release") as caught:
         cuda_support.require({"torch": "2.0", "nvidia-cuda-runtime": runtime}, machine)
     assert caught.value.too_new == too_new
@@ -69,3 +72,32 @@ def test_a_warning_of_nvidia_smi_does_not_hide_the_gpus(tmp_path, monkeypatch):
 def test_libraries_get_numbers_that_select_the_users_gpus(monkeypatch, setting, given):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", setting)
     assert hardware.Hardware("cuda", "", "", gpus.parse(TABLE, setting)).gpu_variables() == given
+
+
+def test_a_gpu_that_is_cut_into_slices_is_the_only_one():
+    sliced = TABLE.replace("900, Disabled", "[Insufficient Permissions], Enabled")
+    assert [(gpu.address, gpu.busy) for gpu in gpus.parse(sliced, None)] == [("1", False)]
+
+
+@pytest.mark.parametrize(("free", "jobs"), [(81000, 6), (20000, 3), (4000, 1), (None, 1)])
+def test_cases_fill_a_gpu_by_its_free_memory(monkeypatch, free, jobs):
+    monkeypatch.setattr("psutil.Process.cpu_affinity", lambda _: list(range(16)))
+    monkeypatch.setattr(hardware, "HOST_BYTES_PER_JOB", 1)
+    assert hardware.Hardware("cuda", "", "", [Gpu("GPU", "", 9.0, "0", free)]).jobs == jobs
+
+
+@pytest.mark.parametrize(
+    ("allowed", "from_the_launcher", "seen"),
+    [
+        ("2,5", "0,1", "2,5"),
+        ("1,2", "0,1", "1,2"),
+        ("2,5", "5", "5"),
+        ("3", "0,1", "3"),
+        ("", "0,1", ""),
+    ],
+)
+def test_a_launcher_cannot_take_other_gpus(monkeypatch, allowed, from_the_launcher, seen):
+    monkeypatch.setenv("DRIFTBISECT_GPUS", allowed)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", from_the_launcher)
+    confine()
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == seen

@@ -19,6 +19,10 @@ def start() -> None:
     events.add("python" if is_the_stacks else "other python", sys.executable)
     if is_the_stacks and "DRIFTBISECT_WATCH_EXITS" in os.environ:
         exits.watch()
+    if is_the_stacks and "DRIFTBISECT_TRACE" in os.environ:
+        from . import tracing
+
+        tracing.start()
     imports.watch(is_the_stacks)
     if reads.IS_WANTED:
         reads.watch()

@@ -28,10 +28,10 @@ from driftbisect.packages.lockfiles.declared import (
 )
 from driftbisect.util.errors import MachineError, UsageError
 
-__all__ = ["MOST_BYTES", "DeclaredRequirements", "read", "same_packages"]
+__all__ = ["IN_A_FOLDER", "MOST_BYTES", "DeclaredRequirements", "read", "same_packages"]
 
 # What a folder stands for, best first.
-_IN_A_FOLDER = ("uv.lock", "poetry.lock", "pylock.toml", "requirements.txt", "pyproject.toml")
+IN_A_FOLDER = ("uv.lock", "poetry.lock", "pylock.toml", "requirements.txt", "pyproject.toml")
 _BUILD_FILES = ("pyproject.toml", "setup.*", "requirements*.txt", "requirements/*.txt")
 _LOCK = re.compile(r"^\s*\[\[packages?\]\]", re.M)
 _PYPROJECT = re.compile(r"^\s*\[(project|build-system|tool\.[\w.-]+)\]", re.M)
@@ -98,7 +98,7 @@ def _file_and_extras(path: Path) -> tuple[Path, frozenset[str]]:
     file = Path(name).expanduser()
     if not file.is_dir() or installed.site_of(file):
         return file, extras
-    names = [name for name in _IN_A_FOLDER if not (extras and name.endswith(".txt"))]
+    names = [name for name in IN_A_FOLDER if not (extras and name.endswith(".txt"))]
     for name in names:
         if (file / name).is_file():
             return file / name, extras

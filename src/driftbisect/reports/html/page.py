@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 from driftbisect.model.report import Report, Result, tally
 from driftbisect.reports import phrases, tables
-from driftbisect.reports.html import charts
+from driftbisect.reports.html import charts, heat_map
 from driftbisect.reports.html.charts import Chart, Line
 
 MOST_CHARTS, MOST_FAILURES = 24, 2000
@@ -38,6 +38,7 @@ def write(report: Report, file: Path) -> None:
         "tally": tally,
         "tables": tables,
         "charts": charts,
+        "heat_map": heat_map,
     }
     page = templates.get_template("page.html").stream(
         report=report,

@@ -83,15 +83,8 @@ def by_label(files: Iterable[Path]) -> dict[str, Path]:
 
 def deepspeed(file: Path) -> Contents:
     """Return the contents of a DeepSpeed file. As in DeepSpeed, it may be JSON or Hjson."""
-    data = _read(file)
-    try:
-        text = data.decode(json.detect_encoding(data))
-        contents = hjson.loads(text, object_pairs_hook=_without_repeats)
-    except IndexError:  # how hjson reports it
-        raise UsageError(f"{file} is not valid JSON: a comment or a text never ends.") from None
-    except (ValueError, OverflowError, RecursionError) as error:
-        raise UsageError(f"{file} is not valid JSON or Hjson: {error}.") from None
-    if not isinstance(contents, dict) or not text.strip():
+    contents = parse_json(file)
+    if not isinstance(contents, dict):
         raise UsageError(f"{file} is not a DeepSpeed config: it must hold one JSON object.")
     if "bfloat16" in contents:  # the section's older name
         contents.setdefault("bf16", contents.pop("bfloat16"))
@@ -119,10 +112,7 @@ def accelerate(file: Path) -> Contents:
     The name of a DeepSpeed file is replaced with that file's contents. "not_applied" lists the
     settings that the check cannot apply, and with which it therefore must not pass.
     """
-    try:
-        contents = yaml.safe_load(_read(file))
-    except (yaml.YAMLError, RecursionError) as error:
-        raise UsageError(f"{file} is not valid YAML: {' '.join(str(error).split())}.") from None
+    contents = parse_yaml(file)
     if not isinstance(contents, dict) or "distributed_type" not in contents:
         raise UsageError(f"{file} has no distributed_type, so it is not from `accelerate config`.")
     kind = str(contents.pop("distributed_type") or "NO").upper()  # YAML reads a bare NO as false
@@ -213,7 +203,26 @@ def _is_off(value: object) -> bool:
     return not value or str(value).lower() in ("no", "none")
 
 
-def _read(file: Path) -> bytes:
+def parse_json(file: Path) -> Any:
+    """Return what a JSON or Hjson file holds, or None if it is empty."""
+    data = read_bytes(file)
+    try:
+        text = data.decode(json.detect_encoding(data))
+        return hjson.loads(text, object_pairs_hook=_without_repeats) if text.strip() else None
+    except IndexError:  # how hjson reports it
+        raise UsageError(f"{file} is not valid JSON: a comment or a text never ends.") from None
+    except (ValueError, OverflowError, RecursionError) as error:
+        raise UsageError(f"{file} is not valid JSON or Hjson: {error}.") from None
+
+
+def parse_yaml(file: Path) -> Any:
+    try:
+        return yaml.safe_load(read_bytes(file))
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UsageError(f"{file} is not valid YAML: {' '.join(str(error).split())}.") from None
+
+
+def read_bytes(file: Path) -> bytes:
     try:
         if file.stat().st_size > MOST_BYTES:
             raise UsageError(f"{file} is over 1 MB, too large for a config file.")

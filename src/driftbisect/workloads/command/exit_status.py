@@ -18,6 +18,7 @@ UNTESTABLE = 125
 _IMPORTING = re.compile(r'-packages/\w+(/__init__)?\.py", line \d+, in <module>')
 # The traceback of an uncaught exception starts at the top level of the script.
 _FROM_THE_TOP = re.compile(r'  File ".*", line \d+, in (<module>|_run_module_as_main)')
+_FRAME = re.compile(r'^  File "(.*)", line \d+, in (.*)', re.M)
 LINES_AFTER_A_FATAL_ERROR = 5
 _LOST_A_PEER = re.compile(r"(closed|reset) by (remote )?peer|remote process exited|Broken pipe")
 # How torchrun, deepspeed and accelerate report a rank's exit code. A negative one is a signal.
@@ -68,6 +69,10 @@ def _add_exception(result: Result, exception: Raised) -> None:
     text = f"{exception.name}: {exception.summary}" if exception.summary else exception.name
     result.signature += f", {exception.name}"
     result.message += f", {text[:300]}"
+    if frames := _FRAME.findall(exception.frames):
+        file, function = frames[-1]
+        package = file.partition("-packages/")[2].partition("/")[0]
+        result.raised_in = f"{package}:{function}" if package else function
     if exception.name != "AssertionError":
         result.outcome = "crash"
     if any(_IMPORTING.search(link.frames) for link in exception.chain):

@@ -9,4 +9,5 @@ from driftbisect.model.flags import flag
 class CommandOptions:
     run: str | None = flag("--run")
     metrics: tuple[str, ...] = flag("--metric", ())
+    trace: bool = flag("--trace", False)
     tolerance: float | None = flag("--tolerance")

@@ -10,7 +10,7 @@ from driftbisect.environments.file_use import FileUse, named_variables
 from driftbisect.environments.provenance import Provenance
 from driftbisect.environments.recording import Recording
 from driftbisect.model.report import Result
-from driftbisect.util import files
+from driftbisect.util import files, paths
 from driftbisect.util.text import some
 from driftbisect.workloads.command import hidden_failures, shell_line
 
@@ -30,17 +30,33 @@ class Review:
         named = [str(path) for path in shell_line.paths_in(line) if path.is_file()]
         self._named_files = {path: files.stamp(path) for path in named}
 
-    def verify(self, result: Result) -> None:
+    def verify(self, result: Result, was_stopped: bool) -> None:
         """Add what ran to the result. Raise an error if that was something other than the stack."""
         result.warnings += self._provenance.verify()
         self._provenance.require_the_stacks_python()
+        self._require_the_commits_code()
         result.imported = self._provenance.imported()
         if result.outcome == "pass":
-            result.warnings += self._doubts_about_a_pass()
+            result.warnings += self._doubts_about_a_pass(was_stopped)
         if not self._recording.events("python"):
             result.warnings += [
                 "The command never started the stack's Python, so no release was tested."
             ]
+
+    def _require_the_commits_code(self) -> None:
+        """Raise an error if a run of some commit has used the code in the user's work tree."""
+        commit = self._recording.environment.variant.commit
+        if commit is None:
+            return
+        self.file_use.update()
+        read = [use.path for use in self.file_use.uses.values() if use.kind == "read"]
+        for path in [*read, *(place for _, _, place in self._recording.events("import"))]:
+            is_ours = Path(path).is_relative_to(paths.cache()) or "-packages/" in path
+            if path.endswith(".py") and Path(path).is_relative_to(commit.work_tree) and not is_ours:
+                raise NotTheStack(
+                    f"The command ran {path} from your work tree, and not from the commit under "
+                    "test. Use relative paths in it, and in PYTHONPATH."
+                )
 
     def _require_no_python_is_named(self) -> None:
         """Raise an error if the command was meant to start Python, going by its text."""
@@ -52,7 +68,7 @@ class Review:
                 "environment, and wait for it. It must not skip work that an earlier run has done."
             )
 
-    def _doubts_about_a_pass(self) -> list[str]:
+    def _doubts_about_a_pass(self, was_stopped: bool) -> list[str]:
         """Return the reasons why a pass may say nothing about the stack."""
         if not self._recording.events("python"):
             self._require_no_python_is_named()
@@ -62,7 +78,7 @@ class Review:
             doubts.append(
                 f"The command never imported {some(unused)}, so it tests no release of it."
             )
-        if running := hidden_failures.left_running(self._recording):
+        if not was_stopped and (running := hidden_failures.left_running(self._recording)):
             doubts.append(
                 f"`python {running[0]}` had not ended when the command did, so its result does "
                 "not count. To make it count, end the command with `wait`."

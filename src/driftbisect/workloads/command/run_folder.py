@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import socket
 from pathlib import Path
 
@@ -23,6 +24,16 @@ class RunFolder:
         self.recording = Recording(environment, folder)
         self.output = folder / "output"
         self.output.mkdir()
+        self.trace = folder / "trace"
+        self.trace.mkdir()
+        config, commit = environment.variant.config, environment.variant.commit
+        self._config = config and config.write(folder / "config")
+        # Where the command runs.
+        self.current = Path.cwd()
+        if commit:
+            shutil.copytree(commit.checkout, folder / "project", symlinks=True)
+            self.current = folder / "project" / commit.folder
+            self.current.mkdir(parents=True, exist_ok=True)
         (folder / "bin").mkdir()
         for name, start in _LAUNCHERS.items():
             real = environment.root / "bin" / name
@@ -49,7 +60,13 @@ class RunFolder:
             "HF_DATASETS_CACHE": str(self._folder / "datasets"),
             "DRIFTBISECT_OUTPUT": str(self.output),
             "DRIFTBISECT_WATCH_EXITS": "1",
+            **({"DRIFTBISECT_CONFIG": str(self._config)} if self._config else {}),
         }
+
+    def tracing_variables(self) -> dict[str, str]:
+        """Return the variables that switch the tracer on, and keep the order of Python's sets."""
+        hash_seed = os.environ.get("PYTHONHASHSEED", "0")
+        return {"DRIFTBISECT_TRACE": str(self.trace), "PYTHONHASHSEED": hash_seed}
 
 
 def _free_port() -> int:

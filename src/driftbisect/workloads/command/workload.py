@@ -1,5 +1,6 @@
 """Runs the user's own command as a single case."""
 
+import functools
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from driftbisect.cache.inputs import Inputs
 from driftbisect.cache.traces import TraceFolders
-from driftbisect.environments.environment import Environment
+from driftbisect.environments.environment import HOOK, Environment
 from driftbisect.environments.recording import Recording
 from driftbisect.machine.hardware import Hardware
 from driftbisect.machine.processes import Process
@@ -22,8 +23,10 @@ from driftbisect.workloads.command.leftovers import Leftovers, require_no_shared
 from driftbisect.workloads.command.options import CommandOptions
 from driftbisect.workloads.command.review import Review
 from driftbisect.workloads.command.run_folder import RunFolder
+from driftbisect.workloads.command.tracing import job_trace
 
 TIMEOUT = 3600.0
+NO_MODEL = "the command never called a torch model, so --trace has nothing to compare"
 
 
 class Command(Workload):
@@ -49,13 +52,17 @@ class Command(Workload):
         shell_line.paths_in(self._line)  # refuses a line that cannot be read
 
     def fingerprint(self, case: str) -> str:
-        return paths.digest(self._line, Path.cwd(), self.options.metrics)
+        tracing = [_tracer_sources()] if self.options.trace else []
+        return paths.digest(self._line, Path.cwd(), self.options.metrics, *tracing)
 
     def file(self, case: str) -> str | None:
         return None
 
     def flags(self, case: str) -> list[str]:
         return as_flags(self.options)
+
+    def is_seeded(self, case: str) -> bool:
+        return self.options.trace
 
     def run(
         self,
@@ -65,9 +72,9 @@ class Command(Workload):
         confirms: bool = False,
     ) -> Iterator[tuple[Result, Inputs]]:
         environment.unshare()
-        result, inputs = self._run_once(environment)
+        result, inputs = self._run_once(environment, folders.own)
         if self._failed_before_its_metrics(result) and result.cause != "import":
-            result, inputs = self._run_once(environment)
+            result, inputs = self._run_once(environment, folders.own)
         if self._failed_before_its_metrics(result):
             result.outcome, result.signature = "skip", ""
             result.message = (
@@ -81,30 +88,42 @@ class Command(Workload):
             return False
         return result.failed and result.signature != METRIC_NOT_FINITE
 
-    def _run_once(self, environment: Environment) -> tuple[Result, Inputs]:
-        readings = metrics.Readings(self._metrics, self._line)
+    def _run_once(self, environment: Environment, traces: Path) -> tuple[Result, Inputs]:
         with tempfile.TemporaryDirectory(prefix="driftbisect-") as scratch:
             folder = RunFolder(Path(scratch).resolve(), environment)
+            readings = metrics.Readings(self._metrics, self._line, folder.current)
             review = Review(self._line, folder.recording)
             with Leftovers(self._line, self._outputs) as leftovers:
                 result = self._execute(folder, readings)
 
-            review.verify(result)
+            review.verify(result, was_stopped=job_trace.is_complete(folder.trace))
             inputs = review.inputs()
             result.warnings += leftovers.verify(review.file_use)
             if self._side_by_side:
                 require_no_shared_files(review.file_use)
             if self._metrics:
                 readings.finish(result, folder.output)
+            if self.options.trace and result.outcome == "pass":
+                if name := job_trace.collect(folder.trace, traces):
+                    result.trace = f"{traces.name}/{name}"
+                else:
+                    result.outcome, result.message = "skip", NO_MODEL
         return result, inputs
 
     def _execute(self, folder: RunFolder, readings: metrics.Readings) -> Result:
         variables, started = folder.variables() | self.hardware.gpu_variables(), time.monotonic()
         variables["DRIFTBISECT_GPUS"] = variables["CUDA_VISIBLE_DEVICES"]
         reader = readings.read_line if self._metrics else None
-        with Process(["/bin/sh", "-c", self._line], variables, reader=reader) as process:
+        if self.options.trace:
+            variables |= folder.tracing_variables()
+        shell = ["/bin/sh", "-c", self._line]
+        with Process(shell, variables, cwd=str(folder.current), reader=reader) as process:
+            if self.options.trace:
+                process.stop_when(lambda: job_trace.is_complete(folder.trace))
             code = process.wait(self.timeout)
-        if process.timed_out:
+        if process.stopped:
+            result = Result(case=CASE, outcome="pass")
+        elif process.timed_out:
             late = f"did not finish in {self.timeout:g} s"
             result = Result(case=CASE, outcome="hang", signature="hang", message=late)
         else:
@@ -126,3 +145,10 @@ class Command(Workload):
             result = exit_status.judge(code, log)
         result.warnings = [failure.warning for failure in failures[:3]]
         return result
+
+
+@functools.cache
+def _tracer_sources() -> str:
+    """Return a digest of the tracer. Traces are compared only with those of the same one."""
+    sources = sorted((HOOK.parents[1] / "tracing").glob("*.py"))
+    return paths.digest([file.read_bytes() for file in sources])

@@ -58,9 +58,14 @@ def parse(typed: Sequence[str]) -> dict[str, re.Pattern[str] | None]:
 class Readings:
     """The metrics of one run. Create it before the run, give it each line, and then `finish`."""
 
-    def __init__(self, metrics: dict[str, re.Pattern[str] | None], command: str = "") -> None:
+    def __init__(
+        self,
+        metrics: dict[str, re.Pattern[str] | None],
+        command: str = "",
+        current: Path | None = None,
+    ) -> None:
         self._metrics = metrics
-        self._files = WrittenFiles(command) if metrics else None
+        self._files = WrittenFiles(command, current or Path.cwd()) if metrics else None
         self._found: dict[str, dict[Place, list[Reading]]] = defaultdict(lambda: defaultdict(list))
         self._counts: dict[str, int] = defaultdict(int)
         # The names of all numbers that the run logged, for the message about a missing metric.

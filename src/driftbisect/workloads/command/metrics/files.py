@@ -34,11 +34,13 @@ class _Version(NamedTuple):
 class WrittenFiles:
     """Notes the metric files that exist before a run, to read only what the run adds to them."""
 
-    def __init__(self, command: str) -> None:
+    def __init__(self, command: str, current: Path) -> None:
+        """`current` is the folder that the command runs in."""
+        self._current = current
         words = re.findall(r"""'([^']+)'|"([^"]+)"|([^\s'"=;&|<>]+)""", command)
         named = [os.path.expandvars("".join(word)) for word in words]
         outside = [word for word in named if re.match(r"(~|\.\.)?/\w", word)]
-        self._places = [Path.cwd(), *(Path(os.path.expanduser(w)).absolute() for w in outside)]  # noqa: PTH111
+        self._places = [current, *(Path(os.path.expanduser(w)).absolute() for w in outside)]  # noqa: PTH111
         self._earliest = (time.time() - CLOCK_SLACK_SECONDS) * 1e9
         self._before = _versions(self._places)
 
@@ -50,7 +52,7 @@ class WrittenFiles:
             if version == old or version.modified < self._earliest:
                 continue
             where = str(file).replace(str(output), "$DRIFTBISECT_OUTPUT")
-            where = where.removeprefix(f"{Path.cwd()}/")
+            where = where.removeprefix(f"{self._current}/")
             with file.open("rb") as opened:
                 if file.name == TRAINER_STATE:
                     states.append((_log_history(opened), where))

@@ -1,0 +1,63 @@
+"""Finds the smallest sets of keys that turn a good config file into a bad one."""
+
+from dataclasses import dataclass
+
+from driftbisect.investigation.axes.config_keys import ConfigAxis
+from driftbisect.investigation.findings import Answer
+from driftbisect.investigation.narrowing import Narrowing
+from driftbisect.model.report import Cause, Result
+from driftbisect.search.evidence import CONFIRMING_RUNS
+from driftbisect.search.subsets import Changes, Subsets
+from driftbisect.util.text import some
+
+
+@dataclass(frozen=True)
+class ConfigSearch:
+    axis: ConfigAxis
+    # Has probed both ends.
+    narrowing: Narrowing[Changes]
+    answer: Answer
+
+    def explain(self, cases: list[str]) -> None:
+        """Blame each of these cases, whose results differ between the two files."""
+        start, goal = (self.narrowing.evidence.states(end, cases) for end in self.axis.ends)
+        ends = [self.narrowing.results(end, cases) for end in self.axis.ends]
+
+        def fails_like_an_end(result: Result) -> bool:
+            """A library that refuses a mix may raise the same kind of error as the user's test."""
+            return result.raised_in in [end[result.case].raised_in for end in ends]
+
+        # A mix that fails in a third way is untestable.
+        mixes = self.narrowing.along(self.axis, {case: (start[case], goal[case]) for case in cases})
+        mixes.counts = fails_like_an_end
+        subsets = Subsets(Changes, mixes.evidence.states, start, goal)
+        for keys, own in subsets.causes(list(self.axis.pair.keys), cases):
+            self._confirm(mixes, keys, own)
+
+        explained = {case for cause in self.answer.causes for case in cause.cases}
+        left = [case for case in cases if case not in explained]
+        if left and not self.answer.doubts:
+            self.answer.doubts.append(f"No key could be blamed for {some(left)}. Try --repeat 12.")
+
+    def _confirm(self, mixes: Narrowing[Changes], keys: list[str], cases: list[str]) -> None:
+        """Run the good file again with and without these keys, and report them if that holds."""
+        good, bad = self.axis.ends
+        runs, rest = CONFIRMING_RUNS, bad - set(keys)
+        # The bad file, and the bad file without these keys, are one more pair that could disagree.
+        if rest and mixes.evidence.states(rest, cases) == mixes.evidence.states(good, cases):
+            runs -= 1
+        settled = mixes.tell_apart(good, Changes(keys), cases, runs)
+        self.answer.doubts += map(mixes.doubt, settled.doubtful)
+        changes = list(map(mixes.change, settled.confirmed))
+        if not changes:
+            return
+        for key in keys:
+            cause = Cause(
+                axis="variable" if self.axis.pair.kind == "env" else "key",
+                name=key,
+                detail=self.axis.pair.change(key),
+                together_with=[other for other in keys if other != key],
+                cases=[change.after.case for change in changes],
+                changes=changes,
+            )
+            self.answer.causes.append(cause)

@@ -1,0 +1,70 @@
+"""Finds the user's commit that changed a result and, if its lock file did that, the release."""
+
+from dataclasses import dataclass
+
+from driftbisect.investigation.axes.packages import PackageAxis
+from driftbisect.investigation.findings import Answer
+from driftbisect.investigation.narrowing import Narrowing
+from driftbisect.investigation.package_search import PackageSearch
+from driftbisect.model.report import Cause
+from driftbisect.packages.git import Repository
+from driftbisect.search import commit_graph
+from driftbisect.search.bisection import Boundary
+from driftbisect.stacks.builder import StackBuilder
+from driftbisect.stacks.partial_upgrades import changed_packages
+from driftbisect.util.text import count
+
+
+@dataclass(frozen=True)
+class ProjectSearch:
+    stacks: StackBuilder
+    history: Repository
+    narrowing: Narrowing[str]
+    answer: Answer
+
+    def explain(self, good: str, bad: str, case: str) -> None:
+        """Blame the case, whose results differ between the two commits."""
+        boundaries = commit_graph.boundaries(self.history, self.narrowing.evidence, good, bad, case)
+        confirmed = list(filter(self.narrowing.differs, boundaries.confirmed))
+        self.answer.doubts += map(self.narrowing.doubt, boundaries.doubtful)
+        if not confirmed and not self.answer.doubts:
+            self.answer.doubts.append("No commit could be blamed. Try --repeat 12.")
+        for boundary in confirmed:
+            self.answer.causes.append(self._cause(boundary))
+            self._search_the_lock_file(boundary)
+
+    def _cause(self, boundary: Boundary[str]) -> Cause:
+        # Where GOOD lies on another branch, a step towards the fork takes a commit away.
+        is_lost = boundary.after in self.history.line(boundary.before)
+        commit = boundary.before if is_lost else boundary.after
+        return Cause(
+            axis="commit",
+            name=commit,
+            detail=self.history.title(commit) + (" (only GOOD has it)" if is_lost else ""),
+            untested=list(boundary.untested),
+            cases=[boundary.case],
+            changes=[self.narrowing.change(boundary)],
+        )
+
+    def _search_the_lock_file(self, boundary: Boundary[str]) -> None:
+        """If the stack alone brings the change, with either commit's code, search its packages."""
+        commits, cases = (boundary.before, boundary.after), [boundary.case]
+        pair = self.narrowing.stack(commits[0]), self.narrowing.stack(commits[1])
+        if not (changed := changed_packages(pair)):
+            return
+        names = f"the stack of {commits[0][:9]}", f"the stack of {commits[1][:9]}"
+        axis = PackageAxis.between(pair, names, self.narrowing.prober.environments)
+        states = [self.narrowing.evidence.states(commit, cases) for commit in commits]
+        note = self.narrowing.prober.recorder.note
+
+        for commit in reversed(commits):
+            packages = self.narrowing.along(axis)
+            packages.commit = self.narrowing.axis.variant(commit).commit
+            if [packages.evidence.states(end, cases) for end in axis.ends] == states:
+                note(f"Packages were searched with the code of {commit[:9]}.")
+                PackageSearch(self.stacks, axis, packages, self.answer).explain(cases)
+                return
+        note(
+            f"Commit {commits[1][:9]} also changes {count(len(changed), 'package')}, but those "
+            "alone do not bring the change."
+        )
