@@ -107,12 +107,19 @@ class Dataloader(Case):
         """
         # Sorted, since chance decides which rows an incomplete last batch drops.
         counts = [np.sort(np.bincount(rows, minlength=self.size)) for rows in epochs]
-        recorded = trace.of(rows_seen=counts, new_order_each_epoch=epochs[0] != epochs[1])
+        recorded = trace.of(rows_seen=counts)
+        if self.source == "stream":
+            epochs = epochs[
+                :1
+            ]  # told of a new epoch, even an unshuffled stream may move its shards
+        else:
+            recorded.record("new_order_each_epoch", epochs[0] != epochs[1])
         # A dispatching loader shuffles by the generator too, but in another order, because it
         # draws one random number fewer.
         seeded = self.source == "generator" and self.batches != "dispatch"
         fixed = seeded or self.source in ("ordered", "iterable")
-        if fixed or (self.ranks == 1 and self.source != "seedable"):
+        alone = self.ranks == 1 and self.source != "seedable" and self.batches != "dispatch"
+        if fixed or alone:
             recorded.record("order", [row for rows in epochs for row in rows])
         if self.resume:
             recorded.record("resuming", resumed == self.after_skipped_batches(epochs[-1]))

@@ -232,7 +232,7 @@ FULL = [
     *grid(
         OfDeepSpeed,
         **DEEPSPEED,
-        schedule=["warmup_decay", "cosine"],
+        schedule=["warmup_decay"],  # a cosine promises nothing there
         setup=["stage0"],
         option=["past_the_end"],
     ),

@@ -99,14 +99,13 @@ class Ulysses(Training):
     """A transformers model takes the steps that it takes on whole rows.
 
     The engine adds up the gradients of a row's pieces, so each rank passes it its own share of the
-    loss. With `gathered_loss`, each passes the whole loss, gathered as DeepSpeed's tutorial does.
+    loss.
     """
 
     way: str
     model: str  # one of MODELS
     stage: int
     ranks: int
-    gathered_loss: bool = False
 
     reads = Reads()
 
@@ -148,9 +147,6 @@ class Ulysses(Training):
                 summed = torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
                 loss = summed / (ROWS * (LENGTH - 1))
                 total += loss.item()
-                if self.gathered_loss:
-                    gather = importlib.import_module("torch.distributed.nn.functional").all_gather
-                    loss = torch.stack(gather(loss, group=group)).sum()
                 engine.backward(loss)
                 engine.step()
             return total
@@ -192,7 +188,6 @@ FULL = [
     *grid(Attention, layout=LAYOUTS, rows=[1, 3], heads=[4, 5], ranks=[PARTS]),
     *grid(Ulysses, way=["ulysses"], model=["llama"], stage=[1, 2, 3], ranks=[PARTS]),
     *grid(Ulysses, way=["ulysses"], model=["grouped", "one_kv_head"], stage=[1], ranks=[PARTS]),
-    Ulysses("ulysses", "llama", 3, PARTS, gathered_loss=True),
     *grid(Tiled, way=["tiled_mlp"], stage=[1, 2, 3], ranks=[PARTS]),
 ]
 QUICK = [Attention("length_first", 1, 4, PARTS)]

@@ -38,6 +38,9 @@ def require_heads_for(count: int, model: Model) -> None:
     heads = model.config.num_attention_heads
     if not 1 < count <= heads:
         raise Skip(f"a model with {heads} heads cannot be split {count} ways")
+    for name in ("num_key_value_heads", "num_kv_heads"):
+        if 1 < (getattr(model.config, name, None) or heads) < count:
+            raise Skip(f"the model has fewer groups of heads than the {count} ranks")
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,9 @@ class Step(Training):
     def subject(self, rank: int, device: str) -> Trace:
         model, trace = models.build("fp32", device, self.plan.blueprint), Trace()
         require_heads_for(self.ranks, model)
+        records_widths = hasattr(deepspeed.checkpoint.constants, "SUB_PARAM_SHARD_WIDTHS")
+        if model.config.num_attention_heads % self.ranks and not records_widths:
+            raise Skip("in training, this release needs as many heads on each rank")
         names, whole = list(training.trainable(model)), model.num_parameters()
         with refusal_is_a_skip():
             model = deepspeed.tp_model_init(model, self.ranks, models.torch_dtype("fp32"))

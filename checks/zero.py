@@ -67,6 +67,9 @@ class Zero(Training):
         config = ds_config.for_stage(self.stage, self.plan, self.offload)
         if self.option in OPTIONS:
             config = ds_config.merged(config, ds_options.require(OPTIONS[self.option].config))
+        size = ds_config.lookup(config, "zero_optimization.zero_hpz_partition_size")
+        if size and self.ranks % size:
+            raise Skip(f"{self.ranks} ranks cannot form groups of {size}")
         if self.fused:
             config["optimizer"] = {"type": "AdamW", "params": self.plan.hyperparameters}
         return config

@@ -5,6 +5,7 @@ Nothing here imports torch. The tracer is handed that module once the job has im
 
 from __future__ import annotations
 
+import functools
 import os
 import random
 import sys
@@ -42,6 +43,25 @@ class _AfterImport:
         return spec
 
 
+def _seed_torch(torch: Any, seed: int) -> Callable[[], bool]:
+    """Seed torch. Return a function that says whether the job has drawn numbers from that seed."""
+    usual, drawn = torch.manual_seed, list[bool]()
+    usual(seed)
+    untouched = torch.get_rng_state()
+
+    def has_drawn() -> bool:
+        is_ours = torch.initial_seed() == seed
+        return any(drawn) or (is_ours and not torch.get_rng_state().equal(untouched))
+
+    @functools.wraps(usual)
+    def manual_seed(seed: int) -> Any:
+        drawn.append(has_drawn())  # Trainer seeds, but only once the model has been built
+        return usual(seed)
+
+    torch.manual_seed = manual_seed
+    return has_drawn
+
+
 def start() -> None:
     """Seed the usual generators before the job can, so that its own seeds win."""
     # Without a seed, ranks draw different numbers. They still do.
@@ -50,8 +70,7 @@ def start() -> None:
     def trace(torch: Any) -> None:
         from . import tracer
 
-        torch.manual_seed(seed)
-        tracer.install(torch, seed)
+        tracer.install(torch, _seed_torch(torch, seed))
 
     random.seed(seed)
     sys.meta_path.insert(0, _AfterImport("numpy.random", lambda module: module.seed(seed)))

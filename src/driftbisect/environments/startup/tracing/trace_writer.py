@@ -23,6 +23,7 @@ class TraceWriter:
                 self._file.touch(exist_ok=False)
                 break
         self._waiting: list[tuple[list[Any], Summary]] = []
+        self._forward_order: dict[str, int] = {}
         self._notes: set[str] = set()
 
     def add(self, step: int, kind: str, name: str, part: str, summary: Summary) -> None:
@@ -34,10 +35,19 @@ class TraceWriter:
             self._notes.add(text)
             self._write([text])
 
+    def reached(self, parameter: str) -> None:
+        """Take note that the forward pass has come to this parameter."""
+        self._forward_order.setdefault(parameter, len(self._forward_order))
+
     def flush(self) -> None:
         """Write the records so far. Only this waits for the device."""
         waiting, self._waiting = self._waiting, []
-        self._write([[*fields, _encoded(summary.values)] for fields, summary in waiting])
+        for kind, group in itertools.groupby(waiting, lambda record: record[0][1]):
+            records = list(group)
+            if kind == "gradient":
+                # Autograd may deliver them in another order than that in which they were computed.
+                records.sort(key=lambda record: -self._forward_order.get(record[0][2], -1))
+            self._write([[*fields, _encoded(summary.values)] for fields, summary in records])
 
     def finish(self, how: str) -> None:
         """Tell the tool that this process is "waiting" to be stopped, or has "exited"."""

@@ -38,7 +38,7 @@ MOST_TENSORS_OF_A_CALL, MOST_TENSORS_OF_A_MODULE = 16, 2
 WAIT_SECONDS = 120
 
 
-def install(torch: Any, seed: int) -> None:
+def install(torch: Any, used_our_seed: Callable[[], bool]) -> None:
     """Trace each process from its first call of a model. That may be a fork of this one."""
     usual_call = torch.nn.Module.__call__
     tracers: dict[int, Tracer] = {}
@@ -51,7 +51,7 @@ def install(torch: Any, seed: int) -> None:
         if tracer is None:
             if torch.utils.data.get_worker_info() or next(module.parameters(), None) is None:
                 return usual_call(module, *arguments, **options)
-            tracer = tracers[os.getpid()] = Tracer(torch, seed)
+            tracer = tracers[os.getpid()] = Tracer(torch, used_our_seed)
         run = functools.partial(usual_call, module, *arguments, **options)
         return run() if tracer.is_done else tracer.call(module, run, (arguments, options))
 
@@ -59,7 +59,8 @@ def install(torch: Any, seed: int) -> None:
 
 
 class Tracer:
-    def __init__(self, torch: Any, seed: int) -> None:
+    def __init__(self, torch: Any, used_our_seed: Callable[[], bool]) -> None:
+        self._used_our_seed = used_our_seed
         self.is_done = False
         self._torch, self._models, self._process = torch, Models(), os.getpid()
         in_a_group = torch.distributed.is_available() and torch.distributed.is_initialized()
@@ -74,8 +75,6 @@ class Tracer:
         self._shards: dict[int, tuple[str, Tensor]] = {}
         self._hooked: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 
-        if torch.initial_seed() == seed:
-            self._writer.note("The job does not seed torch, so it was seeded for it.")
         optimizers = sys.modules["torch.optim.optimizer"]
         if hasattr(optimizers, "register_optimizer_step_pre_hook"):
             optimizers.register_optimizer_step_pre_hook(self._before_update)
@@ -127,7 +126,9 @@ class Tracer:
             return run()
         # FSDP gives a module other tensors as its parameters while it runs.
         for own, parameter in module._parameters.items():
-            self._watch_gradient(f"{name}.{own}".lstrip("."), parameter)
+            path = f"{name}.{own}".lstrip(".")
+            self._writer.reached(path)
+            self._watch_gradient(path, parameter)
         output = run()
         if is_recorded:
             tensors = (t for t in tensors_in(self._torch, output) if t[1].is_floating_point())
@@ -215,6 +216,10 @@ class Tracer:
 
     def _finish(self, how: str) -> None:
         self.is_done = True
+        if self._used_our_seed():
+            self._writer.note(
+                "The job draws random numbers without a seed, so it was seeded for it."
+            )
         if self._step == 1:
             self._writer.note("No optimizer stepped, so no update was observed.")
         self._writer.finish(how)
