@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from harness import (
     Reads,
+    Skip,
     Trace,
     Training,
     decoding,
@@ -80,6 +81,8 @@ class Hybrid(Training):
             release_inference_cache=self.release_cache,
         )
         model = models.build(self.dtype, device, self.plan.blueprint)
+        if self.padding == "right" and any("rotary" in name for name, _ in model.named_modules()):
+            raise Skip("the rotary kernels count padding as positions, so it must be on the left")
         engine, _ = engines.start(model, self.plan, config, self.accelerate)
         engines.prove(engine, self.plan, self.stage)
         engines.prove_hybrid(engine)

@@ -188,3 +188,13 @@ def test_releases_may_come_from_a_folder_of_wheels(tool, index):
     del index.pages["lib"]
     tool.env["UV_FIND_LINKS"] = "wheels"
     assert bisect(tool, "1.2").findings == [("lib", "regression", "1.1", "1.2")]
+
+
+def test_runs_side_by_side_may_not_write_into_the_current_folder(tool, index):
+    index.series("lib", [1, 2, 2])
+    bisect = ["bisect", "lib", "1.0", "1.2", "--parallel", 2, "--run"]
+    line = "python -c \"import lib, sys; open(sys.argv[1], 'w'); exit(lib.VALUE - 1)\" "
+    run = tool(*bisect, line + '"$DRIFTBISECT_OUTPUT/loss"')
+    assert run.findings == [("lib", "regression", "1.0", "1.1")]
+    run = tool(*bisect, line + "loss")
+    assert (run.code, "The command wrote loss" in run.stderr) == (3, True)

@@ -11,6 +11,7 @@ from driftbisect.cache.store import Store
 from driftbisect.model.report import Report
 from driftbisect.packages.wheelhouse import Wheelhouse
 from driftbisect.watch import state
+from driftbisect.workloads.command.tracing import job_trace
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -55,3 +56,8 @@ def test_the_harness_keeps_its_public_names():
     assert all(hasattr(harness, name) for name in harness.__all__)
     for module, name in [("architectures", "among"), ("failures", "refusal_is_a_skip")]:
         assert callable(getattr(importlib.import_module(f"harness.{module}"), name))
+
+
+def test_a_jobs_trace_of_format_1_opens():
+    trace = job_trace.read(RELEASED / "job-trace-1.json.gz")
+    assert {key.step for key in trace.records} == {1, 2, 3}

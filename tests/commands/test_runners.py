@@ -1,13 +1,16 @@
 """Runners as clusters have them: a torch of their own, no network, an older driver."""
 
+import io
 import json
 import subprocess
 import sys
+import zipfile
 
 import pytest
 from uv import find_uv_bin
 
 from support import toy
+from support.index import wheel
 from support.tool import PYTHON
 
 RUN = ["--python", PYTHON, "--run", "python -c 'import lib; exit(lib.VALUE)'"]
@@ -148,3 +151,21 @@ VALUE = Meeting()"""
     tool.write("mine/toy.py", toy.CHECK)
     tool.write("version_matrix.toml", "checks = ['mine']")
     assert tool("check", "-k", "toy", "--jobs", "2", "--timeout", "30").code == 0
+
+
+def test_the_hosts_packages_are_the_same_for_every_run(tmp_path):
+    """A set of extras has another order in each process."""
+    extras = {f"extra{number}": f"part{number}" for number in range(8)}
+    requires = {
+        "torch": [f"toolkit[{','.join(extras)}]"],
+        "toolkit": [f"{part}; extra == '{extra}'" for extra, part in extras.items()],
+        **{part: [] for part in extras.values()},
+    }
+    for name, own in requires.items():
+        built = wheel(name, "1.0", {f"{name}/__init__.py": ""}, own)
+        zipfile.ZipFile(io.BytesIO(built)).extractall(tmp_path / "site")
+    code = "from driftbisect.packages.host_torch import *; print(inspect(sys.executable).folder)"
+    env = {"PYTHONPATH": str(tmp_path / "site"), "DRIFTBISECT_CACHE": str(tmp_path / "cache")}
+    command = [sys.executable, "-c", f"import sys; {code}"]
+    seeds = [{**env, "PYTHONHASHSEED": seed} for seed in "12"]
+    assert len({subprocess.check_output(command, env=variables) for variables in seeds}) == 1

@@ -39,7 +39,8 @@ def run(
     gpu_room = Counter(dict.fromkeys(limits.gpus, limits.jobs))
     cpu_room = Counter({CPU: limits.jobs})
     # Cases that compile kernels come first, so that the others run meanwhile.
-    waiting = sorted(cases, key=lambda name: not cases[name].kernels)
+    in_order = _interleaved(cases) if limits.gpus else cases
+    waiting = sorted(in_order, key=lambda name: not cases[name].kernels)
     idle: list[_Lane] = []
     running: dict[Connection, tuple[str, _Lane, Counter[str]]] = {}
     # Until one of those has ended, more of them would only take up room and wait for its build.
@@ -69,6 +70,15 @@ def run(
             yield name, connection.recv()
     for lane in idle:
         lane.close()
+
+
+def _interleaved(cases: Mapping[str, Case]) -> list[str]:
+    """Spread each check's cases over the run, since some keep the GPU busy and others a core."""
+    totals, seen, places = Counter(map(type, cases.values())), Counter[type](), {}
+    for name, case in cases.items():
+        seen[type(case)] += 1
+        places[name] = seen[type(case)] / (totals[type(case)] + 1)
+    return sorted(cases, key=places.__getitem__)
 
 
 def take(room: Counter[str], ranks: int) -> list[str]:

@@ -101,7 +101,9 @@ def _requirements(installed: Installed, python: str) -> dict[str, str]:
             if applies and name in installed and name != "torch":
                 met = wanted.specifier.contains(installed[name].version, prereleases=True)
                 needs.setdefault(name, f"{name}{wanted.specifier if met else ''}")
-                visits += [(name, e) for e in ["", *wanted.extras] if (name, e) not in visits]
+                visits += [
+                    (name, e) for e in ["", *sorted(wanted.extras)] if (name, e) not in visits
+                ]
     return needs
 
 

@@ -1,6 +1,11 @@
+import os
+import sys
 from collections import Counter
+from types import ModuleType
 
+from harness import _memo, settings
 from harness.runner import op_cache, schedule
+from harness.runner.snapshot import Snapshot
 
 
 def test_cases_take_gpus_of_their_own_until_none_is_left():
@@ -25,3 +30,45 @@ def test_an_op_is_known_by_its_sources_and_the_headers_that_they_reach(tmp_path)
 
     assert digest("1") == digest("2") == digest("3", c="unrelated")
     assert len({digest("4"), digest("5", b="changed"), digest("6", op="")}) == 3
+
+
+LIBRARY = """
+class State:
+    shared = {}
+    def method(self): return "own"
+SINGLETON, GROUP, SEEN = State(), None, [1]
+"""
+
+
+def test_a_snapshot_undoes_what_a_case_does_to_a_library(monkeypatch):
+    library = ModuleType("library")
+    exec(LIBRARY, vars(library))
+    monkeypatch.setitem(sys.modules, "library", library)
+    monkeypatch.delenv("LEFT_BEHIND", raising=False)
+    snapshot = Snapshot(["library"])
+    library.GROUP, library.added, library.part = "group", 1, ModuleType("library.part")
+    library.State.method = lambda self: "patched"
+    library.State.shared["stage"] = library.SINGLETON.stage = 3
+    library.SEEN.append(2)
+    os.environ["LEFT_BEHIND"] = "1"
+
+    snapshot.restore()
+    assert (library.GROUP, library.SEEN, library.State.shared) == (None, [1], {})
+    assert (library.State().method(), vars(library.SINGLETON)) == ("own", {})
+    assert (hasattr(library, "added"), hasattr(library, "part")) == (False, True)
+    assert "LEFT_BEHIND" not in os.environ
+
+
+def test_probes_share_a_plain_run_only_if_the_overlay_took_no_part(tmp_path, monkeypatch):
+    monkeypatch.setattr(settings, "SHARED", str(tmp_path))
+    monkeypatch.setattr(settings, "OVERLAY", "/overlay/")
+    suspect, calls = eval(compile("lambda: 0", "/overlay/suspect.py", "eval")), []
+
+    @_memo.across_probes
+    def plain(uses_the_suspect):
+        calls.append(uses_the_suspect)
+        return suspect() if uses_the_suspect else 0
+
+    for uses_the_suspect in (False, False, True, True):
+        plain(uses_the_suspect)
+    assert calls == [False, True, True]

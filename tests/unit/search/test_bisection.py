@@ -26,7 +26,7 @@ def never_returning(size):
     return st.lists(st.sampled_from("wxyz"), min_size=size, max_size=size).map(sorted)
 
 
-def run(history):
+def run(history, parallel=None):
     probes = []
 
     def probe(position, cases):
@@ -35,7 +35,7 @@ def run(history):
 
     size = len(history["a"])
     first, last = ({case: row[end] for case, row in history.items()} for end in (0, -1))
-    found = search(range(size), first, last, probe)
+    found = search(range(size), first, last, probe, parallel)
     return {(b.case, b.before, b.after, b.untested) for b in found}, probes
 
 
@@ -86,3 +86,29 @@ def test_cases_with_one_boundary_share_a_logarithmic_number_of_probes(data):
 def test_a_crash_is_not_blamed_for_a_mismatch():
     found, _ = run({"a": ["pass", "pass", "crash", "crash", "pass", "off", "off"]})
     assert ("a", 4, 5, ()) in found
+
+
+class Rounds(list):
+    """Stands for a runner of several probes at once, and keeps the size of each round."""
+
+    def __init__(self, most):
+        self.width = lambda cases: most
+
+    def __bool__(self):
+        return True
+
+    def run_together(self, probes):
+        self.append(len(probes))
+
+
+@given(histories(never_returning), st.integers(2, 5))
+def test_probes_side_by_side_find_the_same_boundaries(history, most):
+    rounds = Rounds(most)
+    assert run(history, rounds)[0] == brute_force(history)
+    assert max(rounds, default=0) <= most
+
+
+def test_three_probes_at_once_halve_the_rounds():
+    rounds = Rounds(3)
+    run({"a": ["pass"] * 20 + ["off"] * 45}, rounds)
+    assert rounds == [3, 3, 3]
