@@ -164,7 +164,7 @@ class Tracer:
     def _name_of_shard(self, tensor: Tensor) -> str:
         """Name a tensor that belongs to no module, such as ZeRO's flat copy of some weights."""
         if id(tensor) not in self._shards:
-            name = f"optimizer's tensor {len(self._shards) + 1}"
+            name = f"the optimizer's shard {len(self._shards) + 1}"
             self._shards[id(tensor)] = name, tensor
             if summary := self._record("shard", name, "", tensor, precise=True):
                 self._weights[name] = summary

@@ -7,6 +7,7 @@ returns. Such a gap is gone again by the end of the model or of the step, and so
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from driftbisect.model.divergence import Cell, Divergence, Phase
 from driftbisect.model.report import Distance
@@ -71,7 +72,7 @@ class Comparison:
             rank=int(first.key.process.partition("-")[2]),
             tensor=_tensor(first.key),
             equal_before=self._equal_before(first),
-            cells=_cells(self._gaps),
+            cells=_cells(self._as_drawn(first)),
         )
         return Distance(
             size=_finite(first.size),
@@ -125,6 +126,12 @@ class Comparison:
         returned = [output for output in later if output.key.repeat == later[0].key.repeat]
         return bool(returned) and not any(output.is_over for output in returned)
 
+    def _as_drawn(self, first: Gap) -> list[Gap]:
+        """Return the gaps, with the first one's limit for all after it. A fault widens limits."""
+        place = self._gaps.index(first)
+        later = [replace(gap, limit=min(gap.limit, first.limit)) for gap in self._gaps[place:]]
+        return [*self._gaps[:place], *later]
+
     def _equal_before(self, first: Gap) -> list[str]:
         """Name the steps and phases before this gap in which something was seen, and all agreed."""
         earlier = self._gaps[: self._gaps.index(first)]
@@ -173,7 +180,7 @@ def _module(key: Key) -> str | None:
 
 
 def _tensor(key: Key) -> str:
-    kind = key.kind.removeprefix("eval ")
+    kind = key.kind.removeprefix("eval ").replace("total", "accumulated")
     if key.part:
         return f"{kind} {key.part}" + (f" of call {key.repeat + 1}" if key.repeat else "")
     return key.name if kind in ("weight", "shard") else f"{kind} of {key.name}"
