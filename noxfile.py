@@ -33,6 +33,12 @@ def driftbisect(session: nox.Session, *arguments: str) -> None:
 
 
 @nox.session
+def audit(session: nox.Session) -> None:
+    """Say which known bugs a stack has: nox -s audit -- uv.lock"""
+    driftbisect(session, "audit")
+
+
+@nox.session
 def check(session: nox.Session) -> None:
     """Run cases on one stack: nox -s check -- deepspeed==0.14.1"""
     driftbisect(session, "check")

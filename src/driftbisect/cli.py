@@ -6,6 +6,7 @@ import traceback
 
 import click
 
+from driftbisect.commands.audit import audit
 from driftbisect.commands.bisect import bisect
 from driftbisect.commands.blame import blame
 from driftbisect.commands.cache import cache
@@ -24,6 +25,7 @@ from driftbisect.util.redact import clean
 
 @click.group(
     commands=[
+        audit,
         bisect,
         blame,
         cache,
@@ -42,7 +44,7 @@ from driftbisect.util.redact import clean
 def driftbisect() -> None:
     """Find the release that changed your numbers.
 
-    Exit codes: 0 answered, 1 a case failed, 2 bad usage or input, 3 no answer.
+    Exit codes: 0 answered, 1 a failure or a known bug, 2 bad usage or input, 3 no answer.
     """
 
 

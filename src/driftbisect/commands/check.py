@@ -5,12 +5,12 @@ from datetime import datetime
 
 import click
 
-from driftbisect import known_bugs
 from driftbisect.commands import dry_run as forecast
 from driftbisect.commands import flags, lifecycle
 from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
-from driftbisect.known_bugs import KnownFailure
+from driftbisect.known_bugs import expected
+from driftbisect.known_bugs.expected import KnownFailure
 from driftbisect.model.report import UNLIKE_THE_BASELINE, Results
 from driftbisect.model.stack import Stack
 from driftbisect.probes.calibration import calibrate, needs_baseline, note_what_was_read
@@ -76,5 +76,5 @@ def check_stack(
             note_what_was_read(prober.recorder, result)
         elif result.signature in UNLIKE_THE_BASELINE:
             result.reproduce = prober.reproducer.check(stack, result.case)
-    known_bugs.mark(list(results.values()), known, stack, device, workload.all_cases())
+    expected.mark(list(results.values()), known, stack, device, workload.all_cases())
     return results

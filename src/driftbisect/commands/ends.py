@@ -16,7 +16,7 @@ _AT_REVISION = re.compile(r"(?P<revision>[^:]+):(?P<path>.+?)(?P<extras>\[[\w\s,
 
 
 def read_ends(old: str, new: str, options: Options) -> tuple[End, End]:
-    ends = _read_end(old), _read_end(new)
+    ends = read_end(old), read_end(new)
     has_date = not all(isinstance(end.source, Path) for end in ends)
     if has_date and options.command.run and not (options.stack.extra or options.stack.from_path):
         raise UsageError(
@@ -29,11 +29,11 @@ def ends_since(revision: str, lock_file: str) -> tuple[End, End]:
     """Return the lock file as it was at the revision, and as it is in the work tree."""
     path = os.path.relpath(lock_file)
     short = revision[:9] if re.fullmatch(r"[0-9a-f]{40}", revision) else revision
-    old = _read_end(f"{revision}:./{path}")
+    old = read_end(f"{revision}:./{path}")
     return End(f"{short}:{path}", old.source), End(path, Path(path))
 
 
-def _read_end(typed: str) -> End:
+def read_end(typed: str) -> End:
     source, match = parsing.file_or_date(typed), _AT_REVISION.fullmatch(typed)
     if not isinstance(source, Path):
         return End(typed, source)

@@ -232,7 +232,7 @@ _SEARCH = [
     ),
 ]
 
-_OUT = click.option(
+OUT = click.option(
     "--out",
     type=_PATH,
     default="driftbisect-out",
@@ -273,7 +273,7 @@ def shared_options(command: Command) -> Command:
         with executors.closing():
             return command(options=options, **given)
 
-    return _with_flags(with_options, [*_CHECKS, *_COMMAND, *_STACK, *_PROBE, _OUT])
+    return _with_flags(with_options, [*_CHECKS, *_COMMAND, *_STACK, *_PROBE, OUT])
 
 
 def search_options(command: Command) -> Command:

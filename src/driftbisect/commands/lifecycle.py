@@ -12,6 +12,7 @@ from driftbisect.environments.projects import Project
 from driftbisect.environments.venvs import Environments
 from driftbisect.environments.wheels import Wheels
 from driftbisect.investigation.findings import Answer
+from driftbisect.known_bugs import explaining
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.report import Report
 from driftbisect.packages import lockfiles, pythons
@@ -108,6 +109,7 @@ def reporting(command: str, out: Path, dry_run: bool = False) -> Iterator[Report
         raise
     finally:
         report.divergence = report.first_divergence()
+        report.advisories += explaining.advisories(report)
         output_folder.write(report, out)
         step_summary.add(markdown.blocks(report))
         if report.probes or report.notes or report.verdicts:

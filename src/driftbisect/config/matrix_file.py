@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from driftbisect.investigation.accepted import AcceptedChange
-from driftbisect.known_bugs import KnownFailure
+from driftbisect.known_bugs.expected import KnownFailure
 from driftbisect.model import parsing
 from driftbisect.model.parsing import Device, Expression, Moment, Package, RequirementText, Versions
 from driftbisect.util import paths, shell

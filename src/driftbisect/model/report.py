@@ -289,6 +289,22 @@ class Difference(Model):
         return self.kind != "better" and self.accepted is None
 
 
+class Advisory(Model):
+    """A known bug that a stack has, or that explains some failures."""
+
+    id: str
+    package: str
+    summary: str
+    # The first release after it that is known not to have it.
+    fixed_in: str | None
+    # Which releases have it, in words.
+    releases: str
+    workaround: str = ""
+    links: list[str] = []
+    # The failing cases that it explains.
+    cases: list[Text] = []
+
+
 class Verdict(Model):
     """Whether an upgrade is safe: the answer of `compare`, or of a cell that compares."""
 
@@ -320,6 +336,7 @@ class Report(Model):
     differences: list[Difference] = []
     findings: list[Finding] = []
     causes: list[Cause] = []
+    advisories: list[Advisory] = []
     divergence: Divergence | None = None
     grid: Grid | None = None
     notes: list[Note] = []

@@ -56,6 +56,9 @@ def blocks(report: Report) -> Iterator[str]:
     for finding in report.findings:
         yield from finding_blocks(finding)
     yield from _metrics(tables.runs_of_report(report))
+    for bug in report.advisories:
+        yield f"**Known bug {text(bug.id)}:** {text(bug.summary)}"
+        yield _bullets(phrases.about(bug))
     for note in report.notes:
         yield "\n- ".join(map(text, note.text.splitlines()))
         if note.output:
@@ -63,6 +66,8 @@ def blocks(report: Report) -> Iterator[str]:
     for probe in report.answers:
         yield from _failures(probe)
 
+    if report.command == "audit":
+        return
     yield "## Probes"
     rows = [
         [p.name, p.python or "", str(p.attempt), p.problem or tally(p.results)]

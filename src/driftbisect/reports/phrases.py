@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from driftbisect.model import case_id
 from driftbisect.model.report import (
     UNLIKE_THE_BASELINE,
+    Advisory,
     Cause,
     Change,
     Commit,
@@ -112,6 +113,16 @@ def caveats_of_cause(found: Cause) -> list[str]:
         hashes = [commit[:9] for commit in found.untested]
         lines.append(f"could not be tested: {some(hashes, MOST_SUSPECTS)}")
     return lines
+
+
+def about(bug: Advisory) -> list[str]:
+    """Return the lines below a known bug's summary."""
+    lines = [f"in {bug.package} {bug.releases}"]
+    if bug.cases:
+        lines.append(f"explains {some(bug.cases, 2)}")
+    if bug.workaround:
+        lines.append(f"way around it: {bug.workaround}")
+    return [*lines, *bug.links[:1]]
 
 
 def verdict(differences: Sequence[Difference], compared: int, findings: Sequence[Finding]) -> str:

@@ -33,12 +33,13 @@ def show(report: Report) -> None:
 
 
 def _lines(report: Report) -> Iterator[Line]:
-    if report.command == "compare":
+    has_one_verdict = report.command in ("compare", "audit")
+    if has_one_verdict:
         yield from map(_verdict, report.verdicts)
     yield ""
     yield Text.assemble((report.title, "bold"), "   ", report.setting)
     for verdict in report.verdicts:
-        if report.command != "compare":
+        if not has_one_verdict:
             yield ""
             yield Text(verdict.name, "bold")
             yield _verdict(verdict)
@@ -60,6 +61,10 @@ def _lines(report: Report) -> Iterator[Line]:
         else:
             yield from _probe(probe)
     yield from _metrics(tables.runs_of_report(report))
+    for bug in report.advisories:
+        yield ""
+        yield Text.assemble((f"KNOWN BUG {bug.id}", "bold yellow"), "   ", bug.summary)
+        yield from (f"  {line}" for line in phrases.about(bug))
     for note in report.notes:
         yield ""
         yield note.text

@@ -14,6 +14,7 @@ _PACKAGE = Path(__file__).parents[1]
 DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1]
 CHECKS = DATA / "checks"
 DS_CONFIGS = DATA / "ds_configs"
+KNOWN_BUGS = DATA / "known_bugs.toml"
 MATRIX = DATA / "version_matrix.toml"
 
 

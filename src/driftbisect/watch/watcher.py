@@ -6,11 +6,11 @@ from datetime import datetime
 
 from packaging.version import Version
 
-from driftbisect import known_bugs
 from driftbisect.investigation.axes.releases import ReleaseRange, cases_using, probe_ends
 from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.release_search import ReleaseSearch
-from driftbisect.known_bugs import KnownFailure
+from driftbisect.known_bugs import expected
+from driftbisect.known_bugs.expected import KnownFailure
 from driftbisect.model.release import Release
 from driftbisect.model.report import UNLIKE_THE_BASELINE, Result, Results
 from driftbisect.model.stack import Stack
@@ -262,7 +262,7 @@ class Watcher:
 
     def _mark_known(self, results: Results, stack: Stack) -> None:
         all_cases = self._prober.workload.all_cases()
-        known_bugs.mark(list(results.values()), self._known, stack, self._device, all_cases)
+        expected.mark(list(results.values()), self._known, stack, self._device, all_cases)
 
     def _baseline(self, release: Release) -> Baseline | None:
         """Metrics are compared with those of the release that a bisect would start from."""

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from driftbisect import known_bugs
 from driftbisect.config import matrix_file
-from driftbisect.known_bugs import KnownFailure
+from driftbisect.known_bugs import expected
+from driftbisect.known_bugs.expected import KnownFailure
 from driftbisect.model import case_id
 from driftbisect.model.report import Result
 from driftbisect.model.stack import Recipe, Stack
@@ -35,13 +35,13 @@ STACK = Stack(Recipe(("lib",), "3.11", None), {"lib": "1.0"})
     ],
 )
 def test_an_entry_names_whole_labels_and_else_parts_that_cut_no_number(expression, named):
-    assert known_bugs.cases_named(expression, IDS) == named
+    assert expected.cases_named(expression, IDS) == named
 
 
 def test_the_bundled_entries_name_what_they_select():
-    ids = (Path(__file__).parents[1] / "commands/released/cases.txt").read_text().split()
+    ids = (Path(__file__).parents[2] / "commands/released/cases.txt").read_text().split()
     for entry in matrix_file.load(paths.MATRIX).known_failures:
-        named = known_bugs.cases_named(entry.cases, ids)
+        named = expected.cases_named(entry.cases, ids)
         assert named and named == set(case_id.select(entry.cases, ids))
 
 
@@ -49,7 +49,7 @@ def is_known(case, error, *entries):
     common = {"cases": "zero", "versions": ["lib"], "signature": "weights off", "link": ""}
     result = Result(case=case, outcome="mismatch", signature="weights off", error=error)
     known = [KnownFailure(**common | entry) for entry in entries]
-    known_bugs.mark([result], known, STACK, "cpu", IDS)
+    expected.mark([result], known, STACK, "cpu", IDS)
     assert result.unexpected != result.known
     return result.known
 

@@ -1,0 +1,7 @@
+- id: audit
+  name: driftbisect audit
+  description: Say which known bugs the pinned releases of DeepSpeed, transformers and their like have.
+  entry: driftbisect audit
+  language: python
+  files: (^|/)(requirements[^/]*\.txt|uv\.lock|poetry\.lock|pylock[^/]*\.toml)$
+  require_serial: true

@@ -1,0 +1,114 @@
+"""The `audit` command: looks a stack's versions up in the list of known bugs."""
+
+import functools
+from datetime import datetime
+from pathlib import Path
+
+import click
+from packaging.requirements import Requirement
+
+from driftbisect.commands import flags, lifecycle
+from driftbisect.commands.ends import read_end
+from driftbisect.commands.typed_paths import TypedPath
+from driftbisect.known_bugs import bug_list
+from driftbisect.known_bugs.audit import Audit
+from driftbisect.known_bugs.bug_list import Bug, BugList
+from driftbisect.known_bugs.reach import Setup
+from driftbisect.model.report import Report, Verdict
+from driftbisect.packages import lockfiles, pythons
+from driftbisect.stacks.ends import End
+from driftbisect.util.errors import UsageError, did_you_mean
+from driftbisect.util.text import count, some
+from driftbisect.workloads.checks import library_configs
+
+_files = functools.partial(
+    click.option, type=TypedPath(path_type=Path), multiple=True, metavar="FILE"
+)
+
+
+@click.command()
+@click.argument("sides", nargs=-1, required=True, metavar="SIDE...")
+@_files("--ds-config", help="Keep only the bugs that reach this DeepSpeed file.")
+@_files("--accelerate-config", help="The same for this accelerate file.")
+@click.option("--ignore", multiple=True, metavar="ID", help="Leave this bug out. May be repeated.")
+@flags.OUT
+def audit(
+    sides: tuple[str, ...],
+    ds_config: tuple[Path, ...],
+    accelerate_config: tuple[Path, ...],
+    ignore: tuple[str, ...],
+    out: Path,
+) -> int:
+    """Say which known bugs a stack has. Nothing is installed.
+
+    SIDE is a requirements or lock file, an environment, a date, or a file at a git revision.
+    """
+    known = bug_list.load()
+    for name in set(ignore) - known.bugs.keys():
+        raise UsageError(
+            f"--ignore: no known bug is called {name}.{did_you_mean(name, known.bugs)}"
+        )
+    setups = [Setup(library_configs.deepspeed(file)) for file in ds_config]
+    setups += [Setup.of_accelerate(library_configs.accelerate(file)) for file in accelerate_config]
+
+    def counts(name: str, bug: Bug) -> bool:
+        return name not in ignore and (not setups or any(s.is_reached_by(bug) for s in setups))
+
+    with lifecycle.reporting("audit", out) as recorder:
+        report = recorder.report
+        report.title = ", ".join(sides)
+        report.setting = f"against {count(len(known.bugs), 'known bug')}"
+        are_measured = [_audit(read_end(side), Audit(known, counts), report) for side in sides]
+        report.verdicts.append(_verdict(report, all(are_measured)))
+        report.exit_code = 1 if report.advisories else 0
+    return report.exit_code
+
+
+def _audit(side: End, audit: Audit, report: Report) -> bool:
+    """Add the side's bugs to the report. Return whether the list covers all that the side pins."""
+    answers = list(map(audit.of, _requirements(side, audit.known, report)))
+    if not answers:
+        report.note(f"{side.name} has no release of {some(list(audit.known.releases), 7)}.")
+    for answer in answers:
+        report.advisories += [new for new in answer.advisories if new not in report.advisories]
+        if answer.notes:
+            report.note("\n".join(answer.notes))
+    return bool(answers) and all(answer.is_measured for answer in answers)
+
+
+def _verdict(report: Report, is_measured: bool) -> Verdict:
+    if report.advisories:
+        text = f"FOUND: {count(len(report.advisories), 'known bug')}"
+    elif is_measured:
+        text = "No known bug applies"
+    else:
+        text = "NOT KNOWN: no bug is listed, but not all of this stack has been measured"
+    return Verdict(name=report.title, safe=is_measured and not report.advisories, text=text)
+
+
+def _requirements(side: End, known: BugList, report: Report) -> list[Requirement]:
+    """Return what the side says of each package that the list covers."""
+    if isinstance(side.source, datetime):
+        day = side.source.date()
+        out = {p: [v for v, on in dates.items() if on < day] for p, dates in known.releases.items()}
+        if unknown := [package for package in out if not out[package]]:
+            report.note(f"Not audited, since the list starts later: {', '.join(unknown)}.")
+        return [Requirement(f"{p}=={versions[-1]}") for p, versions in out.items() if versions]
+
+    declared = lockfiles.read(side.source, pythons.RUNNING)
+    limits = [*declared.constraints, *declared.requirements.values()]
+    found: dict[str, Requirement] = {}
+    for line in (line for line in limits if line.name in known.releases):
+        merged = found.setdefault(line.name, Requirement(line.name))
+        merged.specifier &= line.specifier
+        merged.url = merged.url or line.url
+    found |= {line.name: line for line in declared.overrides if line.name in found}
+    if not (declared.complete or declared.installed) and found.keys() < known.releases.keys():
+        absent = [package for package in known.releases if package not in found]
+        report.note(
+            f"Not in {side.name}, and so not audited even if installed: {', '.join(absent)}."
+        )
+    for address in [*declared.unnamed, *map(str, declared.local)]:
+        if any(package in address.lower() for package in known.releases):
+            report.note(f"Not audited: {address} is no release. Try `driftbisect check`.")
+    return list(found.values())

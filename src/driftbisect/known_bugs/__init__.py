@@ -1,0 +1,1 @@
+"""Failures that are known already: upstream's bugs, and those that a matrix file expects."""

@@ -1,0 +1,40 @@
+from datetime import date
+
+import pytest
+from packaging.version import Version
+
+from driftbisect.known_bugs import bug_list
+from driftbisect.known_bugs.bug_list import Bug, BugList
+
+RELEASES = {"lib": dict.fromkeys("123456", date(2025, 1, 1))}
+
+
+def bug(bad, good):
+    return Bug(package="lib", summary="", bad=list(bad), good=list(good), cases=[])
+
+
+def test_every_entry_is_bounded_by_listed_releases_in_order():
+    known = bug_list.load()
+    for name, entry in known.bugs.items():
+        bounds = [v for v in (entry.good_before, *entry.bad, entry.good_after) if v]
+        assert bounds == sorted(bounds, key=Version), name
+        assert set(bounds) == {*entry.bad, *entry.good}, name
+        assert set(bounds) <= known.releases[entry.package].keys(), name
+
+
+def test_a_release_between_a_good_and_a_bad_one_is_unmeasured():
+    statuses = [bug("34", "16").status(Version(version)) for version in "123456"]
+    assert statuses == ["good", "unmeasured", "bad", "bad", "unmeasured", "good"]
+
+
+@pytest.mark.parametrize(
+    ("bad", "good", "text"),
+    [
+        ("34", "25", "3 to 4; fixed in 5"),
+        ("33", "25", "3; fixed by 5, and not measured in between"),
+        ("36", "", "3 to 6, and perhaps earlier; not fixed"),
+        ("34", "1", "3 to 4, and perhaps earlier, though not 1; later releases not measured"),
+    ],
+)
+def test_the_extent_says_what_was_not_measured(bad, good, text):
+    assert BugList(format=1, releases=RELEASES, bugs={}).extent(bug(bad, good)) == text
