@@ -6,6 +6,7 @@ The plain runs use eager attention and no cache.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from harness import Case, Reads, Skip, Trace, decoding, grid, models, trace
 from harness.architectures import among
@@ -28,6 +29,10 @@ class Attention(Case):
 
     needs = ("torch", "transformers")
     reads = Reads()
+
+    @property
+    def script_values(self) -> dict[str, Any]:
+        return models.Blueprint(self.architecture, HIDDEN).script_values
 
     def model(self, precision: str, device: str, eager: bool) -> Model:
         blueprint = models.Blueprint(self.architecture, HIDDEN, eager=eager)

@@ -49,6 +49,18 @@ class Dataloader(Case):
         in_full_batches = 5 * BATCH * self.ranks
         return in_full_batches + 3 if self.uneven else in_full_batches
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """The loader settings that accelerate is given."""
+        options = {**OPTIONS.get(self.option, {}), **BATCHES.get(self.batches, {})}
+        if self.source == "seedable":
+            options["use_seedable_sampler"] = True
+        return options
+
+    @property
+    def script_values(self) -> dict[str, Any]:
+        return {"size": self.size, "options": self.options}
+
     def loader(self, batch: int, rank: int) -> Any:
         """Return a plain loader. Each rank seeds torch differently, as scripts do for dropout."""
         torch.manual_seed(settings.SEED + 1 + rank)
@@ -75,10 +87,7 @@ class Dataloader(Case):
         return rows[SKIPPED * BATCH * self.ranks :]
 
     def subject(self, rank: int, device: str) -> Trace:
-        options = {**OPTIONS.get(self.option, {}), **BATCHES.get(self.batches, {})}
-        if self.source == "seedable":
-            options["use_seedable_sampler"] = True
-        accelerator = make_accelerator(**options)
+        accelerator = make_accelerator(**self.options)
         if accelerator.num_processes != self.ranks:
             raise Skip(f"accelerate sees {accelerator.num_processes} of the {self.ranks} ranks")
 

@@ -33,6 +33,10 @@ class Stream(Case):
         known = OPERATIONS | FURTHER_OPERATIONS
         return [known[name] for name in self.steps.split("+") if name != "read"]
 
+    @property
+    def script_values(self) -> dict[str, Any]:
+        return {"reorders": self.epochs > 1 or any(step.reorders for step in self.operations)}
+
     def plain(self, precision: str, device: str) -> Trace:
         rows = list(range(streams.SIZE))
         for operation in self.operations:

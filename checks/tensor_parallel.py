@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from harness import (
     Case,
@@ -53,10 +54,16 @@ class TensorParallel(Case):
     needs = ("torch", "transformers", "deepspeed")
     reads = Reads()
 
+    @property
+    def blueprint(self) -> models.Blueprint:
+        return models.Blueprint(self.architecture, models.WIDE, fields=SHAPES.get(self.shape, {}))
+
+    @property
+    def script_values(self) -> dict[str, Any]:
+        return self.blueprint.script_values
+
     def model(self, precision: str, device: str) -> Model:
-        fields = SHAPES.get(self.shape, {})
-        blueprint = models.Blueprint(self.architecture, models.WIDE, fields=fields)
-        return models.build(self.dtype, device, blueprint, precision).eval()
+        return models.build(self.dtype, device, self.blueprint, precision).eval()
 
     def plain(self, precision: str, device: str) -> Trace:
         text = decoding.text(device)

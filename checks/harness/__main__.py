@@ -9,7 +9,8 @@ files into the folder "traces". It loads saved files from the folder "saved", an
 there if "may_save" is true. The cases in "warm" may run in the processes of earlier ones. With
 "nodes", it starts an agent on each, whose own request says where to "serve".
 
-A request may instead ask for the "options" of a library. The answer is one line that lists them.
+A request may instead ask for the "options" of a library, or for the "parameters" of some cases. The
+answer is one line that lists them.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from pathlib import Path
 from typing import Any
 
 from . import libraries, settings
-from .cases import Reads, SavedCase, declared_reads, rank_count
+from .cases import Case, Reads, SavedCase, declared_reads, rank_count
 from .runner import catalogue
 
 
@@ -65,10 +66,17 @@ def options(name: str) -> dict[str, list[str]]:
     return dict(library.options())
 
 
+def parameters(case: Case) -> dict[str, Any]:
+    """Return the values that fill in the case's stand-alone script."""
+    return {"kind": type(case).__name__, **vars(case), **case.script_values}
+
+
 def answers_to(request: dict[str, Any]) -> Iterable[dict[str, Any]]:
     if "options" in request:
         return [options(request["options"])]
     entries = catalogue.load(map(Path, request["files"]))
+    if "parameters" in request:
+        return [{name: parameters(entries[name].case) for name in request["parameters"]}]
     return run(entries, request) if "cases" in request else [listing(entries, request)]
 
 

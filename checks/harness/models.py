@@ -49,6 +49,17 @@ class Blueprint:
         own = _users_fields() if settings.MODEL and not settings.TINY else {}
         return int(own.get("hidden_size") or own.get("n_embd") or self.hidden)
 
+    @property
+    def tiny_fields(self) -> dict[str, Any]:
+        """The fields of the tiny model's config.json."""
+        tiny = architectures.fields(self.architecture, self.hidden, self.positions)
+        return {**_TOKENS, **tiny, **self.fields}
+
+    @property
+    def script_values(self) -> dict[str, Any]:
+        """What a stand-alone script needs to build the tiny model."""
+        return {"model_fields": self.tiny_fields, "head": self.head}
+
 
 LLAMA = Blueprint()
 # No number of ranks divides the size of these layers, so their shards are padded.
@@ -116,8 +127,7 @@ def _eager_options(model_config: Any, **parts: bool) -> dict[str, str]:
 def config(blueprint: Blueprint) -> Any:
     """Return the model's transformers config, with every dropout switched off."""
     if not settings.MODEL:
-        tiny = architectures.fields(blueprint.architecture, blueprint.hidden, blueprint.positions)
-        fields = {**_TOKENS, **tiny, **blueprint.fields}
+        fields = blueprint.tiny_fields
     elif blueprint.fields or blueprint.head != "CausalLM":
         raise Skip("the case needs a special model, so it cannot use --model")
     elif settings.TINY:

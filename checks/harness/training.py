@@ -73,6 +73,12 @@ class Training(Case):
     def plan(self) -> Plan:
         raise NotImplementedError
 
+    @property
+    def script_values(self) -> dict[str, Any]:
+        plan = self.plan
+        recipe = {"optimizer": plan.optimizer, "hyperparameters": plan.hyperparameters}
+        return {**recipe, "max_norm": plan.max_norm, **plan.blueprint.script_values}
+
     def plain(self, precision: str, device: str) -> Trace:
         return train(self.plan, precision, device)
 

@@ -22,6 +22,7 @@ from driftbisect.investigation.release_search import ReleaseSearch
 from driftbisect.machine.hardware import Hardware
 from driftbisect.model import parsing
 from driftbisect.model.report import Report
+from driftbisect.probes.scripts import add_scripts
 from driftbisect.util.errors import Unbuildable
 
 
@@ -83,6 +84,7 @@ def bisect(
                     f"{finding.after}."
                 )
         CommitSearch(search, stacks.resolver, narrowing, answer).name_commits(package)
+        add_scripts(prober, answer.findings, answer.pairs)
     return 0
 
 

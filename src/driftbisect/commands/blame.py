@@ -17,6 +17,7 @@ from driftbisect.investigation.narrowing import Narrowing
 from driftbisect.investigation.options import SearchOptions
 from driftbisect.investigation.package_search import PackageSearch
 from driftbisect.probes.calibration import calibrate
+from driftbisect.probes.scripts import add_scripts
 from driftbisect.stacks.partial_upgrades import Upgraded, changed_packages
 from driftbisect.util.errors import UsageError
 from driftbisect.util.text import count
@@ -78,4 +79,5 @@ def blame(good: str, bad: str, dry_run: bool, search: SearchOptions, options: Op
         if not answer.doubts:
             note_limits(narrowing, axis.ends, cases, _ADVICE)
         CommitSearch(search, stacks.resolver, narrowing, answer).name_commits()
+        add_scripts(prober, answer.findings, answer.pairs)
     return 0

@@ -9,8 +9,7 @@ from driftbisect.commands import dry_run as forecast
 from driftbisect.commands import flags, lifecycle
 from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
-from driftbisect.known_bugs import expected
-from driftbisect.known_bugs.expected import KnownFailure
+from driftbisect.known_bugs.expected import Expectations
 from driftbisect.model.report import UNLIKE_THE_BASELINE, Results
 from driftbisect.model.stack import Stack
 from driftbisect.probes.calibration import calibrate, needs_baseline, note_what_was_read
@@ -31,8 +30,8 @@ def check(pins: tuple[str, ...], as_of: datetime | None, dry_run: bool, options:
     """
     matrix = matrix_file.load(options.checks.matrix_file)
     workload = options.workload(matrix)
-    # The bundled list is for the bundled cells. This user has not said that they expect those bugs.
-    known = matrix.known_failures if matrix_file.find(options.checks.matrix_file) else []
+    # The bundled file is for the bundled cells. This user has not said that they expect any bugs.
+    known = matrix.expectations if matrix_file.find(options.checks.matrix_file) else Expectations()
 
     with lifecycle.reporting("check", options.out, dry_run) as recorder:
         report = recorder.report
@@ -56,7 +55,7 @@ def check_stack(
     stack: Stack,
     pins: Sequence[str],
     as_of: datetime | None,
-    known: Sequence[KnownFailure],
+    known: Expectations,
 ) -> Results:
     """Run every case on the stack. Metrics are compared with the --from stack, without the pins."""
     workload, from_path, baseline = prober.workload, stacks.options.from_path, None
@@ -76,5 +75,5 @@ def check_stack(
             note_what_was_read(prober.recorder, result)
         elif result.signature in UNLIKE_THE_BASELINE:
             result.reproduce = prober.reproducer.check(stack, result.case)
-    expected.mark(list(results.values()), known, stack, device, workload.all_cases())
+    known.mark(list(results.values()), stack, device, workload.all_cases())
     return results

@@ -18,6 +18,7 @@ from driftbisect.investigation.options import SearchOptions
 from driftbisect.model.report import Verdict
 from driftbisect.model.stack import Pair
 from driftbisect.probes.prober import Prober
+from driftbisect.probes.scripts import add_scripts
 from driftbisect.reports import phrases
 from driftbisect.reports.recorder import ReportRecorder
 from driftbisect.stacks.builder import StackBuilder
@@ -91,6 +92,7 @@ class Upgrade:
             if not answer.doubts:
                 comparison.accept(differences, answer.findings, accepted)
             CommitSearch(search, stacks.resolver, comparison.narrowing, answer).name_commits()
+            add_scripts(prober, answer.findings, answer.pairs)
         except Unbuildable as problem:
             answer.doubts.append(f"Not every difference could be blamed. {problem}")
         finally:

@@ -12,6 +12,7 @@ from driftbisect.investigation.commit_search import CommitSearch
 from driftbisect.investigation.options import SearchOptions
 from driftbisect.investigation.release_search import ReleaseSearch
 from driftbisect.model.report import Grid
+from driftbisect.probes.scripts import add_scripts
 from driftbisect.search.bisection import survey
 from driftbisect.util.errors import Error
 
@@ -57,4 +58,5 @@ def scan(
         if not any(probe.tested for probe in report.probes):
             raise Error("No release could be tested.")
         CommitSearch(search, stacks.resolver, narrowing, answer).name_commits(package)
+        add_scripts(prober, answer.findings, answer.pairs)
     return 0

@@ -12,6 +12,7 @@ from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
 from driftbisect.investigation.axes.releases import UnusedPackage
 from driftbisect.model import parsing
+from driftbisect.probes.scripts import add_scripts
 from driftbisect.util import paths
 from driftbisect.util.errors import Error
 from driftbisect.util.files import require_writable
@@ -75,7 +76,7 @@ def watch(
         for name in names:
             releases = published(stacks.index, name, as_of)
             try:
-                watcher = Watcher(stacks, prober, matrix.known_failures, current, releases, answer)
+                watcher = Watcher(stacks, prober, matrix.expectations, current, releases, answer)
                 watchers.append(watcher)
             except UnusedPackage:
                 # The default list is long, and -k may leave some of it unused.
@@ -90,5 +91,6 @@ def watch(
             notify()  # what was found before the failure is news all the same
             raise
         notify()
+        add_scripts(prober, answer.findings, answer.pairs)
         answer.doubts += [reason for watcher in watchers for reason in watcher.unanswered.values()]
     return 0

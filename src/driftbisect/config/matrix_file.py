@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from driftbisect.investigation.accepted import AcceptedChange
-from driftbisect.known_bugs.expected import KnownFailure
+from driftbisect.known_bugs.expected import Expectations, KnownFailure
 from driftbisect.model import parsing
 from driftbisect.model.parsing import Device, Expression, Moment, Package, RequirementText, Versions
 from driftbisect.util import paths, shell
@@ -122,6 +122,7 @@ class MatrixFile(Table):
     watch: Watch = Watch()
     convergence: Convergence = Convergence()
     known_failures: list[KnownFailure] = []
+    expect_known_bugs: bool = False
     accepted: list[AcceptedChange] = []
     _folder: Path = Path()
 
@@ -129,6 +130,10 @@ class MatrixFile(Table):
     def folder(self) -> Path:
         """The folder of the user's matrix file. With the bundled file, it is the current one."""
         return self._folder
+
+    @property
+    def expectations(self) -> Expectations:
+        return Expectations(self.known_failures, self.expect_known_bugs)
 
 
 def find(chosen: Path | None) -> Path | None:

@@ -7,6 +7,7 @@ from typing import Literal
 import tomli
 from packaging.version import Version
 
+from driftbisect.model import case_id
 from driftbisect.model.report import Advisory, Expectation, Result
 from driftbisect.util import paths
 from driftbisect.util.validation import Table
@@ -33,9 +34,12 @@ class Symptom(Table):
     signature: str
     error: float | None = None
 
+    def expectation(self, link: str = "") -> Expectation:
+        return Expectation(signature=self.signature, link=link, error=self.error)
+
     def describes(self, result: Result) -> bool:
-        expected = Expectation(signature=self.signature, link="", error=self.error)
-        return result.case == self.id and expected.describes(result)
+        is_this_case = case_id.on_two_ranks(result.case) == self.id
+        return is_this_case and self.expectation().describes(result)
 
 
 class Bug(Table):

@@ -1,11 +1,13 @@
-"""Marks the results that the matrix file's `known_failures` expect to fail."""
+"""Marks the results that the matrix file expects to fail."""
 
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from packaging.requirements import Requirement
 from pydantic import Field
 
+from driftbisect.known_bugs import explaining
 from driftbisect.model import case_id
 from driftbisect.model.parsing import Device, Expression, RequirementText
 from driftbisect.model.report import Expectation, Result
@@ -27,27 +29,44 @@ class KnownFailure(Table):
     error: float | None = Field(default=None, gt=0, allow_inf_nan=False)
 
 
-def mark(
-    results: Sequence[Result],
-    known: Sequence[KnownFailure],
-    stack: Stack,
-    device: str,
-    all_cases: Collection[str],
-) -> None:
-    """Set `expected` on each result that an entry covers on this stack and device.
+@dataclass(frozen=True)
+class Expectations:
+    entries: Sequence[KnownFailure] = ()
+    # Whether the failures that the list of known bugs describes are expected too.
+    known_bugs: bool = False
 
-    Where several entries cover a case, the one that describes its failure wins. `all_cases` are the
-    ids of every case that exists, so that an entry means the same whichever cases were selected.
-    """
-    ids = {*all_cases, *(result.case for result in results)}
-    for entry in known:
-        if entry.device in (None, device) and all(_is_met(r, stack) for r in entry.versions):
-            covered = cases_named(entry.cases, ids)
+    def mark(
+        self, results: Sequence[Result], stack: Stack, device: str, all_cases: Collection[str]
+    ) -> None:
+        """Set `expected` on each result that an entry covers on this stack and device.
+
+        Where several entries cover a case, the one that describes its failure wins. `all_cases` are
+        the ids of every case that exists, so that an entry means the same whichever were selected.
+        """
+        if self.known_bugs:
             for result in results:
-                if result.case in covered and not result.known:
-                    result.expected = Expectation(
-                        signature=entry.signature, link=entry.link, error=entry.error
-                    )
+                result.expected = _of_a_known_bug(result, stack)
+        ids = {*all_cases, *(result.case for result in results)}
+        for entry in self.entries:
+            if entry.device in (None, device) and all(_is_met(r, stack) for r in entry.versions):
+                covered = cases_named(entry.cases, ids)
+                for result in results:
+                    if result.case in covered and not result.known:
+                        result.expected = Expectation(
+                            signature=entry.signature, link=entry.link, error=entry.error
+                        )
+
+
+def _of_a_known_bug(result: Result, stack: Stack) -> Expectation | None:
+    """Return how the list says that a failing case fails, even if this failure is another.
+
+    A pass is never unexpected, since most bugs also need certain releases of other packages.
+    """
+    if not result.failed:
+        return None
+    behind = explaining.bugs_behind(result, stack.versions)
+    listed = [*behind.items(), *explaining.symptoms(result.case, stack.versions, "bad")]
+    return next((symptom.expectation(f"known bug {name}") for name, symptom in listed), None)
 
 
 def cases_named(expression: str, ids: Collection[str]) -> set[str]:

@@ -1,45 +1,62 @@
-"""Names the known bugs behind a report's failures."""
+"""Names the known bugs behind failures."""
 
+import functools
 from collections import defaultdict
+from collections.abc import Mapping
 
 from packaging.version import InvalidVersion, Version
 
 from driftbisect.known_bugs import bug_list
-from driftbisect.known_bugs.bug_list import Bug
-from driftbisect.model.report import Advisory, Probe, Report
+from driftbisect.known_bugs.bug_list import Bug, Status, Symptom
+from driftbisect.model import case_id
+from driftbisect.model.report import Advisory, Report, Result
 
 
 def advisories(report: Report) -> list[Advisory]:
-    """Return each bug with a failure's case, signature and size, if the release may have it."""
-    failures = [(p, result) for p in report.probes for result in p.results if result.failed]
-    if not failures:
-        return []
-    known, explained = bug_list.load(), defaultdict[str, dict[str, None]](dict)
-    symptoms = defaultdict(list)
-    for name, bug in known.bugs.items():
-        for symptom in bug.cases:
-            symptoms[symptom.id].append((name, symptom))
-
-    for probe, result in failures:
-        statuses = {
-            name: _status(known.bugs[name], probe)
-            for name, symptom in symptoms[result.case]
-            if symptom.describes(result)
-        }
-        # Two bugs can look alike. One that was measured on this release is the likelier.
-        wanted = "bad" if "bad" in statuses.values() else "unmeasured"
-        for name in [name for name, status in statuses.items() if status == wanted]:
-            explained[name][result.case] = None
+    """Return each bug that is behind some of the report's failures, with those cases."""
+    explained = defaultdict[str, dict[str, None]](dict)
+    for probe in report.probes:
+        for result in probe.results:
+            for name in bugs_behind(result, probe.versions):
+                explained[name][result.case] = None
     return [
-        known.advisory(name).model_copy(update={"cases": list(cases)})
+        bug_list.load().advisory(name).model_copy(update={"cases": list(cases)})
         for name, cases in explained.items()
     ]
 
 
-def _status(bug: Bug, probe: Probe) -> str:
-    if bug.package not in probe.versions:
+def bugs_behind(result: Result, versions: Mapping[str, str]) -> dict[str, Symptom]:
+    """Return the bugs with the failure's case, signature and size that these releases may have."""
+    if not result.failed:
+        return {}
+    # Two bugs can look alike. One that was measured on this release is the likelier.
+    for status in ("bad", "unmeasured"):
+        listed = symptoms(result.case, versions, status)
+        if found := {name: symptom for name, symptom in listed if symptom.describes(result)}:
+            return found
+    return {}
+
+
+def symptoms(case: str, versions: Mapping[str, str], status: Status) -> list[tuple[str, Symptom]]:
+    """Return how the case fails under each bug that has this status on these releases."""
+    bugs = bug_list.load().bugs
+    listed = _by_case().get(case_id.on_two_ranks(case), [])
+    return [(name, symptom) for name, symptom in listed if _status(bugs[name], versions) == status]
+
+
+@functools.cache
+def _by_case() -> dict[str, list[tuple[str, Symptom]]]:
+    by_case = defaultdict(list)
+    for name, bug in bug_list.load().bugs.items():
+        for symptom in bug.cases:
+            by_case[symptom.id].append((name, symptom))
+    return by_case
+
+
+def _status(bug: Bug, versions: Mapping[str, str]) -> Status:
+    if bug.package not in versions:
         return "good"
     try:
-        return bug.status(Version(probe.versions[bug.package]))
-    except InvalidVersion:  # a git commit
-        return "unmeasured"
+        return bug.status(Version(versions[bug.package]))
+    except InvalidVersion:  # a git commit, which counts as newer than every release
+        return "good" if bug.good_after else "unmeasured"

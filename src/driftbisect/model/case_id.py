@@ -15,6 +15,11 @@ def labels(case: str) -> list[str]:
     return case.removesuffix("]").replace("[", ",").split(",")
 
 
+def on_two_ranks(case: str) -> str:
+    """Return the id that a case of several ranks has where the default is two."""
+    return re.sub(r"ranks([3-9]|\d\d)\b", "ranks2", case)
+
+
 def words(expression: str) -> list[str]:
     """Return the words that the expression looks for, without its operators."""
     return [token for token in _TOKEN.findall(expression.lower()) if token not in _OPERATORS]

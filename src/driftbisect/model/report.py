@@ -255,6 +255,9 @@ class Finding(Model):
     stack_after: dict[str, Text] = {}
     hardware: Text = ""
     issue_file: str | None = None
+    # The name of the file that shows it without driftbisect, if there is one.
+    script: str | None = None
+    script_text: str = Field(default="", exclude=True)
 
 
 class Cause(Model):

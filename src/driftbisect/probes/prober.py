@@ -8,7 +8,7 @@ from driftbisect.cache import inputs, traces, unfinished
 from driftbisect.cache.inputs import Inputs
 from driftbisect.cache.store import Store, Stored
 from driftbisect.cache.traces import TraceFolders
-from driftbisect.environments.environment import NotTheStack
+from driftbisect.environments.environment import Environment, NotTheStack
 from driftbisect.environments.venvs import Environments
 from driftbisect.machine import disk
 from driftbisect.model import parsing
@@ -46,7 +46,7 @@ class Prober:
         self.recorder = recorder
         self.reproducer = reproducer
         self.options = options
-        self._store = store
+        self.store = store
         # This run's results, by key and attempt. It also has those that may not be stored.
         self._seen: dict[tuple[str, int], Result] = {}
         self._has_run_anything = False
@@ -54,6 +54,8 @@ class Prober:
         self._started: dict[str, Task] = {}
         # The stacks that have had their turn to save files for the others.
         self._savers: set[str] = set()
+        # How each stack was last installed.
+        self._overlays: dict[str, frozenset[str]] = {}
         self._invocation = unfinished.invocation_id()
         self._marked_unfinished_in: Probe | None = None
 
@@ -109,8 +111,8 @@ class Prober:
         every_key = self._keys(variant, cases, baseline)
         keys = {case: key for case, key in every_key.items() if (key, attempt) not in self._seen}
         name = paths.digest(keys, attempt, is_baseline)
-        is_saver = self._where(variant.stack) == self._where(baseline.stack)
-        can_load = is_saver or self._where(baseline.stack) in self._savers
+        is_saver = self.where(variant.stack) == self.where(baseline.stack)
+        can_load = is_saver or self.where(baseline.stack) in self._savers
         if name in self._started or not (can_load or self._loads_nothing(cases)):
             return
         probe = Probe(name="", attempt=attempt, baseline=is_baseline)
@@ -128,6 +130,11 @@ class Prober:
     def library_options(self, variant: Variant, package: str) -> set[str]:
         """Return the options that the package offers in this variant."""
         return self.workload.library_options(lambda: self.environments.get(variant), package)
+
+    def environment_of(self, stack: Stack) -> Environment:
+        """Return the environment in which the stack was probed."""
+        overlay = self._overlays.get(self.where(stack), frozenset())
+        return self.environments.get(Variant(stack, overlay))
 
     def repeat(
         self,
@@ -147,7 +154,7 @@ class Prober:
 
     def _keys(self, variant: Variant, cases: Sequence[str], baseline: Baseline) -> dict[str, str]:
         """Return the key under which each case's result is stored."""
-        where, saver = self._where(variant.stack), self._where(baseline.stack)
+        where, saver = self.where(variant.stack), self.where(baseline.stack)
         # Baselines are always measured anew. So stored runs are reused only where the command
         # repeats its baseline exactly, and are never compared with runs of another day.
         baseline_runs = baseline.command and baseline.command.runs
@@ -163,7 +170,7 @@ class Prober:
             for case in cases
         }
 
-    def _where(self, stack: Stack) -> str:
+    def where(self, stack: Stack) -> str:
         """Return a digest of the installed stack and the hardware."""
         return paths.digest(self.environments.identity(stack), repr(self.workload.hardware))
 
@@ -172,7 +179,7 @@ class Prober:
         # Further attempts confirm a difference. Once any run is new, they must all be new too.
         if probe.baseline or (probe.attempt > 1 and self._has_run_anything):
             return None
-        stored = self._store.get(key, probe.attempt, self.workload.timeout)
+        stored = self.store.get(key, probe.attempt, self.workload.timeout)
         if stored is None or stored.invocation not in (None, self._invocation):
             return None
         if not inputs.are_unchanged(stored.inputs, present):
@@ -193,7 +200,7 @@ class Prober:
             self._marked_unfinished_in = probe
             unfinished.save()
         stored = Stored(result, read.states, invocation)
-        self._store.put(key, probe.attempt, self.workload.timeout, stored)
+        self.store.put(key, probe.attempt, self.workload.timeout, stored)
 
     def _plan(
         self, probe: Probe, variant: Variant, keys: dict[str, str], baseline: Baseline
@@ -201,7 +208,7 @@ class Prober:
         """Return the probe's stored results, and the task that computes the rest."""
         started = self._started.pop(paths.digest(keys, probe.attempt, probe.baseline), None)
         present: dict[str, str] = {}
-        own, saver = (traces.folder(self._where(s)) for s in (variant.stack, baseline.stack))
+        own, saver = (traces.folder(self.where(s)) for s in (variant.stack, baseline.stack))
         running = started.cases if started else ()
         stored = {c: None if c in running else self._stored(probe, keys[c], present) for c in keys}
         found, missing = list(filter(None, stored.values())), [c for c in keys if not stored[c]]
@@ -231,12 +238,13 @@ class Prober:
                         self._record(result, variant, baseline)
                         progress.update(f"{probe.name}: {len(probe.results)} of {len(keys)} cases")
                 except NotTheStack:
-                    self._store.forget((keys[case] for case in task.cases), probe.attempt)
+                    self.store.forget((keys[case] for case in task.cases), probe.attempt)
                     probe.results.clear()
                     self.environments.suspect_damage()
                     disk.require_room("")  # on a full disk, the recording is cut short
                     raise
-        self._savers.add(self._where(variant.stack))
+        self._savers.add(self.where(variant.stack))
+        self._overlays[self.where(variant.stack)] = variant.overlay
 
         for result in probe.results:
             probe.imported |= result.imported

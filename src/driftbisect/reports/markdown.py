@@ -128,10 +128,10 @@ def text(raw: str) -> str:
     return re.sub(r"[@#](?=\w)", r"\g<0>&#8203;", escaped)
 
 
-def fenced(raw: str) -> str:
+def fenced(raw: str, language: str = "") -> str:
     """Put text in a code block, with a fence that is longer than any in the text."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", raw))])
-    return f"{fence}\n{raw}\n{fence}"
+    return f"{fence}{language}\n{raw}\n{fence}"
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

@@ -19,6 +19,7 @@ PATTERNS = (
     "junit.xml",
     "tensorboard/*/*/events.out.tfevents.*",
     "upstream-issue-*.md",
+    "upstream-issue-*.py",
     "logs/probe[0-9]*-*.log",
 )
 
@@ -49,6 +50,9 @@ def add(report: Report, result: Result, out: Path) -> None:
 def write(report: Report, out: Path) -> None:
     """Write report.json, and every view of it."""
     for number, finding in enumerate(report.findings, start=1):
+        if finding.script_text:
+            finding.script = f"upstream-issue-{number}.py"
+            (out / finding.script).write_text(finding.script_text, "utf-8")
         finding.issue_file = f"upstream-issue-{number}.md"
         (out / finding.issue_file).write_text(upstream_issue.issue(finding), "utf-8")
     (out / "report.json").write_text(report.model_dump_json(indent=1), "utf-8")

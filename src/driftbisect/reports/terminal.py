@@ -131,6 +131,8 @@ def _finding(finding: Finding) -> Iterator[Line]:
     for caveat in phrases.caveats(finding):
         yield f"  {caveat}"
     yield f"  reproduce: {finding.reproduce}"
+    if finding.script:
+        yield f"  or without driftbisect: uv run {finding.script}"
     if finding.kind != "fix":
         yield f"  to report it, paste {finding.issue_file}"
 

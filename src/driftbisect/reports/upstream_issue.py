@@ -1,10 +1,10 @@
 """Words a finding as an issue, ready to paste into the tracker of the package that it blames."""
 
 from driftbisect.model.report import Finding
-from driftbisect.reports import markdown, phrases
+from driftbisect.reports import markdown
 from driftbisect.util.text import last_lines
+from driftbisect.workloads.checks import titles
 
-_VERBS = {"regression": "Regression", "fix": "Fixed", "change": "Changed results"}
 _METHOD = (
     "Each case compares the library with plain PyTorch on the same weights and data. The error is "
     "the distance from a float64 run, relative to how far that run moved."
@@ -20,8 +20,11 @@ def issue(finding: Finding) -> str:
     change = finding.changes[0]
     failure = change.before if finding.kind == "fix" else change.after
     release = f"{finding.package} {finding.after}"
-    title = f"{_VERBS[finding.kind]} in {release}: {phrases.cause(change)}"
-    blocks = [f"# {markdown.text(title[:200])}", *markdown.finding_blocks(finding)]
+    when = f"fixed in {release}" if finding.kind == "fix" else f"since {release}"
+    blocks = ["# " + markdown.text(f"{titles.title(failure, finding.cases)[:200]}, {when}")]
+    if finding.script_text:
+        blocks.append(markdown.fenced(finding.script_text.rstrip(), "python"))
+    blocks += markdown.finding_blocks(finding)
     if change.distance and change.before.trace:
         blocks.append(_METHOD_OF_A_MOVE)
     if failure.failed and failure.error is not None and not failure.series:

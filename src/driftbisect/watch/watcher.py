@@ -1,7 +1,7 @@
 """Runs one package's new releases in order, and updates the watch's state with what they show."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from datetime import datetime
 
 from packaging.version import Version
@@ -9,8 +9,7 @@ from packaging.version import Version
 from driftbisect.investigation.axes.releases import ReleaseRange, cases_using, probe_ends
 from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.release_search import ReleaseSearch
-from driftbisect.known_bugs import expected
-from driftbisect.known_bugs.expected import KnownFailure
+from driftbisect.known_bugs.expected import Expectations
 from driftbisect.model.release import Release
 from driftbisect.model.report import UNLIKE_THE_BASELINE, Result, Results
 from driftbisect.model.stack import Stack
@@ -32,7 +31,7 @@ class Watcher:
         self,
         stacks: StackBuilder,
         prober: Prober,
-        known: Sequence[KnownFailure],
+        known: Expectations,
         state: State,
         releases: list[Release],
         answer: Answer,
@@ -262,7 +261,7 @@ class Watcher:
 
     def _mark_known(self, results: Results, stack: Stack) -> None:
         all_cases = self._prober.workload.all_cases()
-        expected.mark(list(results.values()), self._known, stack, self._device, all_cases)
+        self._known.mark(list(results.values()), stack, self._device, all_cases)
 
     def _baseline(self, release: Release) -> Baseline | None:
         """Metrics are compared with those of the release that a bisect would start from."""

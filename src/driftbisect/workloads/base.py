@@ -53,6 +53,10 @@ class Workload(Protocol):
         """Return the options that the installed package offers, as in "Accelerator.cpu"."""
         return set()
 
+    def scripts(self, failures: Sequence[Result]) -> dict[str, str]:
+        """Return, by case, the programs that may show these failures without driftbisect."""
+        return {}
+
     def discovers_more(self, case: str) -> bool:
         """Return whether `discover` looks for further cases of this case's check."""
         return False

@@ -1,11 +1,10 @@
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 
 from driftbisect.config import matrix_file
 from driftbisect.known_bugs import expected
 from driftbisect.known_bugs.expected import KnownFailure
-from driftbisect.model import case_id
 from driftbisect.model.report import Result
 from driftbisect.model.stack import Recipe, Stack
 from driftbisect.util import paths
@@ -38,18 +37,11 @@ def test_an_entry_names_whole_labels_and_else_parts_that_cut_no_number(expressio
     assert expected.cases_named(expression, IDS) == named
 
 
-def test_the_bundled_entries_name_what_they_select():
-    ids = (Path(__file__).parents[2] / "commands/released/cases.txt").read_text().split()
-    for entry in matrix_file.load(paths.MATRIX).known_failures:
-        named = expected.cases_named(entry.cases, ids)
-        assert named and named == set(case_id.select(entry.cases, ids))
-
-
 def is_known(case, error, *entries):
     common = {"cases": "zero", "versions": ["lib"], "signature": "weights off", "link": ""}
     result = Result(case=case, outcome="mismatch", signature="weights off", error=error)
     known = [KnownFailure(**common | entry) for entry in entries]
-    expected.mark([result], known, STACK, "cpu", IDS)
+    expected.Expectations(known).mark([result], STACK, "cpu", IDS)
     assert result.unexpected != result.known
     return result.known
 
@@ -67,3 +59,25 @@ def test_a_failure_of_another_size_is_a_new_failure(error, known):
 
 def test_the_entry_of_the_right_size_wins():
     assert is_known(ADAM, 0.99, {"error": 1.28}, {"error": 1.0}, {"error": 127})
+
+
+LISTED = "zero[stage2,fp32,sgd,accum4,ranks2]"
+
+
+@pytest.mark.parametrize(
+    ("version", "changes", "label"),
+    [
+        ("0.18.0", {}, "known"),
+        ("0.18.0", {"case": LISTED.replace("ranks2", "ranks8")}, "known"),
+        ("0.18.0", {"error": 0.4}, "mismatch"),
+        ("0.18.0", {"signature": "loss off"}, "mismatch"),
+        ("0.18.0", {"outcome": "pass"}, "pass"),
+        ("0.18.3", {}, "mismatch"),
+        ("git+https://example.invalid/deepspeed@abc", {}, "mismatch"),
+    ],
+)
+def test_the_bundled_file_expects_a_known_bug_only_as_it_is_listed(version, changes, label):
+    fields = {"case": LISTED, "outcome": "mismatch", "signature": "weights off", "error": 0.9}
+    result, stack = Result(**fields | changes), replace(STACK, versions={"deepspeed": version})
+    matrix_file.load(paths.MATRIX).expectations.mark([result], stack, "cpu", [])
+    assert result.label == label

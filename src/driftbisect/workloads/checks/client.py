@@ -29,7 +29,7 @@ from driftbisect.util.errors import MachineError, UsageError
 from driftbisect.util.text import last_lines
 from driftbisect.workloads import causes
 from driftbisect.workloads.base import Workload
-from driftbisect.workloads.checks import own_checks
+from driftbisect.workloads.checks import own_checks, scripts
 from driftbisect.workloads.checks.options import CheckOptions
 from driftbisect.workloads.checks.selection import Cases, Selection
 from driftbisect.workloads.checks.settings import ProjectChecks, Settings
@@ -128,6 +128,17 @@ class Checks(Workload):
     def library_options(self, install: Callable[[], Environment], package: str) -> set[str]:
         by_class = self._ask_inside(install(), options=package)
         return {f"{owner}.{name}" for owner, names in by_class.items() for name in names}
+
+    def scripts(self, failures: Sequence[Result]) -> dict[str, str]:
+        bundled = [r for r in failures if r.case in self._catalogue and self._is_bundled(r.case)]
+        if self._options.model or not bundled:
+            return {}
+        files = sorted({self._cases[result.case].file for result in bundled})
+        request = {**self._request, "files": files, "parameters": [r.case for r in bundled]}
+        with _scratch() as scratch:
+            (parameters,) = _ask(_WITHOUT_A_STACK, with_bytecode(), request, scratch, 60)
+        programs = {r.case: scripts.render(r, parameters[r.case]) for r in bundled}
+        return {case: program for case, program in programs.items() if program}
 
     def _ask_inside(self, environment: Environment, **question: Any) -> dict[str, Any]:
         """Return the harness's one answer to a question about the installed stack."""

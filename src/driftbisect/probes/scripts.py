@@ -1,0 +1,132 @@
+"""Gives findings stand-alone scripts. One is kept only if it has shown the change when run."""
+
+import contextlib
+import json
+import tempfile
+import textwrap
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from driftbisect.cache.store import Stored
+from driftbisect.environments.environment import Environment
+from driftbisect.machine.processes import Process
+from driftbisect.model import parsing
+from driftbisect.model.report import Change, Finding, Result
+from driftbisect.model.stack import Pair, Stack, changes, is_url
+from driftbisect.probes.prober import Prober
+from driftbisect.util import paths, progress
+from driftbisect.util.errors import Error
+from driftbisect.util.redact import clean
+from driftbisect.workloads.checks import scripts, titles
+
+# Scripts are tried for at most this many of a finding's cases.
+MOST_TRIES = 3
+SECONDS = 120.0
+
+
+def add_scripts(prober: Prober, findings: Iterable[Finding], pairs: Iterable[Pair]) -> None:
+    """Give a script to each finding whose cases fail on one of its two stacks alone."""
+    for finding, (before, after) in zip(findings, pairs, strict=True):
+        if finding.kind == "change":
+            continue
+        bad, good = (before, after) if finding.kind == "fix" else (after, before)
+        if failures := [_failure(c) for c in finding.changes if scripts.has_template(c.after.case)]:
+            # The finding stands without a script.
+            with contextlib.suppress(Error), progress.doing("trying a stand-alone script"):
+                finding.script_text = _stored_or_new(prober, finding, failures, bad, good)
+
+
+def _failure(change: Change) -> Result:
+    """Return the result that failed, with the adapters that either stack needed."""
+    failure = change.before if change.before.failed else change.after
+    return failure.model_copy(update={"adapters": change.before.adapters + change.after.adapters})
+
+
+def _stored_or_new(
+    prober: Prober, finding: Finding, failures: list[Result], bad: Stack, good: Stack
+) -> str:
+    cases = [(result.case, prober.workload.fingerprint(result.case)) for result in failures]
+    key = paths.digest(
+        "script", scripts.fingerprint(), cases, prober.where(bad), prober.where(good)
+    )
+    if stored := prober.store.get(key, 1, SECONDS):
+        return stored.result.log
+    environments = [prober.environment_of(stack) for stack in (bad, good)]
+    bodies, text = prober.workload.scripts(failures), ""
+    # The shortest script has the fewest settings that do not matter.
+    tried = sorted((r for r in failures if r.case in bodies), key=lambda r: len(bodies[r.case]))
+    for failure in tried[:MOST_TRIES]:
+        wanted = [finding.package, "setuptools", *prober.workload.needs[failure.case]]
+        header = _metadata(bad, _with_requirements(wanted, environments[0]))
+        summary = _docstring(titles.title(failure, [failure.case]), changes(bad, good))
+        script = clean("\n".join([header, summary, "", bodies[failure.case], ""]))
+        if _shows(script, failure, environments):
+            text = script
+            break
+    prober.store.put(key, 1, SECONDS, Stored(Result(case="", outcome="pass", log=text), {}))
+    return text
+
+
+def _with_requirements(names: Iterable[str], environment: Environment) -> list[str]:
+    """Return these packages and all that they require, apart from what torch brings along."""
+    installed, found = environment.packages(), set()
+    waiting = list(names)
+    while waiting:
+        name = canonicalize_name(waiting.pop())
+        if name in installed and name not in found:
+            found.add(name)
+            required = map(Requirement, installed[name].requires or [])
+            if name != "torch":
+                waiting += [r.name for r in required if "extra" not in str(r.marker)]
+    return sorted(found & environment.variant.stack.versions.keys())
+
+
+def _metadata(stack: Stack, packages: list[str]) -> str:
+    """Return the comment from which `uv run` builds the script's environment (PEP 723)."""
+    pins = []
+    for name in packages:
+        version = stack.versions[name]
+        if is_url(version) and not parsing.is_lasting(version):
+            raise Error(f"{name} comes from a file that only this machine has.")
+        # A build such as +cu121 is not on PyPI, and the script runs on the CPU.
+        pins.append(stack.pin(name) if is_url(version) else f"{name}=={version.partition('+')[0]}")
+
+    lines = ["/// script", f'requires-python = "=={stack.python}.*"', *_array("dependencies", pins)]
+    if stack.recipe.overrides:
+        lines += ["[tool.uv]", *_array("override-dependencies", stack.recipe.overrides)]
+    return "\n".join(f"# {line}" for line in [*lines, "///"])
+
+
+def _array(key: str, items: Sequence[str]) -> list[str]:
+    """Write a TOML array of strings, with a few on each line."""
+    rows = [items[start : start + 4] for start in range(0, len(items), 4)]
+    return [f"{key} = [", *(f"  {', '.join(map(json.dumps, row))}," for row in rows), "]"]
+
+
+def _docstring(title: str, remedies: list[str]) -> str:
+    usage = (
+        "Run this file with `uv run`. It needs no GPU, and exits 1. "
+        f"It exits 0 after this change above: {', '.join(remedies)}."
+    )
+    text = "\n\n".join(textwrap.fill(part, 96) for part in (f"{title}.", usage))
+    return '"""{}\n"""'.format(text.replace("\\", "/").replace('"', "'"))
+
+
+def _shows(script: str, failure: Result, environments: list[Environment]) -> bool:
+    """Return whether the script fails in the case's way, and only in the first environment."""
+    with ThreadPoolExecutor() as pool:
+        (bad_code, log), (good_code, _) = pool.map(lambda one: _run(script, one), environments)
+    sign = "WRONG" if failure.outcome == "mismatch" else failure.signature.partition(" ")[0]
+    return (bad_code, good_code) == (1, 0) and sign in log
+
+
+def _run(script: str, environment: Environment) -> tuple[int, str]:
+    with tempfile.TemporaryDirectory(prefix="driftbisect-") as folder:
+        Path(folder, "script.py").write_text(script, "utf-8")
+        variables = environment.variables() | {"CUDA_VISIBLE_DEVICES": "", "TMPDIR": folder}
+        with Process([environment.python, "script.py"], variables, cwd=folder) as process:
+            return process.wait(SECONDS), process.log
