@@ -136,6 +136,13 @@ def slurm(session: nox.Session) -> None:
 
 
 @nox.session
+def docs(session: nox.Session) -> None:
+    """Write docs/bad-releases.md from known_bugs.toml."""
+    install(session)
+    session.run("python", "docs/bad_releases.py")
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """Run ruff on all code, then check the source's types and its layers."""
     install(session, "--group", "lint")

@@ -17,7 +17,17 @@ from typing import Any
 
 import tomli
 
+from driftbisect.known_bugs import bug_list
+
 TABLE = tomli.loads(Path(__file__).with_suffix(".toml").read_text())
+
+
+def with_releases(row: dict[str, Any]) -> dict[str, Any]:
+    """Add the package, and the bad and the good release, from the list of known bugs."""
+    bug = bug_list.load().bugs[row["id"]]
+    if row["at"] == "start":
+        return {**row, "package": bug.package, "bad": bug.bad[0], "good": bug.good_before}
+    return {**row, "package": bug.package, "bad": bug.bad[-1], "good": bug.good_after}
 
 
 def report(bug: dict[str, Any], command: list[str], cases: str) -> dict[str, Any]:
@@ -58,7 +68,7 @@ def catchers(bug: dict[str, Any]) -> list[str]:
 
 
 def main() -> None:
-    bugs = {name: TABLE["bugs"][name] for name in sys.argv[1:] or TABLE["bugs"]}
+    bugs = {name: with_releases(TABLE["bugs"][name]) for name in sys.argv[1:] or TABLE["bugs"]}
     score = 0
     for name, bug in bugs.items():
         caught = catchers(bug)

@@ -12,7 +12,8 @@ from support import git
 
 pytestmark = pytest.mark.real
 ROOT = Path(__file__).parents[2]
-SHIPPED = ["src", "checks", "ds_configs", "pyproject.toml", "version_matrix.toml", "README.md"]
+SHIPPED = ["src", "checks", "ds_configs", "pyproject.toml", "README.md"]
+SHIPPED += ["known_bugs.toml", "version_matrix.toml"]
 
 
 def uv(*arguments):

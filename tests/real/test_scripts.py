@@ -1,6 +1,8 @@
 """The stand-alone scripts of real findings, run by uv where there is no driftbisect."""
 
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
 import uv
@@ -8,6 +10,13 @@ import uv
 pytestmark = pytest.mark.real
 OLD = "--with torch==2.2.2 --with numpy<2 --python 3.11"
 NEW = "--with torch==2.5.1 --python 3.11"
+PAGES = sorted((Path(__file__).parents[2] / "docs" / "upstream").glob("*.md"))
+UPSTREAM = [page for page in PAGES if "```python" in page.read_text()]
+
+
+def uv_run(script):
+    command = [uv.find_uv_bin(), "run", "--no-project", script]
+    return subprocess.run(command, capture_output=True, text=True, cwd=script.parent)
 
 
 def slow(*values):
@@ -42,11 +51,7 @@ def test_a_script_exits_1_on_the_bad_release_and_0_on_the_good_one(real, case, s
     assert len(text.splitlines()) < 150
     assert text.strip() in (run.out / finding["issue_file"]).read_text()
 
-    def uv_run():
-        command = [uv.find_uv_bin(), "run", "--no-project", script]
-        return subprocess.run(command, capture_output=True, text=True, cwd=run.out)
-
-    bad = uv_run()
+    bad = uv_run(script)
     assert bad.returncode == 1, bad.stderr
     if finding["changes"][0]["before" if finding["kind"] == "fix" else "after"]["error"]:
         assert all(word in bad.stdout for word in ("expected", "actual", "WRONG"))
@@ -56,5 +61,15 @@ def test_a_script_exits_1_on_the_bad_release_and_0_on_the_good_one(real, case, s
     for name in failing.keys() & passing.keys():
         text = text.replace(f'"{name}=={failing[name]}"', f'"{name}=={passing[name]}"')
     script.write_text(text)
-    good = uv_run()
+    good = uv_run(script)
     assert good.returncode == 0 and "OK" in good.stdout, good.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", UPSTREAM, ids=lambda page: page.stem)
+def test_the_script_in_a_text_for_upstream_prints_what_the_text_says(page, tmp_path):
+    script, printed = re.findall(r"```\w*\n(.*?)```", page.read_text(), re.DOTALL)
+    (tmp_path / "bug.py").write_text(script)
+    run = uv_run(tmp_path / "bug.py")
+    assert run.returncode == 1
+    assert printed.partition(":")[0] + ":" in run.stdout + run.stderr

@@ -1,11 +1,17 @@
+import runpy
 from datetime import date
+from pathlib import Path
 
 import pytest
+import tomli
 from packaging.version import Version
 
 from driftbisect.known_bugs import bug_list
 from driftbisect.known_bugs.bug_list import Bug, BugList
+from driftbisect.util import paths
+from harness.runner import catalogue
 
+DOCS = Path(__file__).parents[3] / "docs"
 RELEASES = {"lib": dict.fromkeys("123456", date(2025, 1, 1))}
 
 
@@ -38,3 +44,19 @@ def test_a_release_between_a_good_and_a_bad_one_is_unmeasured():
 )
 def test_the_extent_says_what_was_not_measured(bad, good, text):
     assert BugList(format=1, releases=RELEASES, bugs={}).extent(bug(bad, good)) == text
+
+
+def test_the_page_of_bad_releases_is_written_from_the_list():
+    page = runpy.run_path(str(DOCS / "bad_releases.py"))["page"]()
+    assert (DOCS / "bad-releases.md").read_text() == page, "run nox -s docs"
+
+
+def test_every_listed_case_exists():
+    cases = catalogue.load(sorted(paths.CHECKS.glob("*.py")))
+    listed = {symptom.id for entry in bug_list.load().bugs.values() for symptom in entry.cases}
+    assert {case for case in listed if ".json" not in case} <= cases.keys()
+
+
+def test_the_scored_bugs_are_in_the_list():
+    rows = tomli.loads((DOCS.parent / "benchmarks" / "real_bugs.toml").read_text())["bugs"]
+    assert {row["id"] for row in rows.values()} <= bug_list.load().bugs.keys()
