@@ -19,8 +19,11 @@ from ..cases import Skip, Unfit
 from . import frames
 from .verdict import Verdict
 
-# What CUDA says when it is used in a run on the CPU, where every GPU is hidden.
-_NO_GPU = re.compile(r"No CUDA GPUs|no NVIDIA driver|no CUDA-capable device|driver .* insufficient")
+# What comes of using CUDA in a run on the CPU, where every GPU is hidden and a stream is None.
+_NO_GPU = re.compile(
+    r"No CUDA GPUs|no NVIDIA driver|no CUDA-capable device|driver .* insufficient"
+    r"|can only be used on CUDA|'NoneType' object has no attribute '(synchronize|wait_stream)'"
+)
 # What torch says when it has no implementation for a dtype or a collective on this device.
 _NO_SUCH_KERNEL = re.compile(
     r"not implemented for '(Half|BFloat16)'|Invalid scalar type$"
@@ -111,8 +114,11 @@ def _in_another_run(run: str, failure: Verdict) -> Verdict:
 
 
 def _needs_a_gpu(error: BaseException) -> bool:
-    on_the_cpu = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
-    return on_the_cpu and bool(_NO_GPU.search(str(error)))
+    if os.environ.get("CUDA_VISIBLE_DEVICES") != "":
+        return False
+    stack = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    asked_about_memory = stack and stack[-1].f_globals.get("__name__") == "torch.cuda.memory"
+    return bool(asked_about_memory or _NO_GPU.search(str(error)))
 
 
 def _facts(error: BaseException) -> dict[str, list[str]]:

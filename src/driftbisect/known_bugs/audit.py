@@ -45,7 +45,10 @@ class Audit:
                 f"list knows of. Its other releases have {count(len(others), 'other known bug')}."
             )
 
-        found = self._bugs(package, version, "bad")
+        # A crash announces itself, so the bugs that do not come first.
+        found = sorted(
+            self._bugs(package, version, "bad"), key=lambda n: self.known.bugs[n].crashes
+        )
         if Version(version.public) > releases[-1]:
             notes.append(
                 f"{package} {version} is newer than the list, which ends at {releases[-1]}."
@@ -81,6 +84,6 @@ class Audit:
         if not doubts(best):
             return f"The nearest release without a known bug is {package} {best}."
         return (
-            f"No release of {package} is known to be free of them all. {best} has the fewest: "
-            f"{len(self._bugs(package, best, 'bad'))}."
+            f"No release of {package} is known to be free of them all. Counting those not "
+            f"measured, {version} has {doubts(version)}, and {best} has the fewest: {doubts(best)}."
         )

@@ -64,6 +64,11 @@ class Bug(Table):
     def good_after(self) -> str | None:
         return next((v for v in self.good if Version(v) > Version(self.bad[-1])), None)
 
+    @property
+    def crashes(self) -> bool:
+        """Whether it shows only as an exception, with a signature like "KeyError in torch:f"."""
+        return bool(self.cases) and all("Error in " in case.signature for case in self.cases)
+
     def status(self, version: Version) -> Status:
         version = Version(version.public)  # a build such as +cu121 has its release's bugs
         if Version(self.bad[0]) <= version <= Version(self.bad[-1]):
