@@ -1,22 +1,18 @@
 """Gives findings stand-alone scripts. One is kept only if it has shown the change when run."""
 
 import contextlib
-import json
 import tempfile
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from driftbisect.cache.store import Stored
 from driftbisect.environments.environment import Environment
 from driftbisect.machine.processes import Process
-from driftbisect.model import parsing
 from driftbisect.model.report import Change, Finding, Result
-from driftbisect.model.stack import Pair, Stack, changes, is_url
+from driftbisect.model.stack import Pair, Stack, changes
+from driftbisect.probes import script_metadata
 from driftbisect.probes.prober import Prober
 from driftbisect.util import paths, progress
 from driftbisect.util.errors import Error
@@ -61,7 +57,7 @@ def _stored_or_new(
     tried = sorted((r for r in failures if r.case in bodies), key=lambda r: len(bodies[r.case]))
     for failure in tried[:MOST_TRIES]:
         wanted = [finding.package, "setuptools", *prober.workload.needs[failure.case]]
-        header = _metadata(bad, _with_requirements(wanted, environments[0]))
+        header = script_metadata.header(wanted, environments[0])
         summary = _docstring(titles.title(failure, [failure.case]), changes(bad, good))
         script = clean("\n".join([header, summary, "", bodies[failure.case], ""]))
         if _shows(script, failure, environments):
@@ -69,42 +65,6 @@ def _stored_or_new(
             break
     prober.store.put(key, 1, SECONDS, Stored(Result(case="", outcome="pass", log=text), {}))
     return text
-
-
-def _with_requirements(names: Iterable[str], environment: Environment) -> list[str]:
-    """Return these packages and all that they require, apart from what torch brings along."""
-    installed, found = environment.packages(), set()
-    waiting = list(names)
-    while waiting:
-        name = canonicalize_name(waiting.pop())
-        if name in installed and name not in found:
-            found.add(name)
-            required = map(Requirement, installed[name].requires or [])
-            if name != "torch":
-                waiting += [r.name for r in required if "extra" not in str(r.marker)]
-    return sorted(found & environment.variant.stack.versions.keys())
-
-
-def _metadata(stack: Stack, packages: list[str]) -> str:
-    """Return the comment from which `uv run` builds the script's environment (PEP 723)."""
-    pins = []
-    for name in packages:
-        version = stack.versions[name]
-        if is_url(version) and not parsing.is_lasting(version):
-            raise Error(f"{name} comes from a file that only this machine has.")
-        # A build such as +cu121 is not on PyPI, and the script runs on the CPU.
-        pins.append(stack.pin(name) if is_url(version) else f"{name}=={version.partition('+')[0]}")
-
-    lines = ["/// script", f'requires-python = "=={stack.python}.*"', *_array("dependencies", pins)]
-    if stack.recipe.overrides:
-        lines += ["[tool.uv]", *_array("override-dependencies", stack.recipe.overrides)]
-    return "\n".join(f"# {line}" for line in [*lines, "///"])
-
-
-def _array(key: str, items: Sequence[str]) -> list[str]:
-    """Write a TOML array of strings, with a few on each line."""
-    rows = [items[start : start + 4] for start in range(0, len(items), 4)]
-    return [f"{key} = [", *(f"  {', '.join(map(json.dumps, row))}," for row in rows), "]"]
 
 
 def _docstring(title: str, remedies: list[str]) -> str:
