@@ -170,8 +170,10 @@ class FromAccelerate(Export):
         self.train(accelerator, prepared, range(STEPS), Trace())
         if self.way == "save_pretrained":
             state = accelerator.get_state_dict(prepared[0])
+            # Some releases write on every rank, and chance would decide whose file is kept.
+            folder = EXPORTED if rank == 0 else f"unused{rank}"
             accelerator.unwrap_model(prepared[0]).save_pretrained(
-                EXPORTED, is_main_process=rank == 0, state_dict=state
+                folder, is_main_process=rank == 0, state_dict=state
             )
         elif self.way == "merge_fsdp":
             accelerator.save_state(CHECKPOINT)
