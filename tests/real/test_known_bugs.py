@@ -32,6 +32,8 @@ FULL = [Planted()]
 def test_a_default_cell_is_green_with_a_known_bug_and_red_with_a_fault_in_the_same_case(real):
     run = real("matrix", "spring-2024", "--device=cpu", "-k", LISTED)
     assert run.code == 0 and "KNOWN BUG stage0-fp16-adam-step-at-start" in run.stdout
+    real.write("version_matrix.toml", paths.MATRIX.read_text())
+    assert real("check", "deepspeed==0.14.1", "--device=cpu", "-k", LISTED).code == 1
 
     real.write("mine/planted.py", FAULT)
     real.write("version_matrix.toml", f"checks = ['mine']\n{paths.MATRIX.read_text()}")

@@ -10,6 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 # The address under which other repositories find driftbisect.
 REPOSITORY, COMMIT = "team/driftbisect", "a" * 40
+DATA_FILES = ["known_bugs.toml", "version_matrix.toml"]
 STAND_INS = {
     "actions/cache": "cache",
     "actions/checkout": "checkout",
@@ -40,7 +41,7 @@ class Run:
 def copy_driftbisect(folder):
     for name in ["src", "checks", "ds_configs", ".github"]:
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ["action.yml", "pyproject.toml", "README.md", "version_matrix.toml"]:
+    for name in ["action.yml", "pyproject.toml", "README.md", *DATA_FILES]:
         shutil.copy(ROOT / name, folder)
     return folder
 

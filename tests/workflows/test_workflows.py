@@ -34,6 +34,17 @@ jobs:
       SLACK_WEBHOOK_URL: ${{{{ secrets.SLACK_WEBHOOK_URL }}}}
       TEAMS_WEBHOOK_URL: ${{{{ secrets.TEAMS_WEBHOOK_URL }}}}
 """
+AUDITOR = f"""
+on: push
+jobs:
+  audit:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1
+      - uses: {REPOSITORY}@{COMMIT}
+        with:
+          command: audit pins.txt
+"""
 MATRIX_CALLER = f"""
 on: pull_request
 jobs:
@@ -113,6 +124,13 @@ def test_a_team_calls_the_pipeline_with_no_secret_and_shared_failures_stay_green
     run = act(tool.folder, "caller", "pull_request", bump("lib==1.1"))
     assert run.jobs == dict.fromkeys(["plan", "upgrade (CPU only)", "junit", "gate"], "success")
     assert [verdict["safe"] for verdict in act.report("cell-upgrade")["verdicts"]] == [True]
+
+
+def test_the_action_audits_a_requirements_file(act, tmp_path):
+    files = {".github/workflows/audit.yml": AUDITOR.encode(), "pins.txt": b"deepspeed==0.18.0"}
+    git.commit(tmp_path / "team", files)
+    run = act(tmp_path / "team", "audit", "push", {})
+    assert run.jobs == {"audit": "failure"} and "zero2-accumulation" in run.summary
 
 
 def test_a_clean_pull_request_is_green(own_workflow, index):

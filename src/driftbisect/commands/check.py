@@ -30,8 +30,7 @@ def check(pins: tuple[str, ...], as_of: datetime | None, dry_run: bool, options:
     """
     matrix = matrix_file.load(options.checks.matrix_file)
     workload = options.workload(matrix)
-    # The bundled file is for the bundled cells. This user has not said that they expect any bugs.
-    known = matrix.expectations if matrix_file.find(options.checks.matrix_file) else Expectations()
+    known = Expectations(matrix.known_failures)
 
     with lifecycle.reporting("check", options.out, dry_run) as recorder:
         report = recorder.report

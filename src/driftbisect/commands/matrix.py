@@ -77,7 +77,7 @@ def matrix(
                 if dry_run:
                     forecast.of_stack(stacks, prober, name, stack)
                 else:
-                    known = file.expectations
+                    known = file.expectations_of_cells
                     results = check_stack(stacks, prober, name, stack, cell.pins, cell.as_of, known)
                     lost_cases.find(name, prober.workload, stack, results)
             except Unbuildable as problem:

@@ -11,6 +11,7 @@ from driftbisect.commands.typed_paths import TypedPath
 from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
 from driftbisect.investigation.axes.releases import UnusedPackage
+from driftbisect.known_bugs.expected import Expectations
 from driftbisect.model import parsing
 from driftbisect.probes.scripts import add_scripts
 from driftbisect.util import paths
@@ -72,11 +73,11 @@ def watch(
             else:
                 notifier.announce(current, save)
 
-        watchers = []
+        watchers, known = [], Expectations(matrix.known_failures)
         for name in names:
             releases = published(stacks.index, name, as_of)
             try:
-                watcher = Watcher(stacks, prober, matrix.expectations, current, releases, answer)
+                watcher = Watcher(stacks, prober, known, current, releases, answer)
                 watchers.append(watcher)
             except UnusedPackage:
                 # The default list is long, and -k may leave some of it unused.

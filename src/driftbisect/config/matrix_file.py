@@ -132,7 +132,7 @@ class MatrixFile(Table):
         return self._folder
 
     @property
-    def expectations(self) -> Expectations:
+    def expectations_of_cells(self) -> Expectations:
         return Expectations(self.known_failures, self.expect_known_bugs)
 
 

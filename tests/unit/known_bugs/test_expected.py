@@ -79,5 +79,5 @@ LISTED = "zero[stage2,fp32,sgd,accum4,ranks2]"
 def test_the_bundled_file_expects_a_known_bug_only_as_it_is_listed(version, changes, label):
     fields = {"case": LISTED, "outcome": "mismatch", "signature": "weights off", "error": 0.9}
     result, stack = Result(**fields | changes), replace(STACK, versions={"deepspeed": version})
-    matrix_file.load(paths.MATRIX).expectations.mark([result], stack, "cpu", [])
+    matrix_file.load(paths.MATRIX).expectations_of_cells.mark([result], stack, "cpu", [])
     assert result.label == label
