@@ -132,7 +132,7 @@ def _finding(finding: Finding) -> Iterator[Line]:
         yield f"  {caveat}"
     yield f"  reproduce: {finding.reproduce}"
     if finding.script:
-        yield f"  or without driftbisect: uv run {finding.script}"
+        yield f"  stand-alone script, for uv run: {finding.script}"
     if finding.kind != "fix":
         yield f"  to report it, paste {finding.issue_file}"
 
