@@ -1,45 +1,41 @@
 """The `driftbisect` command: gathers the subcommands, and turns errors into exit codes."""
 
+import gc
+import importlib
 import signal
 import sys
 import traceback
 
 import click
 
-from driftbisect.commands.audit import audit
-from driftbisect.commands.bisect import bisect
-from driftbisect.commands.blame import blame
-from driftbisect.commands.cache import cache
-from driftbisect.commands.check import check
-from driftbisect.commands.compare import compare
-from driftbisect.commands.init import init
-from driftbisect.commands.list_cases import list_cases
-from driftbisect.commands.matrix import matrix
-from driftbisect.commands.prefetch import prefetch
-from driftbisect.commands.scan import scan
-from driftbisect.commands.watch import watch
 from driftbisect.util import shell, streams
 from driftbisect.util.errors import Error
 from driftbisect.util.redact import clean
 
+# Each command's module in commands/, whose function has the module's name.
+MODULES = {
+    **{name: name for name in ("audit", "bisect", "blame", "cache", "check", "compare", "init")},
+    **{name: name for name in ("matrix", "prefetch", "scan", "watch")},
+    "list": "list_cases",
+}
 
-@click.group(
-    commands=[
-        audit,
-        bisect,
-        blame,
-        cache,
-        check,
-        compare,
-        init,
-        list_cases,
-        matrix,
-        prefetch,
-        scan,
-        watch,
-    ],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+
+class _LazyGroup(click.Group):
+    """Imports only the command that is run, so that `audit` answers within a second."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*MODULES, *self.commands})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        is_known = cmd_name in self.list_commands(ctx)
+        # click suggests a command only from those that have been added.
+        for name in MODULES.keys() & {cmd_name} if is_known else MODULES:
+            module = importlib.import_module(f"driftbisect.commands.{MODULES[name]}")
+            self.add_command(getattr(module, MODULES[name]), name)
+        return super().get_command(ctx, cmd_name)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="driftbisect")
 def driftbisect() -> None:
     """Find the release that changed your numbers.
@@ -67,6 +63,7 @@ def main(arguments: list[str] | None = None) -> None:
     except Exception:
         # Python's own exit code for this, 1, would say that a case failed.
         code = _fail(f"This is a bug in driftbisect.\n{traceback.format_exc()}", Error.exit_code)
+    gc.freeze()  # otherwise Python spends a tenth of a second on its objects before it exits
     sys.exit(code)
 
 

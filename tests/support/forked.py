@@ -10,8 +10,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+from driftbisect import cli
+
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["driftbisect.cli", "pytest"])
+_COMMANDS = [f"driftbisect.commands.{module}" for module in cli.MODULES.values()]
+_FORKS.set_forkserver_preload(["driftbisect.cli", *_COMMANDS, "pytest"])
 
 
 def run(arguments, folder, env):
@@ -25,8 +28,6 @@ def run(arguments, folder, env):
 
 
 def _main(arguments, folder, env, files):
-    from driftbisect import cli
-
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(env)

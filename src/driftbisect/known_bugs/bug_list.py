@@ -16,6 +16,11 @@ from driftbisect.util.validation import Table
 Status = Literal["bad", "good", "unmeasured"]
 
 
+def listed_id(result: Result) -> str:
+    """Return the id under which the list would have the result's case."""
+    return case_id.on_two_ranks(result.bundled_case or result.case)
+
+
 class Needs(Table):
     """What a config file must have for a bug to reach it. An empty list asks for nothing."""
 
@@ -38,8 +43,7 @@ class Symptom(Table):
         return Expectation(signature=self.signature, link=link, error=self.error)
 
     def describes(self, result: Result) -> bool:
-        is_this_case = case_id.on_two_ranks(result.case) == self.id
-        return is_this_case and self.expectation().describes(result)
+        return listed_id(result) == self.id and self.expectation().describes(result)
 
 
 class Bug(Table):

@@ -65,7 +65,7 @@ def _of_a_known_bug(result: Result, stack: Stack) -> Expectation | None:
     if not result.failed:
         return None
     behind = explaining.bugs_behind(result, stack.versions)
-    listed = [*behind.items(), *explaining.symptoms(result.case, stack.versions, "bad")]
+    listed = [*behind.items(), *explaining.symptoms(result, stack.versions, "bad")]
     return next((symptom.expectation(f"known bug {name}") for name, symptom in listed), None)
 
 

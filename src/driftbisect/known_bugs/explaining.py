@@ -8,7 +8,6 @@ from packaging.version import InvalidVersion, Version
 
 from driftbisect.known_bugs import bug_list
 from driftbisect.known_bugs.bug_list import Bug, Status, Symptom
-from driftbisect.model import case_id
 from driftbisect.model.report import Advisory, Report, Result
 
 
@@ -31,16 +30,18 @@ def bugs_behind(result: Result, versions: Mapping[str, str]) -> dict[str, Sympto
         return {}
     # Two bugs can look alike. One that was measured on this release is the likelier.
     for status in ("bad", "unmeasured"):
-        listed = symptoms(result.case, versions, status)
+        listed = symptoms(result, versions, status)
         if found := {name: symptom for name, symptom in listed if symptom.describes(result)}:
             return found
     return {}
 
 
-def symptoms(case: str, versions: Mapping[str, str], status: Status) -> list[tuple[str, Symptom]]:
+def symptoms(
+    result: Result, versions: Mapping[str, str], status: Status
+) -> list[tuple[str, Symptom]]:
     """Return how the case fails under each bug that has this status on these releases."""
     bugs = bug_list.load().bugs
-    listed = _by_case().get(case_id.on_two_ranks(case), [])
+    listed = _by_case().get(bug_list.listed_id(result), [])
     return [(name, symptom) for name, symptom in listed if _status(bugs[name], versions) == status]
 
 

@@ -109,6 +109,8 @@ class Result(Model):
     file: Text | None = None
     # The report has this once for each probe.
     imported: dict[str, Imported] = Field(default={}, exclude=True)
+    # For a case of the user's DeepSpeed file, the case of the bundled file that is most like it.
+    bundled_case: str | None = Field(default=None, exclude=True)
     log_file: str | None = None
     log: Log = Field(default="", exclude=True)
 

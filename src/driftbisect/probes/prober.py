@@ -266,6 +266,7 @@ class Prober:
 
     def _record(self, result: Result, variant: Variant, baseline: Baseline) -> None:
         result.file = self.workload.file(result.case)
+        result.bundled_case = self.workload.bundled_case(result.case)
         # `check` takes only a stack, and in that no file without a hash, such as a commit's wheel.
         urls = filter(is_url, variant.stack.versions.values())
         if result.failed and not variant.changes and all(map(parsing.is_lasting, urls)):

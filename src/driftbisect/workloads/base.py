@@ -41,6 +41,10 @@ class Workload(Protocol):
     def flags(self, case: str) -> list[str]:
         """Return the flags that make `driftbisect check` run this case alone."""
 
+    def bundled_case(self, case: str) -> str | None:
+        """For a case of the user's DeepSpeed file, return that of the bundled file most like it."""
+        return None
+
     def all_cases(self) -> Collection[str]:
         """Return the id of every case, whether it is selected or not."""
         return self.needs

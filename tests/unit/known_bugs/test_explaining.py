@@ -2,6 +2,7 @@ import pytest
 
 from driftbisect.known_bugs import bug_list, explaining
 from driftbisect.model.report import Probe, Report, Result
+from driftbisect.workloads.checks import library_configs
 
 NAME = "zero2-accumulation"
 
@@ -22,3 +23,12 @@ def test_a_failure_is_explained_on_a_release_that_has_the_bug():
 @pytest.mark.parametrize("changes", [{"error": 50.0}, {"signature": "other"}, {"outcome": "pass"}])
 def test_a_result_of_another_size_or_kind_is_not(changes):
     assert explained("0.18.0", **changes) == []
+
+
+@pytest.mark.parametrize(("stage", "names"), [(2, [NAME]), (3, [])])
+def test_a_case_of_the_users_file_is_explained_by_the_bundled_file_like_it(stage, names):
+    like = library_configs.most_like({"zero_optimization": {"stage": stage}})
+    case, bundled = (f"zero[{file},fp32,accum4,ranks2]" for file in ("mine.json", like))
+    failure = {"outcome": "mismatch", "signature": "weights off", "error": 1.1}
+    result = Result(case=case, bundled_case=bundled, **failure)
+    assert list(explaining.bugs_behind(result, {"deepspeed": "0.18.0"})) == names

@@ -77,7 +77,7 @@ def values_of(flag):
 
 def any_options(options_class):
     """Any choice of the class's flags. A flag that is added later is tried too."""
-    declared = {flag.name: flag for flag in driftbisect.commands["check"].params}
+    declared = {flag.name: flag for flag in driftbisect.get_command(None, "check").params}
     fields = {f.name: values_of(declared[f.name]) for f in dataclasses.fields(options_class)}
     return st.fixed_dictionaries({}, optional=fields).map(lambda given: options_class(**given))
 
@@ -85,7 +85,7 @@ def any_options(options_class):
 def parsed(line):
     """Return the Options that the command line gives, and its other arguments."""
     _, name, *words = shlex.split(line)
-    given = driftbisect.commands[name].make_context(name, words).params
+    given = driftbisect.get_command(None, name).make_context(name, words).params
     return flags.shared_options(lambda options, **rest: (options, rest))(**given)
 
 

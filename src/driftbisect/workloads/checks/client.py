@@ -22,6 +22,7 @@ from driftbisect.environments.provenance import Provenance
 from driftbisect.environments.recording import Recording
 from driftbisect.machine.hardware import Hardware
 from driftbisect.machine.processes import Process
+from driftbisect.model import case_id
 from driftbisect.model.flags import as_flags
 from driftbisect.model.report import Result
 from driftbisect.util import paths
@@ -29,7 +30,7 @@ from driftbisect.util.errors import MachineError, UsageError
 from driftbisect.util.text import last_lines
 from driftbisect.workloads import causes
 from driftbisect.workloads.base import Workload
-from driftbisect.workloads.checks import own_checks, scripts
+from driftbisect.workloads.checks import library_configs, own_checks, scripts
 from driftbisect.workloads.checks.options import CheckOptions
 from driftbisect.workloads.checks.selection import Cases, Selection
 from driftbisect.workloads.checks.settings import ProjectChecks, Settings
@@ -179,6 +180,13 @@ class Checks(Workload):
     def file(self, case: str) -> str | None:
         file, here = Path(self._cases[case].file), Path.cwd()
         return str(file.relative_to(here)) if file.is_relative_to(here) else None
+
+    def bundled_case(self, case: str) -> str | None:
+        configs = self._settings.values["ds_configs"]
+        for label in configs.keys() & case_id.labels(case):
+            if not (paths.DS_CONFIGS / label).exists():
+                return case.replace(label, library_configs.most_like(configs[label]))
+        return None
 
     def flags(self, case: str) -> list[str]:
         options = replace(self._options, expression=case, suite=None, jobs=None)

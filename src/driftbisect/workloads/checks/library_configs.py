@@ -95,6 +95,13 @@ def deepspeed(file: Path) -> Contents:
     return contents
 
 
+def most_like(config: dict[str, Any]) -> str:
+    """Return the name of the bundled DeepSpeed file with this config's ZeRO stage and offload."""
+    zero = config.get("zero_optimization") or {}
+    offloads = (zero.get("offload_optimizer") or {}).get("device") in ("cpu", "nvme")
+    return f"zero{zero.get('stage', 0)}{'_offload' if offloads else ''}.json"
+
+
 def deepspeed_or_problem(file: Path) -> Contents:
     """Read a file that was found in a folder, and that may have nothing to do with this run.
 
