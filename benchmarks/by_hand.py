@@ -3,7 +3,6 @@
 No process is forked. Verdicts go to FOLDER/verdicts.json, and the exit code is 1 if a case failed.
 """
 
-import contextlib
 import dataclasses
 import json
 import os
@@ -19,11 +18,9 @@ sys.path.insert(0, str(ROOT / "checks"))
 from harness import settings  # noqa: E402
 from harness.cases import rank_count  # noqa: E402
 from harness.judging.verdict import Verdict  # noqa: E402
-from harness.runner import catalogue, preload, run_case  # noqa: E402
+from harness.runner import catalogue, preload, run_case, warm  # noqa: E402
 
 RANK = int(os.environ["RANK"])
-# gloo can deadlock when a group is freed.
-OLD_GROUPS = []
 
 
 def run(case, folder):
@@ -33,31 +30,9 @@ def run(case, folder):
         jobs[f"rank {RANK}"] = partial(run_case.subject_run, case, RANK, "cpu")
     for name, job in jobs.items():
         partial_file = folder / f"{name}.partial"
-        partial_file.write_bytes(
-            pickle.dumps(run_case.reply_to(case, "cpu", folder, 0, False, job))
-        )
+        partial_file.write_bytes(pickle.dumps(run_case.reply_to(case, "cpu", folder, 0, True, job)))
         partial_file.rename(folder / name)
-    forget_the_last_case()
-
-
-def forget_the_last_case():
-    """What a fork gets for nothing."""
-    modules = sys.modules
-    if "torch" in modules and modules["torch"].distributed.is_initialized():
-        OLD_GROUPS.extend(modules["torch"].distributed.distributed_c10d._world.pg_map)
-        modules["torch"].distributed.destroy_process_group()
-    if "deepspeed" in modules:
-        modules["deepspeed.comm.comm"].cdb = None
-        groups = vars(modules["deepspeed.utils.groups"])
-        for name in [name for name in groups if name.endswith("_GROUP")]:
-            groups[name] = {} if isinstance(groups[name], dict) else None
-    if "accelerate" in modules:
-        modules["accelerate"].state.AcceleratorState._reset_state(True)
-        modules["accelerate"].state.GradientState._reset_state()
-    with contextlib.suppress(KeyError):
-        modules["transformers.integrations.deepspeed"].unset_hf_deepspeed_config()
-    for name in [name for name in os.environ if name.startswith("ACCELERATE_")]:
-        del os.environ[name]
+        warm._clean_up()  # what a fork gets for nothing
 
 
 def decide(case, folder):
