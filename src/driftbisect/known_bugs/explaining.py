@@ -2,22 +2,30 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from packaging.version import InvalidVersion, Version
 
 from driftbisect.known_bugs import bug_list
 from driftbisect.known_bugs.bug_list import Bug, Status, Symptom
-from driftbisect.model.report import Advisory, Report, Result
+from driftbisect.model.report import Advisory, Finding, Report, Result
 
 
 def advisories(report: Report) -> list[Advisory]:
     """Return each bug that is behind some of the report's failures, with those cases."""
+    return _advisories((r, probe.versions) for probe in report.probes for r in probe.results)
+
+
+def advisories_of(finding: Finding) -> list[Advisory]:
+    """Return each bug that is behind a failure on the finding's later stack."""
+    return _advisories((change.after, finding.stack_after) for change in finding.changes)
+
+
+def _advisories(results: Iterable[tuple[Result, Mapping[str, str]]]) -> list[Advisory]:
     explained = defaultdict[str, dict[str, None]](dict)
-    for probe in report.probes:
-        for result in probe.results:
-            for name in bugs_behind(result, probe.versions):
-                explained[name][result.case] = None
+    for result, versions in results:
+        for name in bugs_behind(result, versions):
+            explained[name][result.case] = None
     return [
         bug_list.load().advisory(name).model_copy(update={"cases": list(cases)})
         for name, cases in explained.items()

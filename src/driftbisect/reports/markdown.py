@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from driftbisect.model.report import Cause, Finding, Probe, Report, Result, tally
+from driftbisect.model.report import Advisory, Cause, Finding, Probe, Report, Result, tally
 from driftbisect.reports import phrases, tables
 
 MOST_ROWS = 50
@@ -56,9 +56,7 @@ def blocks(report: Report) -> Iterator[str]:
     for finding in report.findings:
         yield from finding_blocks(finding)
     yield from _metrics(tables.runs_of_report(report))
-    for bug in report.advisories:
-        yield f"**Known bug {text(bug.id)}:** {text(bug.summary)}"
-        yield _bullets(phrases.about(bug))
+    yield from advisory_blocks(report.advisories)
     for note in report.notes:
         yield "\n- ".join(map(text, note.text.splitlines()))
         if note.output:
@@ -90,6 +88,12 @@ def finding_blocks(finding: Finding) -> Iterator[str]:
         caveats.append(f"held still: {', '.join(finding.held)}")
     yield _bullets(caveats)
     yield fenced(finding.reproduce)
+
+
+def advisory_blocks(advisories: Iterable[Advisory]) -> Iterator[str]:
+    for bug in advisories:
+        yield f"**Known bug {text(bug.id)}:** {text(bug.summary)}"
+        yield _bullets(phrases.about(bug))
 
 
 def _cause(cause: Cause) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from driftbisect.known_bugs import explaining
 from driftbisect.reports import markdown, phrases
 from driftbisect.util.text import count, some
 from driftbisect.watch.state import Regression
@@ -43,6 +44,7 @@ def issue(regression: Regression) -> Json:
         marker(regression),
         f"**{markdown.text(status(regression))}**",
         *markdown.finding_blocks(finding),
+        *markdown.advisory_blocks(explaining.advisories_of(finding)),
     ]
     names_one_release = not (finding.untested or finding.moved_with)
     if finding.kind == "change" and regression.status == "open" and names_one_release:

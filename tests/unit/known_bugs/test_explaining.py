@@ -1,7 +1,7 @@
 import pytest
 
 from driftbisect.known_bugs import bug_list, explaining
-from driftbisect.model.report import Probe, Report, Result
+from driftbisect.model.report import Change, Finding, Probe, Report, Result
 from driftbisect.workloads.checks import library_configs
 
 NAME = "zero2-accumulation"
@@ -32,3 +32,12 @@ def test_a_case_of_the_users_file_is_explained_by_the_bundled_file_like_it(stage
     failure = {"outcome": "mismatch", "signature": "weights off", "error": 1.1}
     result = Result(case=case, bundled_case=bundled, **failure)
     assert list(explaining.bugs_behind(result, {"deepspeed": "0.18.0"})) == names
+
+
+def test_a_finding_is_explained_by_its_later_stack():
+    before = Result(case="zero[stage2,fp32,sgd,accum4,ranks2]", outcome="pass")
+    after = Result(case=before.case, outcome="mismatch", signature="weights off", error=0.9)
+    finding = Finding(package="deepspeed", kind="regression", before="0.17.5", after="0.17.6")
+    finding.changes = [Change(before=before, after=after)]
+    finding.stack_after = {"deepspeed": "0.17.6"}
+    assert [bug.fixed_in for bug in explaining.advisories_of(finding)] == ["0.18.3"]

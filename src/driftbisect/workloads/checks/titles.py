@@ -92,4 +92,4 @@ def _in_words(label: str) -> str:
     for pattern, words in _LABELS.items():
         if match := re.fullmatch(pattern, label):
             return match.expand(words)
-    return label.replace("_", " ")
+    return label if "." in label else label.replace("_", " ")  # a file keeps its name
