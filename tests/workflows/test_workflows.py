@@ -126,10 +126,11 @@ def test_a_team_calls_the_pipeline_with_no_secret_and_shared_failures_stay_green
     assert [verdict["safe"] for verdict in act.report("cell-upgrade")["verdicts"]] == [True]
 
 
-def test_the_action_audits_a_requirements_file(act, tmp_path):
-    files = {".github/workflows/audit.yml": AUDITOR.encode(), "pins.txt": b"deepspeed==0.18.0"}
-    git.commit(tmp_path / "team", files)
-    run = act(tmp_path / "team", "audit", "push", {})
+def test_the_action_audits_a_requirements_file(act, tool):
+    tool.write(".github/workflows/audit.yml", AUDITOR)
+    tool.write("pins.txt", "deepspeed==0.18.0")
+    git.commit(tool.folder)
+    run = act(tool.folder, "audit", "push", {})
     assert run.jobs == {"audit": "failure"} and "zero2-accumulation" in run.summary
 
 
