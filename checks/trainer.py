@@ -71,8 +71,7 @@ class Steps(Training):
 
     @property
     def script_values(self) -> dict[str, Any]:
-        config = self.config and ds_config.for_trainer(self.config)
-        return {**super().script_values, "config": config, "options": OPTIONS.get(self.option, {})}
+        return {**super().script_values, "options": OPTIONS.get(self.option, {})}
 
     def rows(self) -> list[Row]:
         count = ROWS * self.accum * self.ranks

@@ -5,6 +5,7 @@ import importlib
 import signal
 import sys
 import traceback
+from collections.abc import Iterable
 
 import click
 
@@ -12,27 +13,28 @@ from driftbisect.util import shell, streams
 from driftbisect.util.errors import Error
 from driftbisect.util.redact import clean
 
-# Each command's module in commands/, whose function has the module's name.
-MODULES = {
-    **{name: name for name in ("audit", "bisect", "blame", "cache", "check", "compare", "init")},
-    **{name: name for name in ("matrix", "prefetch", "scan", "watch")},
-    "list": "list_cases",
-}
+# The modules of commands/ that define a command, in a function of the module's name.
+MODULES = (
+    *("audit", "bisect", "blame", "cache", "check", "compare"),
+    *("init", "list_cases", "matrix", "prefetch", "scan", "watch"),
+)
 
 
 class _LazyGroup(click.Group):
     """Imports only the command that is run, so that `audit` answers within a second."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted({*MODULES, *self.commands})
+        self._import(MODULES)
+        return super().list_commands(ctx)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        is_known = cmd_name in self.list_commands(ctx)
-        # click suggests a command only from those that have been added.
-        for name in MODULES.keys() & {cmd_name} if is_known else MODULES:
-            module = importlib.import_module(f"driftbisect.commands.{MODULES[name]}")
-            self.add_command(getattr(module, MODULES[name]), name)
+        # Any other name takes all of them, so that click can find it or suggest one.
+        self._import([cmd_name] if cmd_name in MODULES else MODULES)
         return super().get_command(ctx, cmd_name)
+
+    def _import(self, modules: Iterable[str]) -> None:
+        for name in modules:
+            self.add_command(getattr(importlib.import_module(f"driftbisect.commands.{name}"), name))
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

@@ -13,7 +13,7 @@ from pathlib import Path
 from driftbisect import cli
 
 _FORKS = multiprocessing.get_context("forkserver")
-_COMMANDS = [f"driftbisect.commands.{module}" for module in cli.MODULES.values()]
+_COMMANDS = [f"driftbisect.commands.{module}" for module in cli.MODULES]
 _FORKS.set_forkserver_preload(["driftbisect.cli", *_COMMANDS, "pytest"])
 
 
