@@ -48,7 +48,7 @@ def test_a_template_gives_a_short_program_or_nothing_for_each_case(check):
             "KeyError in step",
             "A crash (KeyError in step) in Trainer (ZeRO-3)",
         ),
-        (["command"], "mismatch", "metric off", "Changed results in a training job"),
+        (["run"], "mismatch", "metric off", "Changed results in a training job"),
         (["mine[wide_layer]"], "hang", "hang", "A hang in mine (wide layer)"),
     ],
 )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from driftbisect.model import case_id
 from driftbisect.model.report import Result
+from driftbisect.workloads.command import exit_status
 
 # What each check exercises.
 _SUBJECTS = {
@@ -13,7 +14,6 @@ _SUBJECTS = {
     "attention": "a model's forward pass",
     "buffers": "a model's buffers under DeepSpeed",
     "checkpointing": "gradient checkpointing",
-    "command": "a training job",
     "convergence": "a whole Trainer run",
     "dataloader": "a data loader that accelerate prepared",
     "ddp": "DistributedDataParallel",
@@ -42,6 +42,7 @@ _SUBJECTS = {
     "trainer": "Trainer",
     "tuning": "a peft adapter",
     "zero": "DeepSpeed training",
+    exit_status.CASE: "a training job",
 }
 _QUANTITIES = {
     "weights": "weight updates",
