@@ -16,7 +16,7 @@ from driftbisect.investigation.axes.releases import (
     releases_between,
 )
 from driftbisect.investigation.commit_search import CommitSearch
-from driftbisect.investigation.coverage import note_limits, require_comparable
+from driftbisect.investigation.ends import note_limits, require_comparable
 from driftbisect.investigation.options import SearchOptions
 from driftbisect.investigation.release_search import ReleaseSearch
 from driftbisect.machine.hardware import Hardware
@@ -63,10 +63,10 @@ def bisect(
             return 0
 
         probed = probe_ends(stacks, prober, releases, cases)
-        axis, narrowing, cases = probed.axis, probed.narrowing, probed.cases
-        require_comparable(narrowing, ends, cases)
+        axis, bisector, cases = probed.axis, probed.bisector, probed.cases
+        require_comparable(bisector, ends, cases)
         try:
-            ReleaseSearch(stacks, answer).narrow(axis, narrowing, cases)
+            ReleaseSearch(stacks, answer).narrow(axis, bisector, cases)
         finally:
             recorder.report.setting = describe_range(recorder.report, axis, workload.hardware)
 
@@ -76,14 +76,14 @@ def bisect(
                 f"or about other packages. For those, try `scan {first} {last.version}` "
                 "and `blame`."
             )
-            note_limits(narrowing, ends, cases, advice)
+            note_limits(bisector, ends, cases, advice)
         for finding in answer.findings:
             if finding.untested and options.stack.wheelhouse:
                 recorder.note(
                     f"To narrow it further, prefetch and bisect {finding.package} {finding.before} "
                     f"{finding.after}."
                 )
-        CommitSearch(search, stacks.resolver, narrowing, answer).name_commits(package)
+        CommitSearch(search, stacks.resolver, bisector, answer).name_commits(package)
         add_scripts(prober, answer.findings, answer.pairs)
     return 0
 

@@ -7,9 +7,9 @@ from driftbisect.commands import lifecycle
 from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
 from driftbisect.investigation.axes.project_commits import ProjectAxis
+from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.commit_search import CommitSearch
-from driftbisect.investigation.coverage import note_limits, require_comparable
-from driftbisect.investigation.narrowing import Narrowing
+from driftbisect.investigation.ends import note_limits, require_comparable
 from driftbisect.investigation.options import SearchOptions
 from driftbisect.investigation.project_search import ProjectSearch
 from driftbisect.packages import lockfiles, revisions
@@ -56,14 +56,14 @@ def bisect_project(
             recorder.note(f"Probes: about {2 + between.bit_length()}, and 6 to confirm the answer.")
             return 0
 
-        narrowing = Narrowing(axis, prober, calibrate(prober, axis.label(good), axis.variant(good)))
-        require_comparable(narrowing, ends, [CASE])
-        narrowing.evidence.confirm_agreement(ends, [CASE])
-        if narrowing.differs(Boundary(CASE, good, bad, ())):
-            ProjectSearch(stacks, repository.history, narrowing, answer).explain(good, bad, CASE)
+        bisector = Bisector(axis, prober, calibrate(prober, axis.label(good), axis.variant(good)))
+        require_comparable(bisector, ends, [CASE])
+        bisector.evidence.confirm_agreement(ends, [CASE])
+        if bisector.differs(Boundary(CASE, good, bad, ())):
+            ProjectSearch(stacks, repository.history, bisector, answer).explain(good, bad, CASE)
         else:
-            note_limits(narrowing, ends, [CASE], _ADVICE)
-        CommitSearch(search, stacks.resolver, narrowing, answer).name_commits()
+            note_limits(bisector, ends, [CASE], _ADVICE)
+        CommitSearch(search, stacks.resolver, bisector, answer).name_commits()
     return 0
 
 

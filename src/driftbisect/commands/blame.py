@@ -11,9 +11,9 @@ from driftbisect.commands.ends import read_ends
 from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
 from driftbisect.investigation.axes.packages import PackageAxis
+from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.commit_search import CommitSearch
-from driftbisect.investigation.coverage import note_limits, require_comparable, to_blame
-from driftbisect.investigation.narrowing import Narrowing
+from driftbisect.investigation.ends import note_limits, require_comparable, to_blame
 from driftbisect.investigation.options import SearchOptions
 from driftbisect.investigation.package_search import PackageSearch
 from driftbisect.probes.calibration import calibrate
@@ -70,14 +70,12 @@ def blame(good: str, bad: str, dry_run: bool, search: SearchOptions, options: Op
 
         axis = PackageAxis.between(pair, (good, bad), prober.environments)
         older = axis.variant(Upgraded())
-        narrowing = Narrowing(axis, prober, calibrate(prober, good, older))
+        bisector = Bisector(axis, prober, calibrate(prober, good, older))
         cases = prober.discover(older, cases)
-        require_comparable(narrowing, axis.ends, cases)
-        PackageSearch(stacks, axis, narrowing, answer).explain(
-            to_blame(narrowing, axis.ends, cases)
-        )
+        require_comparable(bisector, axis.ends, cases)
+        PackageSearch(stacks, axis, bisector, answer).explain(to_blame(bisector, axis.ends, cases))
         if not answer.doubts:
-            note_limits(narrowing, axis.ends, cases, _ADVICE)
-        CommitSearch(search, stacks.resolver, narrowing, answer).name_commits()
+            note_limits(bisector, axis.ends, cases, _ADVICE)
+        CommitSearch(search, stacks.resolver, bisector, answer).name_commits()
         add_scripts(prober, answer.findings, answer.pairs)
     return 0

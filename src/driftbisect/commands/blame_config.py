@@ -7,9 +7,9 @@ from driftbisect.commands import lifecycle
 from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
 from driftbisect.investigation.axes.config_keys import ConfigAxis
+from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.config_search import ConfigSearch
-from driftbisect.investigation.coverage import require_comparable, to_blame
-from driftbisect.investigation.narrowing import Narrowing
+from driftbisect.investigation.ends import require_comparable, to_blame
 from driftbisect.model.report import Report
 from driftbisect.probes.calibration import calibrate
 from driftbisect.util.errors import Error, UsageError
@@ -46,14 +46,14 @@ def blame_config(
 
         axis = ConfigAxis(pair, names, stacks.variant(stack, pins))
         good, cases = axis.variant(axis.ends[0]), usual_cases(workload)
-        narrowing = Narrowing(axis, prober, calibrate(prober, names[0], good))
-        require_comparable(narrowing, axis.ends, cases)
-        differing = to_blame(narrowing, axis.ends, cases)
+        bisector = Bisector(axis, prober, calibrate(prober, names[0], good))
+        require_comparable(bisector, axis.ends, cases)
+        differing = to_blame(bisector, axis.ends, cases)
         if not differing:
             raise Error(
                 f"Both files give the same results, so no key can be blamed. {_advice(options)}"
             )
-        ConfigSearch(axis, narrowing, answer).explain(differing)
+        ConfigSearch(axis, bisector, answer).explain(differing)
     return 0
 
 

@@ -91,7 +91,7 @@ class Upgrade:
             comparison.blame(stacks, to_blame, answer)
             if not answer.doubts:
                 comparison.accept(differences, answer.findings, accepted)
-            CommitSearch(search, stacks.resolver, comparison.narrowing, answer).name_commits()
+            CommitSearch(search, stacks.resolver, comparison.bisector, answer).name_commits()
             add_scripts(prober, answer.findings, answer.pairs)
         except Unbuildable as problem:
             answer.doubts.append(f"Not every difference could be blamed. {problem}")

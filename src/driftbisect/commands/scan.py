@@ -47,9 +47,9 @@ def scan(
             return 0
 
         probed = probe_ends(stacks, prober, releases, cases)
-        axis, narrowing, cases = probed.axis, probed.narrowing, probed.cases
-        ReleaseSearch(stacks, answer).narrow(axis, narrowing, cases, survey)
-        rows = [narrowing.results(release, cases) for release in releases]
+        axis, bisector, cases = probed.axis, probed.bisector, probed.cases
+        ReleaseSearch(stacks, answer).narrow(axis, bisector, cases, survey)
+        rows = [bisector.results(release, cases) for release in releases]
         report.setting = describe_range(report, axis, workload.hardware)
         report.grid = Grid(
             releases=[str(release.version) for release in releases],
@@ -57,6 +57,6 @@ def scan(
         )
         if not any(probe.tested for probe in report.probes):
             raise Error("No release could be tested.")
-        CommitSearch(search, stacks.resolver, narrowing, answer).name_commits(package)
+        CommitSearch(search, stacks.resolver, bisector, answer).name_commits(package)
         add_scripts(prober, answer.findings, answer.pairs)
     return 0

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from driftbisect.investigation.axes.commits import CommitAxis
+from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.findings import Answer
-from driftbisect.investigation.narrowing import Narrowing
 from driftbisect.investigation.options import SearchOptions
 from driftbisect.model.report import Commit, Finding
 from driftbisect.model.stack import Stack
@@ -26,7 +26,7 @@ class CommitSearch:
     options: SearchOptions
     resolver: Resolver
     # The search that gave the findings.
-    narrowing: Narrowing[Any]
+    bisector: Bisector[Any]
     answer: Answer
 
     def name_commits(self, package: str | None = None) -> None:
@@ -62,7 +62,7 @@ class CommitSearch:
         self, finding: Finding, stack: Stack, source: str | None
     ) -> dict[str, list[Commit]]:
         """Return the commits that may have changed each case."""
-        package, environments = finding.package, self.narrowing.prober.environments
+        package, environments = finding.package, self.bisector.prober.environments
         with progress.doing(f"fetching the history of {package}"):
             repository = Repository(source or self._repository_in_metadata(stack, package))
             old, new = (repository.release(package, v) for v in (finding.before, finding.after))
@@ -70,7 +70,7 @@ class CommitSearch:
         before = {change.before.case: change.before.state for change in finding.changes}
         after = {change.after.case: change.after.state for change in finding.changes}
         axis = CommitAxis(package, repository, stack, self.resolver, environments)
-        commits = self.narrowing.along(axis, {case: (before[case], after[case]) for case in after})
+        commits = self.bisector.along(axis, {case: (before[case], after[case]) for case in after})
         _require_like_release(commits, old, finding.before, before)
         _require_like_release(commits, new, finding.after, after)
 
@@ -79,13 +79,13 @@ class CommitSearch:
 
     def _repository_in_metadata(self, stack: Stack, package: str) -> str:
         variant = Variant(stack, frozenset([package]))
-        installed = self.narrowing.prober.environments.get(variant).packages()
+        installed = self.bisector.prober.environments.get(variant).packages()
         if package not in installed or not (url := forges.repository_of(installed[package])):
             raise Error(f"{package} names no repository in its metadata. Give one with --repo.")
         return url
 
 
-def _require_like_release(commits: Narrowing[str], tag: str, version: str, states: States) -> None:
+def _require_like_release(commits: Bisector[str], tag: str, version: str, states: States) -> None:
     """Raise an error unless the tagged commit gives the same results as the published release."""
     found = commits.evidence.states(tag, states)
     if unlike := [case for case in states if found[case] != states[case]]:

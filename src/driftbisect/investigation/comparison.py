@@ -5,9 +5,9 @@ from typing import Literal
 
 from driftbisect.investigation.accepted import AcceptedChange, reason_for
 from driftbisect.investigation.axes.packages import PackageAxis, overlay_for
-from driftbisect.investigation.coverage import require_comparable
+from driftbisect.investigation.bisector import Bisector
+from driftbisect.investigation.ends import require_comparable
 from driftbisect.investigation.findings import Answer
-from driftbisect.investigation.narrowing import Narrowing
 from driftbisect.investigation.package_search import PackageSearch
 from driftbisect.model.report import UNLIKE_THE_BASELINE, Change, Difference, Finding, Result
 from driftbisect.model.stack import Pair
@@ -41,24 +41,24 @@ class Comparison:
         """Run both stacks. The differences will belong to the verdict called `title`."""
         self._axis, self._title, self._note = _TwoStacks(pair, names), title, prober.recorder.note
         old = self._axis.variant(OLD)
-        self.narrowing = Narrowing(self._axis, prober, calibrate(prober, names[OLD], old))
+        self.bisector = Bisector(self._axis, prober, calibrate(prober, names[OLD], old))
         self._cases = prober.discover(old, list(prober.workload.needs))
-        require_comparable(self.narrowing, ENDS, self._cases)
+        require_comparable(self.bisector, ENDS, self._cases)
         # The differences that further runs did not bear out.
         self.doubts: list[str] = []
 
     def differences(self) -> list[Difference]:
         """Return the cases that differ, once further runs of both stacks have confirmed that."""
-        narrowing = self.narrowing
-        narrowing.evidence.confirm_agreement(ENDS, self._cases)
-        suspected = [c for c in self._cases if narrowing.differs(Boundary(c, OLD, NEW, ()))]
-        settled = narrowing.tell_apart(OLD, NEW, suspected)
-        self.doubts += map(narrowing.doubt, settled.doubtful)
+        bisector = self.bisector
+        bisector.evidence.confirm_agreement(ENDS, self._cases)
+        suspected = [c for c in self._cases if bisector.differs(Boundary(c, OLD, NEW, ()))]
+        settled = bisector.tell_apart(OLD, NEW, suspected)
+        self.doubts += map(bisector.doubt, settled.doubtful)
 
         lost = [Change(before=a, after=b) for a, b in self._results() if a.state and not b.state]
         found = [
             Difference(case=c.after.case, kind=_kind(c), comparison=self._title, change=c)
-            for c in [*map(narrowing.change, settled.confirmed), *lost]
+            for c in [*map(bisector.change, settled.confirmed), *lost]
         ]
         self._note_the_rest({*suspected, *(change.after.case for change in lost)})
         if not (found or self.doubts or self.compared):
@@ -83,9 +83,9 @@ class Comparison:
         if not cases:
             return
         axis = PackageAxis.between(
-            self._axis.pair, self._axis.names, self.narrowing.prober.environments
+            self._axis.pair, self._axis.names, self.bisector.prober.environments
         )
-        PackageSearch(stacks, axis, self.narrowing.along(axis), answer).explain(cases)
+        PackageSearch(stacks, axis, self.bisector.along(axis), answer).explain(cases)
         for finding in answer.findings:
             if self._is_downgraded(finding):
                 finding.constraint = None
@@ -115,11 +115,11 @@ class Comparison:
         return old is not None and new is not None and new < old
 
     def _results(self) -> list[tuple[Result, Result]]:
-        old, new = (self.narrowing.results(end, self._cases) for end in ENDS)
+        old, new = (self.bisector.results(end, self._cases) for end in ENDS)
         return [(old[case], new[case]) for case in self._cases]
 
     def _has_distance(self, old: Result, new: Result) -> bool:
-        return self.narrowing.baseline.distance(old, new) is not None
+        return self.bisector.baseline.distance(old, new) is not None
 
     def _note_the_rest(self, differing: set[str]) -> None:
         """Say what else the two stacks have in common, and what could not be compared."""

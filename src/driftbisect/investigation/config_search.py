@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from driftbisect.investigation.axes.config_keys import ConfigAxis
+from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.findings import Answer
-from driftbisect.investigation.narrowing import Narrowing
 from driftbisect.model.report import Cause, Result
 from driftbisect.search.evidence import CONFIRMING_RUNS
 from driftbisect.search.subsets import Changes, Subsets
@@ -15,20 +15,20 @@ from driftbisect.util.text import some
 class ConfigSearch:
     axis: ConfigAxis
     # Has probed both ends.
-    narrowing: Narrowing[Changes]
+    bisector: Bisector[Changes]
     answer: Answer
 
     def explain(self, cases: list[str]) -> None:
         """Blame each of these cases, whose results differ between the two files."""
-        start, goal = (self.narrowing.evidence.states(end, cases) for end in self.axis.ends)
-        ends = [self.narrowing.results(end, cases) for end in self.axis.ends]
+        start, goal = (self.bisector.evidence.states(end, cases) for end in self.axis.ends)
+        ends = [self.bisector.results(end, cases) for end in self.axis.ends]
 
         def fails_like_an_end(result: Result) -> bool:
             """A library that refuses a mix may raise the same kind of error as the user's test."""
             return result.raised_in in [end[result.case].raised_in for end in ends]
 
         # A mix that fails in a third way is untestable.
-        mixes = self.narrowing.along(self.axis, {case: (start[case], goal[case]) for case in cases})
+        mixes = self.bisector.along(self.axis, {case: (start[case], goal[case]) for case in cases})
         mixes.counts = fails_like_an_end
         subsets = Subsets(Changes, mixes.evidence.states, start, goal)
         for keys, own in subsets.causes(list(self.axis.pair.keys), cases):
@@ -39,7 +39,7 @@ class ConfigSearch:
         if left and not self.answer.doubts:
             self.answer.doubts.append(f"No key could be blamed for {some(left)}. Try --repeat 12.")
 
-    def _confirm(self, mixes: Narrowing[Changes], keys: list[str], cases: list[str]) -> None:
+    def _confirm(self, mixes: Bisector[Changes], keys: list[str], cases: list[str]) -> None:
         """Run the good file again with and without these keys, and report them if that holds."""
         good, bad = self.axis.ends
         runs, rest = CONFIRMING_RUNS, bad - set(keys)

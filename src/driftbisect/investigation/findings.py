@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from driftbisect.investigation.narrowing import Narrowing
+from driftbisect.investigation.bisector import Bisector
 from driftbisect.model.release import Release
 from driftbisect.model.report import Cause, Change, Finding, Kind
 from driftbisect.model.stack import ABSENT, Pair, changes, is_url
@@ -30,7 +30,7 @@ class Answer:
 
 
 def at_release(
-    narrowing: Narrowing[Release],
+    bisector: Bisector[Release],
     boundary: Boundary[Release],
     seen: list[Change],
     stacks: Pair,
@@ -39,7 +39,7 @@ def at_release(
     """Yield the findings between two neighbouring releases."""
     package = boundary.after.package
     releases = [boundary.before, *boundary.untested, boundary.after]
-    for finding in between(narrowing, package, seen, stacks, confirmed_on):
+    for finding in between(bisector, package, seen, stacks, confirmed_on):
         finding.before, finding.after = str(releases[0].version), str(releases[-1].version)
         finding.untested = [str(release.version) for release in boundary.untested]
         finding.yanked = [str(release.version) for release in releases if release.yanked]
@@ -49,7 +49,7 @@ def at_release(
 
 
 def between(
-    narrowing: Narrowing[Any], package: str, seen: list[Change], stacks: Pair, confirmed_on: Pair
+    bisector: Bisector[Any], package: str, seen: list[Change], stacks: Pair, confirmed_on: Pair
 ) -> Iterator[Finding]:
     """Yield one finding for each kind of change that was `seen` between the two `stacks`."""
     before, after = (stack.without(package) for stack in confirmed_on)
@@ -66,16 +66,16 @@ def between(
             changes=own,
             held=[pin for pin in after.main_pins.values() if pin in before.main_pins.values()],
             moved_with=changes(before, after),
-            reproduce=_reproduce(narrowing, package, own[0], confirmed_on),
+            reproduce=_reproduce(bisector, package, own[0], confirmed_on),
             stack_before={"python": confirmed_on[0].python, **confirmed_on[0].versions},
             stack_after={"python": confirmed_on[1].python, **confirmed_on[1].versions},
-            hardware=narrowing.prober.workload.hardware.description,
+            hardware=bisector.prober.workload.hardware.description,
         )
 
 
-def _reproduce(narrowing: Narrowing[Any], package: str, change: Change, stacks: Pair) -> str:
+def _reproduce(bisector: Bisector[Any], package: str, change: Change, stacks: Pair) -> str:
     """Return a `check` of the failing stack, unless it takes two stacks to show the change."""
-    prober, baseline, case = narrowing.prober, narrowing.baseline, change.after.case
+    prober, baseline, case = bisector.prober, bisector.baseline, change.after.case
     failing = stacks[0] if _kind(change) == "fix" else stacks[1]
     if baseline.command or change.distance:
         pair = stacks

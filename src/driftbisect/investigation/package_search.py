@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from driftbisect.investigation import findings
 from driftbisect.investigation.axes.packages import PackageAxis
 from driftbisect.investigation.axes.releases import ReleaseAxis
+from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.findings import Answer
-from driftbisect.investigation.narrowing import Narrowing
 from driftbisect.investigation.release_search import ReleaseSearch
 from driftbisect.model.release import Release
 from driftbisect.model.stack import Stack, changes, is_url
@@ -20,17 +20,17 @@ from driftbisect.util.text import some
 class PackageSearch:
     stacks: StackBuilder
     axis: PackageAxis
-    narrowing: Narrowing[Upgraded]
+    bisector: Bisector[Upgraded]
     # Receives each finding and doubt as soon as it is known.
     answer: Answer
 
     def explain(self, cases: list[str]) -> None:
         """Blame each of these cases, whose results differ between the two ends."""
         upgrades = self.axis.upgrades
-        start, goal = (self.narrowing.evidence.states(end, cases) for end in self.axis.ends)
+        start, goal = (self.bisector.evidence.states(end, cases) for end in self.axis.ends)
         # A partial upgrade that fails in a third way has met an undeclared incompatibility.
         expected = {case: (start[case], goal[case]) for case in cases}
-        states = self.narrowing.along(self.axis, expected).evidence.states
+        states = self.bisector.along(self.axis, expected).evidence.states
 
         subsets = Subsets(upgrades.closure, states, start, goal)
         for needed, own in subsets.causes(upgrades.order(), cases):
@@ -54,7 +54,7 @@ class PackageSearch:
         self, name: str, points: tuple[Upgraded, Upgraded], cases: list[str], needed: list[str]
     ) -> None:
         """Search the package's releases. `needed` are all the packages that the change takes."""
-        pair, known = [self.narrowing.stack(point) for point in points], len(self.answer.findings)
+        pair, known = [self.bisector.stack(point) for point in points], len(self.answer.findings)
         if all(self._is_release(name, stack) for stack in pair):
             ends = {self.stacks.index.release(name, stack.versions[name]): stack for stack in pair}
 
@@ -62,7 +62,7 @@ class PackageSearch:
                 return ends.get(release) or self.stacks.resolver.moved(pair[1], release)
 
             axis = ReleaseAxis(self.stacks.index.between(*ends), stack, self.axis.overlay)
-            ReleaseSearch(self.stacks, self.answer).narrow(axis, self.narrowing.along(axis), cases)
+            ReleaseSearch(self.stacks, self.answer).narrow(axis, self.bisector.along(axis), cases)
         else:
             self._blame_whole_change(name, points, cases)
 
@@ -81,9 +81,9 @@ class PackageSearch:
         self, name: str, points: tuple[Upgraded, Upgraded], cases: list[str]
     ) -> None:
         """Confirm a change that has no releases to search, such as a new package or a commit."""
-        settled = self.narrowing.tell_apart(*points, cases)
-        self.answer.doubts += map(self.narrowing.doubt, settled.doubtful[:1])
-        seen = list(map(self.narrowing.change, settled.confirmed))
-        pair = self.narrowing.stack(points[0]), self.narrowing.stack(points[1])
-        for finding in findings.between(self.narrowing, name, seen, pair, pair):
+        settled = self.bisector.tell_apart(*points, cases)
+        self.answer.doubts += map(self.bisector.doubt, settled.doubtful[:1])
+        seen = list(map(self.bisector.change, settled.confirmed))
+        pair = self.bisector.stack(points[0]), self.bisector.stack(points[1])
+        for finding in findings.between(self.bisector, name, seen, pair, pair):
             self.answer.add(finding, pair)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from driftbisect.investigation.axes.packages import PackageAxis
+from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.findings import Answer
-from driftbisect.investigation.narrowing import Narrowing
 from driftbisect.investigation.package_search import PackageSearch
 from driftbisect.model.report import Cause
 from driftbisect.packages.git import Repository
@@ -19,14 +19,14 @@ from driftbisect.util.text import count
 class ProjectSearch:
     stacks: StackBuilder
     history: Repository
-    narrowing: Narrowing[str]
+    bisector: Bisector[str]
     answer: Answer
 
     def explain(self, good: str, bad: str, case: str) -> None:
         """Blame the case, whose results differ between the two commits."""
-        boundaries = commit_graph.boundaries(self.history, self.narrowing.evidence, good, bad, case)
-        confirmed = list(filter(self.narrowing.differs, boundaries.confirmed))
-        self.answer.doubts += map(self.narrowing.doubt, boundaries.doubtful)
+        boundaries = commit_graph.boundaries(self.history, self.bisector.evidence, good, bad, case)
+        confirmed = list(filter(self.bisector.differs, boundaries.confirmed))
+        self.answer.doubts += map(self.bisector.doubt, boundaries.doubtful)
         if not confirmed and not self.answer.doubts:
             self.answer.doubts.append("No commit could be blamed. Try --repeat 12.")
         for boundary in confirmed:
@@ -43,23 +43,23 @@ class ProjectSearch:
             detail=self.history.title(commit) + (" (only GOOD has it)" if is_lost else ""),
             untested=list(boundary.untested),
             cases=[boundary.case],
-            changes=[self.narrowing.change(boundary)],
+            changes=[self.bisector.change(boundary)],
         )
 
     def _search_the_lock_file(self, boundary: Boundary[str]) -> None:
         """If the stack alone brings the change, with either commit's code, search its packages."""
         commits, cases = (boundary.before, boundary.after), [boundary.case]
-        pair = self.narrowing.stack(commits[0]), self.narrowing.stack(commits[1])
+        pair = self.bisector.stack(commits[0]), self.bisector.stack(commits[1])
         if not (changed := changed_packages(pair)):
             return
         names = f"the stack of {commits[0][:9]}", f"the stack of {commits[1][:9]}"
-        axis = PackageAxis.between(pair, names, self.narrowing.prober.environments)
-        states = [self.narrowing.evidence.states(commit, cases) for commit in commits]
-        note = self.narrowing.prober.recorder.note
+        axis = PackageAxis.between(pair, names, self.bisector.prober.environments)
+        states = [self.bisector.evidence.states(commit, cases) for commit in commits]
+        note = self.bisector.prober.recorder.note
 
         for commit in reversed(commits):
-            packages = self.narrowing.along(axis)
-            packages.commit = self.narrowing.axis.variant(commit).commit
+            packages = self.bisector.along(axis)
+            packages.commit = self.bisector.axis.variant(commit).commit
             if [packages.evidence.states(end, cases) for end in axis.ends] == states:
                 note(f"Packages were searched with the code of {commit[:9]}.")
                 PackageSearch(self.stacks, axis, packages, self.answer).explain(cases)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from driftbisect.investigation import findings
 from driftbisect.investigation.axes.releases import ReleaseAxis
+from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.findings import Answer
-from driftbisect.investigation.narrowing import Narrowing
 from driftbisect.model.release import Release
 from driftbisect.model.report import Results
 from driftbisect.model.stack import Pair, Stack, changes
@@ -30,22 +30,22 @@ class ReleaseSearch:
     def narrow(
         self,
         axis: ReleaseAxis,
-        narrowing: Narrowing[Release],
+        bisector: Bisector[Release],
         cases: Sequence[str],
         find: Callable[..., list[Boundary[Release]]] = search,
     ) -> None:
         """Search the axis with `find`, and add a finding for each boundary that holds."""
-        settled = narrowing.settle(axis.releases, cases, find)
-        self.answer.doubts += map(narrowing.doubt, settled.doubtful[:MOST_DOUBTS])
+        settled = bisector.settle(axis.releases, cases, find)
+        self.answer.doubts += map(bisector.doubt, settled.doubtful[:MOST_DOUBTS])
         for group in grouped(settled.confirmed):
-            self._isolate(axis, narrowing, group)
+            self._isolate(axis, bisector, group)
 
     def blame_other_package(
-        self, narrowing: Narrowing[Release], release: Release, stacks: Pair, cases: list[str]
+        self, bisector: Bisector[Release], release: Release, stacks: Pair, cases: list[str]
     ) -> None:
         """One release gave different results on two stacks. Find the package that causes that."""
         steps = minimal_pairs.steps(self.stacks.resolver, self.stacks.index, *stacks)
-        states = narrowing.along(_StepAxis(release)).evidence.states
+        states = bisector.along(_StepAxis(release)).evidence.states
         explained = []
         for group in grouped(
             search(steps, states(steps[0], cases), states(steps[-1], cases), states)
@@ -54,12 +54,12 @@ class ReleaseSearch:
             if moves and not group[0].untested:
                 own = [boundary.case for boundary in group]
                 explained += own
-                narrowing.prober.recorder.note(
+                bisector.prober.recorder.note(
                     f"A change seen next to {release} follows {moves[0].package} "
                     f"and not {release.package}, so {moves[0].package} was bisected."
                 )
                 axis = self._moving_on(before.stack, moves)
-                self.narrow(axis, narrowing.along(axis), own)
+                self.narrow(axis, bisector.along(axis), own)
         if unexplained := [case for case in cases if case not in explained]:
             self.answer.doubts.append(
                 f"On {release}, the result of {some(unexplained)} "
@@ -72,7 +72,7 @@ class ReleaseSearch:
         return ReleaseAxis(releases, lambda release: self.stacks.resolver.moved(stack, release))
 
     def _isolate(
-        self, axis: ReleaseAxis, found: Narrowing[Release], group: list[Boundary[Release]]
+        self, axis: ReleaseAxis, found: Bisector[Release], group: list[Boundary[Release]]
     ) -> None:
         """Run a boundary again on stacks that differ in this package alone, and report it."""
         cases = [boundary.case for boundary in group]
@@ -102,10 +102,10 @@ class ReleaseSearch:
     def _on_minimal_pair(
         self,
         axis: ReleaseAxis,
-        found: Narrowing[Release],
+        found: Bisector[Release],
         neighbours: tuple[Release, Release],
         cases: list[str],
-    ) -> Narrowing[Release]:
+    ) -> Bisector[Release]:
         """Move to the first minimal pair that runs. If none does, stay on the original stacks."""
         stacks = found.stack(neighbours[0]), found.stack(neighbours[1])
         for pair in minimal_pairs.minimal_pairs(self.stacks.resolver, neighbours, stacks):

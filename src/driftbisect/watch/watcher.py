@@ -173,14 +173,14 @@ class Watcher:
             self._note(f"{release.pin} cannot be run beside {previous.pin}, so no move would show.")
             return
         self._note_new_options(probed)
-        narrowing, stack = probed.narrowing, probed.axis.stack(release)
-        self._mark_known(narrowing.results(release, probed.cases), stack)
+        bisector, stack = probed.bisector, probed.axis.stack(release)
+        self._mark_known(bisector.results(release, probed.cases), stack)
         boundaries = [Boundary(case, previous, release, ()) for case in probed.cases]
-        changes = [narrowing.change(b) for b in boundaries if narrowing.differs(b)]
+        changes = [bisector.change(b) for b in boundaries if bisector.differs(b)]
         # A case that loads what the previous release saved can fail only in this comparison.
         news = [c.after.case for c in changes if c.distance or self._is_new_failure(stack, c.after)]
         if news:
-            ReleaseSearch(self._stacks, answer).narrow(probed.axis, narrowing, news)
+            ReleaseSearch(self._stacks, answer).narrow(probed.axis, bisector, news)
 
     def _note_new_options(self, probed: ReleaseRange) -> None:
         """Name the options that the later end adds. A case can only cover those that it knows."""
@@ -205,16 +205,16 @@ class Watcher:
         if not probed:
             answer.doubts.append(f"{release.pin} fails, and cannot be compared with {base.pin}.")
             return
-        axis, narrowing = probed.axis, probed.narrowing
+        axis, bisector = probed.axis, probed.bisector
         search = ReleaseSearch(self._stacks, answer)
-        search.narrow(axis, narrowing, cases)
+        search.narrow(axis, bisector, cases)
 
         # If the two releases agree on one stack, another package may explain what the watch saw.
-        first, last = (narrowing.results(end, cases) for end in (base, release))
+        first, last = (bisector.results(end, cases) for end in (base, release))
         agreed = [case for case in cases if first[case].state == last[case].state]
         if elsewhere := [case for case in agreed if last[case].signature != now[case].signature]:
             stacks = axis.stack(release), own_stack
-            search.blame_other_package(narrowing, release, stacks, elsewhere)
+            search.blame_other_package(bisector, release, stacks, elsewhere)
 
         # It also does if the base release fails in this way here, but not on its own stack.
         failing = [case for case in agreed if case not in elsewhere]
@@ -222,7 +222,7 @@ class Watcher:
             base_stack, before = tried
             turned = [c for c in failing if before[c].state not in (None, now[c].state)]
             if turned:
-                search.blame_other_package(narrowing, base, (base_stack, axis.stack(base)), turned)
+                search.blame_other_package(bisector, base, (base_stack, axis.stack(base)), turned)
             failing = [case for case in failing if case not in turned]
 
         failing += [case for case in cases if last[case].failed and not first[case].state]

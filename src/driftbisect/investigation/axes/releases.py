@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from packaging.requirements import Requirement
 
-from driftbisect.investigation.narrowing import Narrowing
+from driftbisect.investigation.bisector import Bisector
 from driftbisect.model.release import Release
 from driftbisect.model.stack import Stack, name_of
 from driftbisect.model.variant import Variant
@@ -73,7 +73,7 @@ class ReleaseRange:
     """A release axis whose ends have been probed."""
 
     axis: ReleaseAxis
-    narrowing: Narrowing[Release]
+    bisector: Bisector[Release]
     # With those that were found on the stack of the first end.
     cases: list[str]
 
@@ -82,11 +82,11 @@ class ReleaseRange:
         return self.axis.releases[0], self.axis.releases[-1]
 
     def ends_that_install(self) -> int:
-        return sum(bool(self.narrowing.results(end, self.cases)) for end in self.ends)
+        return sum(bool(self.bisector.results(end, self.cases)) for end in self.ends)
 
     def runs_at(self, end: Release) -> bool:
         """Return whether the end can be imported, and some case can be tested on it."""
-        results = self.narrowing.results(end, self.cases).values()
+        results = self.bisector.results(end, self.cases).values()
         imports = not any(result.cause == "import" for result in results)
         return imports and any(result.state for result in results)
 
@@ -107,7 +107,7 @@ def probe_ends(
         except Unbuildable as problem:
             problems.append(problem)
             continue
-        found.narrowing.evidence.run_together(dict.fromkeys(found.ends, found.cases))
+        found.bisector.evidence.run_together(dict.fromkeys(found.ends, found.cases))
         if all(map(found.runs_at, found.ends)):
             break
     if not tried:
@@ -139,5 +139,5 @@ def _start(prober: Prober, axis: ReleaseAxis, cases: list[str]) -> ReleaseRange:
             prober.recorder.add_unbuildable(str(end), str(problem))
             problems.append(f"{end} cannot be installed, so it cannot be an end.\n{problem}")
         else:
-            return ReleaseRange(axis, Narrowing(axis, prober, baseline), found)
+            return ReleaseRange(axis, Bisector(axis, prober, baseline), found)
     raise Unbuildable(problems[0])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from driftbisect.investigation.narrowing import Narrowing
+from driftbisect.investigation.bisector import Bisector
 from driftbisect.model.report import UNLIKE_THE_BASELINE
 from driftbisect.search.bisection import Boundary
 from driftbisect.util.errors import Error
@@ -14,14 +14,14 @@ T = TypeVar("T")
 MOST_SHOWN = 5
 
 
-def require_comparable(narrowing: Narrowing[T], ends: Sequence[T], cases: Sequence[str]) -> None:
+def require_comparable(bisector: Bisector[T], ends: Sequence[T], cases: Sequence[str]) -> None:
     """Raise an error unless some case could be tested at both ends."""
-    narrowing.evidence.run_together(dict.fromkeys(ends, cases))
-    first, last = (narrowing.results(end, cases) for end in ends)
+    bisector.evidence.run_together(dict.fromkeys(ends, cases))
+    first, last = (bisector.results(end, cases) for end in ends)
     for end, results in zip(ends, (first, last), strict=True):
-        name = narrowing.axis.label(end)
+        name = bisector.axis.label(end)
         if not results:
-            problem = narrowing.problems[end]
+            problem = bisector.problems[end]
             raise Error(f"{name} cannot be installed, so it cannot be an end.\n{problem}")
         if not any(result.state for result in results.values()):
             example = next(iter(results.values()))
@@ -30,33 +30,33 @@ def require_comparable(narrowing: Narrowing[T], ends: Sequence[T], cases: Sequen
     for result in first.values():
         if result.signature in UNLIKE_THE_BASELINE:
             raise Error(
-                f"{narrowing.axis.label(ends[0])} no longer matches its own baseline, so nothing "
+                f"{bisector.axis.label(ends[0])} no longer matches its own baseline, so nothing "
                 f"is blamed. Has the machine become busy? {result.message}"
             )
     if not any(first[case].state and last[case].state for case in first):
         raise Error("No case could be tested at both ends.")
 
 
-def to_blame(narrowing: Narrowing[T], ends: Sequence[T], cases: Sequence[str]) -> list[str]:
+def to_blame(bisector: Bisector[T], ends: Sequence[T], cases: Sequence[str]) -> list[str]:
     """Return the cases that got worse or moved. If none did, return those that got better."""
-    narrowing.evidence.confirm_agreement(ends, cases)
-    differing = [case for case in cases if narrowing.differs(Boundary(case, ends[0], ends[1], ()))]
-    good, bad = (narrowing.results(end, differing) for end in ends)
+    bisector.evidence.confirm_agreement(ends, cases)
+    differing = [case for case in cases if bisector.differs(Boundary(case, ends[0], ends[1], ()))]
+    good, bad = (bisector.results(end, differing) for end in ends)
     worse = [case for case in differing if bad[case].failed or not good[case].failed]
     if worse and (better := [case for case in differing if case not in worse]):
-        narrowing.prober.recorder.note(
+        bisector.prober.recorder.note(
             f"Better at the bad end, and not searched for: {some(better)}"
         )
     return worse or differing
 
 
 def note_limits(
-    narrowing: Narrowing[T], ends: Sequence[T], cases: Sequence[str], advice: str
+    bisector: Bisector[T], ends: Sequence[T], cases: Sequence[str], advice: str
 ) -> None:
     """Note the cases that no finding speaks for. The `advice` is given if nothing changed."""
-    note = narrowing.prober.recorder.note
-    old, new = map(narrowing.axis.label, ends)
-    first, last = (narrowing.results(end, cases) for end in ends)
+    note = bisector.prober.recorder.note
+    old, new = map(bisector.axis.label, ends)
+    first, last = (bisector.results(end, cases) for end in ends)
     pairs = [(first[case], last[case]) for case in first]
 
     if lost := [after for before, after in pairs if before.state and not after.state]:
@@ -68,7 +68,7 @@ def note_limits(
         note(f"Failing at {new}, and skipped at {old}: {some(unmatched)}")
 
     compared = [(before, after) for before, after in pairs if before.state and after.state]
-    changed = [case for case in first if narrowing.differs(Boundary(case, ends[0], ends[1], ()))]
+    changed = [case for case in first if bisector.differs(Boundary(case, ends[0], ends[1], ()))]
     failing = [after for _, after in compared if after.failed and after.case not in changed]
     if not changed:
         verdict = "fail in the same way" if len(failing) == len(compared) else "agree"

@@ -23,7 +23,7 @@ U = TypeVar("U")
 Expected = Mapping[str, Collection[str | None]]
 
 
-class Narrowing(Generic[T]):
+class Bisector(Generic[T]):
     """The runs made so far along one axis. `evidence` asks for more of them as it searches."""
 
     def __init__(self, axis: Axis[T], prober: Prober, baseline: Baseline) -> None:
@@ -44,12 +44,12 @@ class Narrowing(Generic[T]):
         self._variant: Callable[..., Variant] = functools.cache(self._variant_at)
         self._results: dict[T, dict[int, Results]] = {}
 
-    def along(self, axis: Axis[U], expected: Expected | None = None) -> "Narrowing[U]":
+    def along(self, axis: Axis[U], expected: Expected | None = None) -> "Bisector[U]":
         """Go on along another axis, with what is known of the workload so far.
 
         With `expected`, a case counts as untestable wherever it has any other state.
         """
-        other = Narrowing(axis, self.prober, self.baseline)
+        other = Bisector(axis, self.prober, self.baseline)
         other._moves, other._expected = self._moves, expected
         other.commit = self.commit
         other.evidence.flaky = self.evidence.flaky
