@@ -8,7 +8,7 @@ import click
 from packaging.requirements import Requirement
 
 from driftbisect.commands import flags, lifecycle
-from driftbisect.commands.ends import read_end
+from driftbisect.commands.stack_arguments import read_stack
 from driftbisect.commands.typed_paths import TypedPath
 from driftbisect.known_bugs import bug_list
 from driftbisect.known_bugs.audit import Audit
@@ -16,7 +16,7 @@ from driftbisect.known_bugs.bug_list import Bug, BugList
 from driftbisect.known_bugs.reach import Setup
 from driftbisect.model.report import Report, Verdict
 from driftbisect.packages import lockfiles, pythons
-from driftbisect.stacks.ends import End
+from driftbisect.stacks.stack_source import StackSource
 from driftbisect.util.errors import UsageError, did_you_mean
 from driftbisect.util.text import count, some
 from driftbisect.workloads.checks import library_configs
@@ -58,13 +58,13 @@ def audit(
         report = recorder.report
         report.title = ", ".join(sides)
         report.setting = f"against {count(len(known.bugs), 'known bug')}"
-        are_measured = [_audit(read_end(side), Audit(known, counts), report) for side in sides]
+        are_measured = [_audit(read_stack(side), Audit(known, counts), report) for side in sides]
         report.verdicts.append(_verdict(report, all(are_measured)))
         report.exit_code = 1 if report.advisories else 0
     return report.exit_code
 
 
-def _audit(side: End, audit: Audit, report: Report) -> bool:
+def _audit(side: StackSource, audit: Audit, report: Report) -> bool:
     """Add the side's bugs to the report. Return whether the list covers all that the side pins."""
     answers = list(map(audit.of, _requirements(side, audit.known, report)))
     if not answers:
@@ -86,16 +86,16 @@ def _verdict(report: Report, is_measured: bool) -> Verdict:
     return Verdict(name=report.title, safe=is_measured and not report.advisories, text=text)
 
 
-def _requirements(side: End, known: BugList, report: Report) -> list[Requirement]:
+def _requirements(side: StackSource, known: BugList, report: Report) -> list[Requirement]:
     """Return what the side says of each package that the list covers."""
-    if isinstance(side.source, datetime):
-        day = side.source.date()
+    if isinstance(side.origin, datetime):
+        day = side.origin.date()
         out = {p: [v for v, on in dates.items() if on < day] for p, dates in known.releases.items()}
         if unknown := [package for package in out if not out[package]]:
             report.note(f"Not audited, since the list starts later: {', '.join(unknown)}.")
         return [Requirement(f"{p}=={versions[-1]}") for p, versions in out.items() if versions]
 
-    declared = lockfiles.read(side.source, pythons.RUNNING)
+    declared = lockfiles.read(side.origin, pythons.RUNNING)
     limits = [*declared.constraints, *declared.requirements.values()]
     found: dict[str, Requirement] = {}
     for line in (line for line in limits if line.name in known.releases):

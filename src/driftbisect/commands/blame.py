@@ -7,7 +7,7 @@ import click
 from driftbisect.commands import dry_run as forecast
 from driftbisect.commands import flags, lifecycle
 from driftbisect.commands.blame_config import blame_config
-from driftbisect.commands.ends import read_ends
+from driftbisect.commands.stack_arguments import read_stacks
 from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
 from driftbisect.investigation.axes.packages import PackageAxis
@@ -45,8 +45,8 @@ def blame(good: str, bad: str, dry_run: bool, search: SearchOptions, options: Op
     """
     if good == bad:
         raise UsageError(f"GOOD and BAD are both {good}, so nothing can be blamed.")
-    ends = read_ends(good, bad, options)
-    files = [end.source for end in ends if isinstance(end.source, Path)]
+    ends = read_stacks(good, bad, options)
+    files = [end.origin for end in ends if isinstance(end.origin, Path)]
     if len(files) == 2 and any(map(config_pair.kind_of, filter(Path.is_file, files))):
         return blame_config((good, bad), (files[0], files[1]), dry_run, options)
     workload = options.workload(matrix_file.load(options.checks.matrix_file))
@@ -58,7 +58,7 @@ def blame(good: str, bad: str, dry_run: bool, search: SearchOptions, options: Op
         report, cases = recorder.report, list(workload.needs)
         stacks, prober = lifecycle.services(options, workload, recorder, files)
         report.title = f"{good} -> {bad}"
-        pair = stacks.for_ends(ends, requirements(workload))
+        pair = stacks.pair_from(ends, requirements(workload))
         changed = changed_packages(pair)
         if not changed:
             raise UsageError(f"{good} and {bad} give the same stack, so nothing can be blamed.")

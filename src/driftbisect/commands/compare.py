@@ -7,7 +7,7 @@ import click
 
 from driftbisect.commands import dry_run as forecast
 from driftbisect.commands import flags, lifecycle
-from driftbisect.commands.ends import read_ends
+from driftbisect.commands.stack_arguments import read_stacks
 from driftbisect.config import matrix_file
 from driftbisect.config.matrix_file import MatrixFile
 from driftbisect.config.options import Options
@@ -22,8 +22,8 @@ from driftbisect.probes.scripts import add_scripts
 from driftbisect.reports import phrases
 from driftbisect.reports.recorder import ReportRecorder
 from driftbisect.stacks.builder import StackBuilder
-from driftbisect.stacks.ends import End
 from driftbisect.stacks.partial_upgrades import changed_packages
+from driftbisect.stacks.stack_source import StackSource
 from driftbisect.util.errors import Error, Unbuildable
 from driftbisect.util.text import count
 from driftbisect.workloads.base import requirements
@@ -48,7 +48,7 @@ def compare(
     with lifecycle.reporting("compare", options.out, dry_run) as recorder:
         report = recorder.report
         report.title = f"{old} -> {new}"
-        upgrade = Upgrade(report.title, read_ends(old, new, options), options, matrix, recorder)
+        upgrade = Upgrade(report.title, read_stacks(old, new, options), options, matrix, recorder)
         if dry_run:
             upgrade.forecast()
             return 0
@@ -66,7 +66,7 @@ class Upgrade:
     """One comparison: that of the `compare` command, or of a cell with `compare`."""
 
     name: str
-    ends: tuple[End, End]
+    ends: tuple[StackSource, StackSource]
     options: Options
     matrix: MatrixFile
     recorder: ReportRecorder
@@ -109,7 +109,7 @@ class Upgrade:
     def _prepare(self) -> tuple[StackBuilder, Prober, Pair]:
         """Choose the cases by the packages that both ends hold, and resolve the two stacks."""
         options, recorder = self.options, replace(self.recorder, comparison=self.name)
-        files = [end.source for end in self.ends if isinstance(end.source, Path)]
+        files = [end.origin for end in self.ends if isinstance(end.origin, Path)]
         stacks, environments = lifecycle.stack_builder(options, recorder, files)
 
         packages = None
@@ -128,7 +128,7 @@ class Upgrade:
 
         workload = options.workload(self.matrix, packages=packages)
         prober = lifecycle.prober(options, workload, stacks, environments, recorder, compares=True)
-        pair = stacks.for_ends(self.ends, requirements(workload), add_missing=True)
+        pair = stacks.pair_from(self.ends, requirements(workload), add_missing=True)
         changed = count(len(changed_packages(pair)), "package")
         setting = f"{changed} changed   Python {pair[0].python}, {workload.hardware}"
         recorder.report.setting = recorder.report.setting or setting

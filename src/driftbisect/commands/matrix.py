@@ -8,8 +8,8 @@ from driftbisect.commands import dry_run as forecast
 from driftbisect.commands import flags, lifecycle
 from driftbisect.commands.check import check_stack
 from driftbisect.commands.compare import Upgrade, no_answer
-from driftbisect.commands.ends import ends_since
 from driftbisect.commands.lost_cases import LostCases
+from driftbisect.commands.stack_arguments import stacks_since
 from driftbisect.config import cells, matrix_file
 from driftbisect.config.base_revision import default_base
 from driftbisect.config.matrix_file import Cell, MatrixFile
@@ -95,9 +95,9 @@ def _upgrade(
     recorder: ReportRecorder,
 ) -> Upgrade | None:
     """Return the lock file's upgrade since the base. If there is none, add that verdict."""
-    old, new = ends = ends_since(base or default_base(), lock_file)
-    assert isinstance(old.source, Path) and isinstance(new.source, Path)
-    if lockfiles.same_packages(old.source, new.source, options.stack.python or pythons.RUNNING):
+    old, new = ends = stacks_since(base or default_base(), lock_file)
+    assert isinstance(old.origin, Path) and isinstance(new.origin, Path)
+    if lockfiles.same_packages(old.origin, new.origin, options.stack.python or pythons.RUNNING):
         text = f"SAFE: no package changed from {old.name} to {new.name}"
         recorder.report.verdicts.append(Verdict(name=name, safe=True, text=text))
         return None

@@ -13,14 +13,14 @@ from driftbisect.model.variant import Variant
 from driftbisect.packages.sources import PackageSources
 from driftbisect.stacks import holding
 from driftbisect.stacks.comparison import Comparison
-from driftbisect.stacks.ends import End, FileOrDate
 from driftbisect.stacks.holding import HoldingStrategy
 from driftbisect.stacks.options import StackOptions
 from driftbisect.stacks.resolver import Resolver
+from driftbisect.stacks.stack_source import FileOrDate, StackSource
 from driftbisect.stacks.user_stack import UserStack
 from driftbisect.util.text import some
 
-Ends = tuple[End | FileOrDate, End | FileOrDate]
+OldAndNew = tuple[StackSource | FileOrDate, StackSource | FileOrDate]
 
 
 class StackBuilder:
@@ -87,26 +87,28 @@ class StackBuilder:
         others = [*self.options.extra, *needs]
         return holding.by_date(self.resolver, ends, others, self._note_undated)
 
-    def for_ends(self, ends: Ends, needs: Sequence[str], add_missing: bool = False) -> Pair:
+    def pair_from(
+        self, sources: OldAndNew, needs: Sequence[str], add_missing: bool = False
+    ) -> Pair:
         """Return two stacks on one Python. What neither file lists is kept alike if possible.
 
         A date's stack has the packages that the workload `needs`. With `add_missing`, so has a
-        file's: those that it lacks are added, at the same version on both ends if possible.
+        file's: those that it lacks are added, at the same version on both stacks if possible.
         """
-        pair = self._compare(ends).stacks(self._obtainable(needs), add_missing)
+        pair = self._compare(sources).stacks(self._obtainable(needs), add_missing)
         for stack in pair:
             if stack.date:  # a file has notes of its own
                 self._note_undated(stack)
         return pair
 
-    def packages_of(self, ends: Ends) -> tuple[frozenset[str], frozenset[str]]:
-        """Return the names of the packages that each end holds, indirect ones included."""
-        old, new = self._compare(ends).stacks([], add_missing=False)
+    def packages_of(self, sources: OldAndNew) -> tuple[frozenset[str], frozenset[str]]:
+        """Return the names of the packages that each stack holds, indirect ones included."""
+        old, new = self._compare(sources).stacks([], add_missing=False)
         return frozenset(old.versions), frozenset(new.versions)
 
-    def _compare(self, ends: Ends) -> Comparison:
+    def _compare(self, sources: OldAndNew) -> Comparison:
         self.index.require(self.options.extra)
-        named = End.of(ends[0]), End.of(ends[1])
+        named = StackSource.of(sources[0]), StackSource.of(sources[1])
         return Comparison(
             named,
             self.options.extra,

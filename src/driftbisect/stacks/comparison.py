@@ -18,9 +18,9 @@ from driftbisect.packages.lockfiles import DeclaredRequirements
 from driftbisect.packages.remote_index import content_id, sha256
 from driftbisect.packages.sources import PackageSources
 from driftbisect.stacks.built_projects import with_their_requirements
-from driftbisect.stacks.ends import End
 from driftbisect.stacks.from_files import FileStack, note_left_open
 from driftbisect.stacks.resolver import Resolver
+from driftbisect.stacks.stack_source import StackSource
 from driftbisect.stacks.user_stack import UserStack
 from driftbisect.util.errors import Unbuildable, UsageError
 from driftbisect.util.text import some
@@ -31,7 +31,7 @@ class Comparison:
 
     def __init__(
         self,
-        ends: tuple[End, End],
+        ends: tuple[StackSource, StackSource],
         extra: Sequence[str],
         user_stack: UserStack | None,
         resolver: Resolver,
@@ -65,19 +65,19 @@ class Comparison:
         self._note_left_open(own)
         return self._finished(whole)
 
-    def _date_of(self, end: End) -> datetime | None:
-        if isinstance(end.source, datetime):
-            return end.source
+    def _date_of(self, end: StackSource) -> datetime | None:
+        if isinstance(end.origin, datetime):
+            return end.origin
         return self._recipe(end, self._sources.python or pythons.RUNNING).as_of
 
     def _stack(
-        self, end: End, python: str, needs: Sequence[str], prefer: tuple[str, ...] = ()
+        self, end: StackSource, python: str, needs: Sequence[str], prefer: tuple[str, ...] = ()
     ) -> Stack:
-        if isinstance(end.source, Path):
+        if isinstance(end.origin, Path):
             recipe = replace(self._recipe(end, python), prefer=self._alike(prefer, python))
             return self._file(end, python).resolve(recipe)
         own = self._user_stack.ranges(python) if self._user_stack else self._extra
-        return self._resolver_of(end, python).dated([*own, *needs], end.source, python)
+        return self._resolver_of(end, python).dated([*own, *needs], end.origin, python)
 
     def _alike(self, pins: tuple[str, ...], python: str) -> tuple[str, ...]:
         """Return the old stack's pins that the new one should keep where it can.
@@ -93,7 +93,9 @@ class Comparison:
             changed |= set(map(name_of, pins)) - {"setuptools"}
         return tuple(pin for pin in pins if name_of(pin) not in changed)
 
-    def _dates_of_ranges(self, end: End, lines: Iterable[Requirement]) -> list[datetime | None]:
+    def _dates_of_ranges(
+        self, end: StackSource, lines: Iterable[Requirement]
+    ) -> list[datetime | None]:
         """Return the date of each range's newest release, which is what an installer takes."""
         index = self._resolver_of(end, self._sources.python or pythons.RUNNING).sources.index
         dates = []
@@ -103,7 +105,7 @@ class Comparison:
                     dates.append(just_after(index.newest(str(line))))
         return dates
 
-    def _recipe(self, end: End, python: str) -> Recipe:
+    def _recipe(self, end: StackSource, python: str) -> Recipe:
         file = self._file(end, python)
         other = self._declared(self._ends[1] if end is self._ends[0] else self._ends[0], python)
         optional = set(file.declared.requirements) if file.declared.installed else set()
@@ -175,7 +177,7 @@ class Comparison:
     def _note_left_open(self, pair: Pair) -> None:
         """Name what the files do not pin: once for both ends where they hold it alike."""
         names = [
-            self._file(end, stack.python).left_open(stack) if isinstance(end.source, Path) else []
+            self._file(end, stack.python).left_open(stack) if isinstance(end.origin, Path) else []
             for end, stack in zip(self._ends, pair, strict=True)
         ]
         shared = sorted(set(names[0]).intersection(names[1]).difference(pair[0].conflicts(pair[1])))
@@ -194,7 +196,7 @@ class Comparison:
             stacks.append(self._with_addresses(end, stack))
         return stacks[0], stacks[1]
 
-    def _note_local(self, end: End, declared: DeclaredRequirements) -> None:
+    def _note_local(self, end: StackSource, declared: DeclaredRequirements) -> None:
         others = [local for local in declared.local if local.path not in self._wheels(declared)]
         if absent := sorted(str(local) for local in others if not local.path.exists()):
             self._recorder.note(
@@ -208,7 +210,7 @@ class Comparison:
                 f"Local to {end.name}, and installed only with --from: {some(present)}"
             )
 
-    def _with_addresses(self, end: End, stack: Stack) -> Stack:
+    def _with_addresses(self, end: StackSource, stack: Stack) -> Stack:
         """Pin a release to its file wherever the indexes of both ends together would give another.
 
         So two ends that take one version from different indexes are different stacks.
@@ -239,15 +241,15 @@ class Comparison:
             return []
         return [x.path for x in declared.local if x.path.suffix == ".whl" and x.path.exists()]
 
-    def _file(self, end: End, python: str) -> FileStack:
+    def _file(self, end: StackSource, python: str) -> FileStack:
         declared, resolver = self._declared(end, python), self._resolver_of(end, python)
         assert declared
         return FileStack(end.name, declared, resolver, self._recorder, self._extra)
 
-    def _declared(self, end: End, python: str) -> DeclaredRequirements | None:
-        return self._read(end.source, python) if isinstance(end.source, Path) else None
+    def _declared(self, end: StackSource, python: str) -> DeclaredRequirements | None:
+        return self._read(end.origin, python) if isinstance(end.origin, Path) else None
 
-    def _resolver_of(self, end: End, python: str) -> Resolver:
+    def _resolver_of(self, end: StackSource, python: str) -> Resolver:
         declared = self._declared(end, python)
         if not declared and self._user_stack:
             declared = lockfiles.read(self._user_stack.file, python)

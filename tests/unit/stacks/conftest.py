@@ -57,7 +57,7 @@ class Project:
         for name, text in [("old.txt", old), ("new.txt", new)]:
             self.write(name, text)
         ends = Path("old.txt"), Path("new.txt")
-        return self.builder(ends=ends).for_ends(ends, needs, **options)
+        return self.builder(ends=ends).pair_from(ends, needs, **options)
 
     def install(self, stack):
         return self.contents(self.environments.get(Variant(stack)).sites)

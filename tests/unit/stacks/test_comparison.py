@@ -7,8 +7,8 @@ import pytest
 
 from driftbisect.model.stack import changes
 from driftbisect.packages import lockfiles, sources
-from driftbisect.stacks.ends import End
 from driftbisect.stacks.partial_upgrades import changed_packages
+from driftbisect.stacks.stack_source import StackSource
 from driftbisect.util.errors import UsageError
 from support.index import source_tree, wheel
 
@@ -88,7 +88,7 @@ def test_an_end_says_what_it_holds_and_goes_by_its_name(project):
     builder = project.builder(None, "dep", ends=[file])
     assert builder.packages_of((file, date)) == ({"lib", "dep", "setuptools"}, {"dep"})
     with pytest.raises(UsageError, match=r"main:b\.txt: lib has no release 9"):
-        builder.for_ends((file, End("main:b.txt", project.write("b.txt", "lib==9"))), [])
+        builder.pair_from((file, StackSource("main:b.txt", project.write("b.txt", "lib==9"))), [])
 
 
 @pytest.mark.parametrize(
@@ -153,4 +153,4 @@ def test_locks_from_another_index_are_compared_again_while_it_is_down(project, i
     for status in (200, 503):
         index.status = extra.status = status
         sources._remote.cache_clear()
-        assert changes(*project.builder(ends=ends).for_ends(ends, [])) == ["lib absent -> 1.3"]
+        assert changes(*project.builder(ends=ends).pair_from(ends, [])) == ["lib absent -> 1.3"]

@@ -9,7 +9,7 @@ from driftbisect.model.variant import ProjectCommit, Variant
 from driftbisect.packages import lockfiles, pythons
 from driftbisect.packages.own_repository import OwnRepository
 from driftbisect.stacks.builder import StackBuilder
-from driftbisect.stacks.ends import End
+from driftbisect.stacks.stack_source import StackSource
 from driftbisect.util.errors import Unbuildable, UsageError
 
 
@@ -42,8 +42,8 @@ class ProjectAxis:
             for earlier, stack in self._resolved.items():
                 if lockfiles.same_packages(earlier, file, self._python):
                     return stack
-            end = End(f"{commit[:9]}:{self._lock_file}", file)
-            self._resolved[file] = self._stacks.for_ends((end, end), [])[0]
+            end = StackSource(f"{commit[:9]}:{self._lock_file}", file)
+            self._resolved[file] = self._stacks.pair_from((end, end), [])[0]
         except UsageError as error:  # such as a lock file with the marks of a merge conflict
             raise Unbuildable(self._repository.shortened(str(error), commit)) from None
         return self._resolved[file]
