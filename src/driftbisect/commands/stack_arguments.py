@@ -16,7 +16,7 @@ _AT_REVISION = re.compile(r"(?P<revision>[^:]+):(?P<path>.+?)(?P<extras>\[[\w\s,
 
 
 def read_stacks(old: str, new: str, options: Options) -> tuple[StackSource, StackSource]:
-    sources = read_stack(old), read_end(new)
+    sources = read_stack(old), read_stack(new)
     has_date = not all(isinstance(source.origin, Path) for source in sources)
     if has_date and options.command.run and not (options.stack.extra or options.stack.from_path):
         raise UsageError(
