@@ -104,7 +104,7 @@ def _downloads(sources: PackageSources, installed: set[str], stacks: Iterable[St
         (name, version): stack
         for stack in stacks
         for name, version in stack.versions.items()
-        if stack.pin(name) not in installed and not sources.lends(name, version)
+        if stack.pin(name) not in installed and not sources.is_from_host(name, version)
     }
     if sources.wheelhouse or not new:
         return "Downloads: none."

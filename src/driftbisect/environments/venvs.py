@@ -100,7 +100,7 @@ class Environments:
         self, stack: Stack, fill: Callable[[Path], None], built_on: object
     ) -> tuple[Path, Manifest]:
         """Return an intact environment and its manifest. If there is none, `fill` a new one."""
-        interpreter = self._sources.terms(stack.recipe).interpreter
+        interpreter = self._sources.uv_options(stack.recipe).interpreter
         key = [interpreter, stack.pins, built_on]
         while True:
             venv = keys.folder("environments", self._sources, *key)
@@ -143,20 +143,20 @@ class Environments:
 
     def _install(self, venv: Path, part: Stack, whole: Stack, *bases: Path) -> None:
         """Install a part of the stack, and make sure that exactly that has arrived."""
-        terms, site = self._sources.terms(whole.recipe), site_packages(venv)
-        self._install_in_order(venv, part, whole, bases, terms)
+        options, site = self._sources.uv_options(whole.recipe), site_packages(venv)
+        self._install_in_order(venv, part, whole, bases, options)
         # What damaged an environment may have damaged uv's cache too, where its files came from.
         if incomplete := integrity.incomplete_packages(site, check_hashes=self._found_damage):
             for folder in site.glob("*.dist-info"):
                 if canonicalize_name(folder.name.partition("-")[0]) in incomplete:
                     shutil.rmtree(folder)
             again = part.without(*(part.versions.keys() - set(incomplete)))
-            uncached = replace(terms, variables=(*terms.variables, ("UV_NO_CACHE", "1")))
+            uncached = replace(options, variables=(*options.variables, ("UV_NO_CACHE", "1")))
             self._install_in_order(venv, again, whole, bases, uncached)
         _require_versions(site, part)
 
     def _install_in_order(
-        self, venv: Path, part: Stack, whole: Stack, bases: Sequence[Path], terms: uv.Terms
+        self, venv: Path, part: Stack, whole: Stack, bases: Sequence[Path], options: uv.Options
     ) -> None:
         """Install the packages. Those that need the others in order to build come last."""
         sites = list(map(site_packages, (venv, *bases)))
@@ -166,7 +166,7 @@ class Environments:
             last = [name for name in sorted(asked) if self.wheels.is_for_torch(whole, name)]
             while True:
                 try:
-                    uv.install(venv, self._sources.pins(part.without(*last)), terms)
+                    uv.install(venv, self._sources.pins(part.without(*last)), options)
                     break
                 except uv.BuildFailed as failure:
                     if failure.package not in part.without(*last).versions:
@@ -174,9 +174,11 @@ class Environments:
                     last.append(failure.package)
             for name in last:
                 if is_url(part.versions[name]):
-                    uv.install(venv, [part.pin(name)], terms, sites)
+                    uv.install(venv, [part.pin(name)], options, sites)
                 else:
-                    uv.install(venv, [str(self.wheels.release(whole, name, lambda: sites))], terms)
+                    uv.install(
+                        venv, [str(self.wheels.release(whole, name, lambda: sites))], options
+                    )
 
     def _install_projects(
         self, venv: Path, projects: Sequence[Project], stack: Stack, base: Path
@@ -186,7 +188,7 @@ class Environments:
         wheels = [self.wheels.project(project, stack, lambda: sites) for project in projects]
         tested = set(map(name_of, stack.recipe.overrides))
         others = [str(w) for w in wheels if parse_wheel_filename(w.name)[0] not in tested]
-        uv.install(venv, others, self._sources.terms(stack.recipe))
+        uv.install(venv, others, self._sources.uv_options(stack.recipe))
 
 
 def finish(venv: Path, toolchain: str) -> Manifest:

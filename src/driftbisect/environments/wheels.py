@@ -51,7 +51,9 @@ class Wheels:
         if any(self._folder(stack, stack.pin(name)).glob("*.whl")):
             return True
         files = self._sources.remote.installable(name, version, stack.python, stack.recipe.as_of)
-        if self._sources.lends(name, version) or [f.package_type for f in files] != ["sdist"]:
+        if self._sources.is_from_host(name, version) or [f.package_type for f in files] != [
+            "sdist"
+        ]:
             return False
         with self._unpacked(stack, name) as source:
             return needs_torch(source)
@@ -84,18 +86,24 @@ class Wheels:
         with FileLock(folder.with_suffix(".lock")):
             if not any(folder.glob("*.whl")):
                 with source() as tree, tempfile.TemporaryDirectory(dir=folder) as scratch:
-                    terms = self._sources.terms(stack.recipe)
-                    terms = replace(terms, variables=(*terms.variables, *variables))
-                    wheel = self._build(title, tree, Path(scratch), stack, terms, sites)
+                    options = self._sources.uv_options(stack.recipe)
+                    options = replace(options, variables=(*options.variables, *variables))
+                    wheel = self._build(title, tree, Path(scratch), stack, options, sites)
                     wheel.replace(folder / wheel.name)
         return next(folder.glob("*.whl"))
 
     def _build(
-        self, title: str, source: Path, folder: Path, stack: Stack, terms: uv.Terms, sites: Sites
+        self,
+        title: str,
+        source: Path,
+        folder: Path,
+        stack: Stack,
+        options: uv.Options,
+        sites: Sites,
     ) -> Path:
         torch = stack.versions.get("torch")
         if torch and not self._sources.host:
-            terms = replace(terms, constraints=(*terms.constraints, stack.pin("torch")))
+            options = replace(options, constraints=(*options.constraints, stack.pin("torch")))
         uses_torch = torch and needs_torch(source)
         if uses_torch:
             progress.say(
@@ -108,8 +116,8 @@ class Wheels:
             if not uses_torch:
                 # Some sources import other packages while they build, without declaring them.
                 with contextlib.suppress(Unbuildable):
-                    return uv.build(source, folder, terms)
-            return uv.build(source, folder, terms, sites())
+                    return uv.build(source, folder, options)
+            return uv.build(source, folder, options, sites())
 
     def _folder(self, stack: Stack, identity: str) -> Path:
         torch = [pin for pin in stack.pins if re.match(r"torch[= ]|nvidia-cuda-runtime", pin)]

@@ -74,7 +74,7 @@ class PackageSearch:
     def _is_release(self, name: str, stack: Stack) -> bool:
         version = stack.versions.get(name)
         return bool(
-            version and not is_url(version) and not self.stacks.sources.lends(name, version)
+            version and not is_url(version) and not self.stacks.sources.is_from_host(name, version)
         )
 
     def _blame_whole_change(

@@ -51,7 +51,7 @@ class Recipe:
     as_of: datetime | None
     prefer: tuple[str, ...] = ()
     # The many other packages of the user's file. Reports do not name them among the main pins.
-    minor: tuple[str, ...] = ()
+    secondary: tuple[str, ...] = ()
     # Requirements that take the place of what other packages require.
     overrides: tuple[str, ...] = ()
     # Limits on packages that are installed only if something requires them.
@@ -60,7 +60,7 @@ class Recipe:
     @property
     def wanted(self) -> tuple[str, ...]:
         """All the requirements."""
-        return (*self.requirements, *self.minor)
+        return (*self.requirements, *self.secondary)
 
 
 @dataclass(frozen=True)

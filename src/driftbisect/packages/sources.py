@@ -62,30 +62,36 @@ class PackageSources:
             return {}
         return locations.as_variables(self.remote.locations, self._in_effect(None))
 
-    def lends(self, name: str, version: str) -> bool:
+    def is_from_host(self, name: str, version: str) -> bool:
         """Return whether this release comes from the Python of --host-torch."""
         return self.host is not None and self.host.versions.get(name) == version
 
     def pins(self, stack: Stack) -> list[str]:
         """Return what to hand to uv to install the stack."""
         return [
-            self.host.requirement(name) if self.host and self.lends(name, v) else stack.pin(name)
+            self.host.requirement(name)
+            if self.host and self.is_from_host(name, v)
+            else stack.pin(name)
             for name, v in sorted(stack.versions.items())
         ]
 
-    def terms(self, recipe: Recipe) -> uv.Terms:
+    def uv_options(self, recipe: Recipe) -> uv.Options:
         """Return the options with which uv resolves or installs the recipe."""
         interpreter = self.host.interpreter if self.host else uv.pythons()[recipe.python]
         overrides = (*self._overrides, *recipe.overrides)
-        terms = uv.Terms(interpreter, recipe.as_of, recipe.prefer, recipe.constraints, overrides)
+        options = uv.Options(
+            interpreter, recipe.as_of, recipe.prefer, recipe.constraints, overrides
+        )
         if self.wheelhouse:
             later = self.wheelhouse.later_than(recipe.as_of) if recipe.as_of else []
-            hidden = [f"{name}!={v}" for name, v in later if not self.lends(name, str(v))]
+            hidden = [f"{name}!={v}" for name, v in later if not self.is_from_host(name, str(v))]
             offline = Locations(links=(self.wheelhouse.folder.as_uri(),), no_index=True)
-            terms = replace(terms, locations=offline, constraints=(*terms.constraints, *hidden))
+            options = replace(
+                options, locations=offline, constraints=(*options.constraints, *hidden)
+            )
         else:
-            terms = replace(
-                terms,
+            options = replace(
+                options,
                 locations=self.remote.locations,
                 undated_indexes=self.remote.undated_indexes,
                 index_of=self._index_of,
@@ -93,33 +99,33 @@ class PackageSources:
         if self.host:
             preferred = set(map(name_of, recipe.prefer))
             hosts = [f"{n}=={v}" for n, v in self.host.versions.items() if n not in preferred]
-            terms = replace(
-                terms,
-                prefer=(*terms.prefer, *hosts),
-                locations=terms.locations.over(Locations(links=(self.host.folder.as_uri(),))),
+            options = replace(
+                options,
+                prefer=(*options.prefer, *hosts),
+                locations=options.locations.over(Locations(links=(self.host.folder.as_uri(),))),
                 host_folders=tuple(map(self.host.links, self.host.versions)),
-                constraints=(*terms.constraints, self.host.requirement("torch")),
+                constraints=(*options.constraints, self.host.requirement("torch")),
             )
-        return terms
+        return options
 
     def resolve(self, recipe: Recipe, build_with: Sequence[Path] = ()) -> Stack:
         """Ask uv for the recipe's stack. Builds can import the packages in `build_with`."""
-        terms, by_file = self.terms(recipe), {}
+        options, by_file = self.uv_options(recipe), {}
         # uv forgets the index of a package that it overrides, so it is given the file instead.
-        for override in filter(terms.index_of, terms.overrides):
+        for override in filter(options.index_of, options.overrides):
             release = self.index.newest(override, recipe.as_of)
             by_file[release.package] = str(release.version)
             url = self.file_url(release.package, str(release.version), recipe)
-            others = [other for other in terms.overrides if other != override]
-            terms = replace(terms, overrides=(*others, f"{unpinned(override)} @ {url}"))
+            others = [other for other in options.overrides if other != override]
+            options = replace(options, overrides=(*others, f"{unpinned(override)} @ {url}"))
 
         while True:
-            resolution = uv.resolve(recipe.wanted, terms, build_with)
+            resolution = uv.resolve(recipe.wanted, options, build_with)
             undated = self._from_undated_places(resolution)
             too_new = self._too_new(resolution, undated, recipe)
-            if set(too_new) <= set(terms.constraints):
+            if set(too_new) <= set(options.constraints):
                 break
-            terms = replace(terms, constraints=(*terms.constraints, *too_new))
+            options = replace(options, constraints=(*options.constraints, *too_new))
 
         versions = resolution.versions
         versions |= {name: version for name, version in by_file.items() if name in versions}
@@ -181,7 +187,7 @@ class PackageSources:
         return [
             name
             for name, version in resolution.versions.items()
-            if not (is_url(version) or self.lends(name, version))
+            if not (is_url(version) or self.is_from_host(name, version))
             and _as_url(resolution.found_in.get(name, "")) not in dated
         ]
 

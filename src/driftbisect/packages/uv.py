@@ -61,7 +61,7 @@ class Conflict(Unbuildable):
 
 
 @dataclass(frozen=True)
-class Terms:
+class Options:
     """The options of a resolution, an install or a build: all but its requirements."""
 
     interpreter: str
@@ -112,23 +112,23 @@ def install_python(minor: str) -> None:
 
 def resolve(
     requirements: Sequence[str],
-    terms: Terms,
+    options: Options,
     build_with: Sequence[Path] = (),
     dependencies: bool = True,
 ) -> Resolution:
     with _private_folder() as folder:
         # uv keeps the pins that it finds in its output file wherever it can.
         output = folder / "pins.txt"
-        arguments: list[str | Path] = ["pip", "compile", _input(folder, requirements, terms)]
-        arguments += ["--output-file", output, "--python", terms.interpreter]
+        arguments: list[str | Path] = ["pip", "compile", _input(folder, requirements, options)]
+        arguments += ["--output-file", output, "--python", options.interpreter]
         arguments += ["--no-header", "--no-annotate", "--emit-index-annotation"]
-        for name, lines in [("constraints", terms.constraints), ("overrides", terms.overrides)]:
+        for name, lines in [("constraints", options.constraints), ("overrides", options.overrides)]:
             if lines:
                 arguments += [f"--{name}", _write(folder / f"{name}.txt", lines).as_uri()]
         if not dependencies:
             arguments.append("--no-deps")
-        prefer = functools.partial(_write, output, terms.prefer)
-        _run_with_indexes(arguments, folder, terms, build_with, before=prefer)
+        prefer = functools.partial(_write, output, options.prefer)
+        _run_with_indexes(arguments, folder, options, build_with, before=prefer)
         found = _RESOLVED.findall(credentials.strip(output.read_text("utf-8")))
     return Resolution(
         {name_of(name): version for name, version, _ in found},
@@ -142,28 +142,30 @@ def create(venv: Path, interpreter: str) -> None:
     _run(["venv", *options, venv]).checked()
 
 
-def install(venv: Path, pins: Sequence[str], terms: Terms, build_with: Sequence[Path] = ()) -> None:
+def install(
+    venv: Path, pins: Sequence[str], options: Options, build_with: Sequence[Path] = ()
+) -> None:
     """Install exactly these pins or wheel files. The date gives builds the tools of their day."""
     if not pins:
         return
     with _private_folder() as folder:
         arguments: list[str | Path] = ["pip", "install", "--no-deps"]
         arguments += ["--python", f"{venv}/bin/python"]
-        arguments += ["-r", _input(folder, list(map(_exactly, pins)), terms)]
+        arguments += ["-r", _input(folder, list(map(_exactly, pins)), options)]
         if build_with:  # from uv's cache, the wheel would reach a stack with another torch
             arguments.append("--no-cache")
-        _run_with_indexes(arguments, folder, terms, build_with)
+        _run_with_indexes(arguments, folder, options, build_with)
 
 
-def build(source: Path, folder: Path, terms: Terms, build_with: Sequence[Path] = ()) -> Path:
+def build(source: Path, folder: Path, options: Options, build_with: Sequence[Path] = ()) -> Path:
     """Turn a source folder into a wheel in `folder`. The constraints hold its build tools."""
     with _private_folder() as private:
         arguments: list[str | Path] = ["build", source, "--wheel", "--no-sources"]
-        arguments += ["--out-dir", folder, "--python", terms.interpreter]
-        if terms.constraints:
-            constraints = _write(private / "constraints.txt", terms.constraints)
+        arguments += ["--out-dir", folder, "--python", options.interpreter]
+        if options.constraints:
+            constraints = _write(private / "constraints.txt", options.constraints)
             arguments += ["--build-constraints", constraints.as_uri()]
-        _run_with_indexes(arguments, private, terms, build_with)
+        _run_with_indexes(arguments, private, options, build_with)
     return next(folder.glob("*.whl"))
 
 
@@ -240,7 +242,7 @@ def _run(
 def _run_with_indexes(
     arguments: Sequence[str | Path],
     folder: Path,
-    terms: Terms,
+    options: Options,
     build_with: Sequence[Path],
     before: Callable[[], object] = lambda: None,
 ) -> None:
@@ -249,17 +251,17 @@ def _run_with_indexes(
     Under a date, uv hides every file that has no upload time. If it warns of one, the command is
     run again with the date lifted for that file's index.
     """
-    visible = [*build_with, *terms.host_folders] if build_with else []
-    variables = {"PYTHONPATH": os.pathsep.join(map(str, visible)), **dict(terms.variables)}
-    if terms.as_of:
-        arguments = [*arguments, "--exclude-newer", terms.as_of.isoformat()]
-    undated = terms.undated_indexes([])
+    visible = [*build_with, *options.host_folders] if build_with else []
+    variables = {"PYTHONPATH": os.pathsep.join(map(str, visible)), **dict(options.variables)}
+    if options.as_of:
+        arguments = [*arguments, "--exclude-newer", options.as_of.isoformat()]
+    undated = options.undated_indexes([])
     while True:
         before()
-        config = _write(folder / "settings.toml", [_config(terms.locations, undated)])
+        config = _write(folder / "settings.toml", [_config(options.locations, undated)])
         answer = _run(arguments, variables, config)
         hidden = sorted(set(map(canonicalize_name, _UNDATED.findall(answer.log))))
-        known, undated = undated, terms.undated_indexes(hidden)
+        known, undated = undated, options.undated_indexes(hidden)
         if undated == known:
             answer.checked()
             return
@@ -307,9 +309,9 @@ def _index_name(entry: IndexEntry) -> str:
     return f"index-{digest(entry.url)}"
 
 
-def _input(folder: Path, requirements: Sequence[str], terms: Terms) -> Path:
+def _input(folder: Path, requirements: Sequence[str], options: Options) -> Path:
     """Write the requirements for uv. Only a pyproject.toml can tie a package to an index."""
-    tied = {name_of(r): entry for r in requirements if (entry := terms.index_of(r))}
+    tied = {name_of(r): entry for r in requirements if (entry := options.index_of(r))}
     if not tied:
         return _write(folder / "requirements.txt", requirements)
     indexes = [replace(entry, explicit=True) for entry in dict.fromkeys(tied.values())]

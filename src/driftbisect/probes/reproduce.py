@@ -108,7 +108,7 @@ class Reproducer:
             names = [*stack.versions, *names]
         pins = {name_of(n): stack.pin(n) for n in names if name_of(n) in stack.versions}
         pins |= stack.main_pins
-        is_the_hosts = self.resolver.sources.lends
+        is_the_hosts = self.resolver.sources.is_from_host
         return {n: pins[n] for n in sorted(pins) if not is_the_hosts(n, stack.versions[n])}
 
     def _with_a_date(self, stack: Stack) -> Stack:

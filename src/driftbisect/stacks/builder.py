@@ -12,9 +12,9 @@ from driftbisect.model.stack import Pair, Stack, exact, name_of
 from driftbisect.model.variant import Variant
 from driftbisect.packages.sources import PackageSources
 from driftbisect.stacks import holding
-from driftbisect.stacks.comparison import Comparison
 from driftbisect.stacks.holding import HoldingStrategy
 from driftbisect.stacks.options import StackOptions
+from driftbisect.stacks.pair_builder import PairBuilder
 from driftbisect.stacks.resolver import Resolver
 from driftbisect.stacks.stack_source import FileOrDate, StackSource
 from driftbisect.stacks.user_stack import UserStack
@@ -95,7 +95,7 @@ class StackBuilder:
         A date's stack has the packages that the workload `needs`. With `add_missing`, so has a
         file's: those that it lacks are added, at the same version on both stacks if possible.
         """
-        pair = self._compare(sources).stacks(self._obtainable(needs), add_missing)
+        pair = self._pair_builder(sources).stacks(self._obtainable(needs), add_missing)
         for stack in pair:
             if stack.date:  # a file has notes of its own
                 self._note_undated(stack)
@@ -103,13 +103,13 @@ class StackBuilder:
 
     def packages_of(self, sources: OldAndNew) -> tuple[frozenset[str], frozenset[str]]:
         """Return the names of the packages that each stack holds, indirect ones included."""
-        old, new = self._compare(sources).stacks([], add_missing=False)
+        old, new = self._pair_builder(sources).stacks([], add_missing=False)
         return frozenset(old.versions), frozenset(new.versions)
 
-    def _compare(self, sources: OldAndNew) -> Comparison:
+    def _pair_builder(self, sources: OldAndNew) -> PairBuilder:
         self.index.require(self.options.extra)
         named = StackSource.of(sources[0]), StackSource.of(sources[1])
-        return Comparison(
+        return PairBuilder(
             named,
             self.options.extra,
             self._user_stack,

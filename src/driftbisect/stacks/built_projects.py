@@ -21,7 +21,7 @@ def with_their_requirements(
     declared: DeclaredRequirements, environments: Environments
 ) -> DeclaredRequirements:
     """Return a copy that also lists what such projects require. The file's own pins stand."""
-    if not declared.opaque:
+    if not declared.dynamic:
         return declared
     pinned = {name for name, r in declared.requirements.items() if r.url or exact(r)}
     whole = replace(
@@ -30,7 +30,7 @@ def with_their_requirements(
         local=list(declared.local),
         notes=list(declared.notes),
     )
-    for local in declared.opaque:
+    for local in declared.dynamic:
         unknown = f"what {local} requires is not known, so the stack may lack it"
         if needs_torch(local.path):
             whole.notes.append(f"{unknown}: its build needs the stack's torch.")

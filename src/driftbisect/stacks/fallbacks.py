@@ -43,7 +43,11 @@ def note_pips_choices(stack: Stack, sources: PackageSources, recorder: Recorder)
                         return f"{name} {theirs} from {place.url}"
         return None
 
-    names = [n for n, v in sorted(stack.versions.items()) if not (is_url(v) or sources.lends(n, v))]
+    names = [
+        n
+        for n, v in sorted(stack.versions.items())
+        if not (is_url(v) or sources.is_from_host(n, v))
+    ]
     with ThreadPoolExecutor(AT_ONCE) as pool:
         found = list(filter(None, pool.map(higher, names)))
     if found:

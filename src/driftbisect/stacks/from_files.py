@@ -146,7 +146,7 @@ class FileStack:
         of_pins, of_ranges = [], []
         for requirement in map(Requirement, wanted):
             version = exact(requirement)
-            if requirement.url or self._sources.lends(requirement.name, str(version)):
+            if requirement.url or self._sources.is_from_host(requirement.name, str(version)):
                 continue
             with contextlib.suppress(UsageError):  # a constraint may name what no index has
                 if version:
@@ -159,7 +159,9 @@ class FileStack:
     def _as_available(self, requirement: Requirement) -> str:
         """Return the requirement as the index can meet it, or raise an error if it cannot."""
         version = exact(requirement)
-        if requirement.url or (version and self._sources.lends(requirement.name, str(version))):
+        if requirement.url or (
+            version and self._sources.is_from_host(requirement.name, str(version))
+        ):
             return str(requirement)
         if url := self._locked_file(requirement):
             return f"{unpinned(str(requirement))} @ {url}"

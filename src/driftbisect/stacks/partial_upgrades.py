@@ -62,7 +62,7 @@ class PartialUpgrades:
             requirements=tuple(loose[name] for name in loose if name in WELL_KNOWN),
             python=old.python,
             as_of=latest([old.recipe.as_of, new.recipe.as_of]) if upgraded else old.recipe.as_of,
-            minor=tuple(loose[name] for name in loose if name not in WELL_KNOWN),
+            secondary=tuple(loose[name] for name in loose if name not in WELL_KNOWN),
             overrides=tuple(partial.pin(name) for name in loose if name in self._conflicting),
         )
         return Stack(recipe, partial.versions)

@@ -30,7 +30,7 @@ class Prefetcher:
                 self._list_releases(name_of(requirement))
         present = self._wheelhouse.wheels()
         for name, version in stack.versions.items():
-            if self._sources.lends(name, version):
+            if self._sources.is_from_host(name, version):
                 continue
             if is_url(version):
                 raise Unbuildable(

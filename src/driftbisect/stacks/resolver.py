@@ -54,10 +54,10 @@ class Resolver:
             if address not in self._named:
                 if not self.sources.host:
                     pythons.require(python)
-                terms = self.sources.terms(Recipe((), python, None))
+                options = self.sources.uv_options(Recipe((), python, None))
                 with progress.doing(f"fetching {address}"):
                     try:
-                        found = uv.resolve([address], terms, dependencies=False).versions
+                        found = uv.resolve([address], options, dependencies=False).versions
                     except Unbuildable as error:
                         advice = "Write the line as NAME @ URL."
                         raise UsageError(f"{address} names no package. {advice}\n{error}") from None
@@ -133,8 +133,8 @@ class Resolver:
         overrides = tuple(pin if name_of(r) == name else r for r in old.overrides)
         wanted = (*freed(old.requirements), pin)
         constraints = tuple(r for r in old.constraints if name_of(r) != name)
-        minor = freed(old.minor)
-        recipe = Recipe(wanted, stack.python, as_of, stack.pins, minor, overrides, constraints)
+        secondary = freed(old.secondary)
+        recipe = Recipe(wanted, stack.python, as_of, stack.pins, secondary, overrides, constraints)
         return self._fitting(replace(self.resolve(recipe), date=stack.date))
 
     def brings(self, requirements: Sequence[str], release: Release) -> bool:
@@ -156,7 +156,7 @@ class Resolver:
     def resolve(self, recipe: Recipe) -> Stack:
         """Return the recipe's stack. uv is asked only if no earlier answer still holds."""
         self.sources.require(recipe.wanted)
-        key = digest(self.sources.identity, recipe.wanted, self.sources.terms(recipe))
+        key = digest(self.sources.identity, recipe.wanted, self.sources.uv_options(recipe))
         if key not in self._resolved:
             versions = self._store.versions(key)
             self._resolved[key] = Stack(recipe, versions) if versions else self._ask_uv(recipe, key)
@@ -208,10 +208,10 @@ def _build_recipes(recipe: Recipe, failure: uv.BuildFailed) -> Iterator[Recipe]:
     name = failure.package
     if not is_url(failure.version):
         others = [unpinned(r) if name_of(r) == name else r for r in recipe.wanted]
-        yield replace(recipe, requirements=(*others, f"{name}!={failure.version}"), minor=())
+        yield replace(recipe, requirements=(*others, f"{name}!={failure.version}"), secondary=())
     if "torch" in str(failure):
         held = [r for r in recipe.wanted if name_of(r) in _BUILD_TOOLS]
-        yield replace(recipe, requirements=(*_BUILD_TOOLS, *held), minor=())
+        yield replace(recipe, requirements=(*_BUILD_TOOLS, *held), secondary=())
 
 
 def _settled(stack: Stack) -> bool:

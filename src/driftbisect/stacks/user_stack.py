@@ -60,7 +60,9 @@ class UserStack:
         others = tuple(r for r in start.recipe.overrides if name_of(r) != name)
 
         def swapped(overrides: tuple[str, ...], kept: Sequence[str] = ()) -> Stack:
-            recipe = replace(start.recipe, overrides=overrides, minor=(*start.recipe.minor, *kept))
+            recipe = replace(
+                start.recipe, overrides=overrides, secondary=(*start.recipe.secondary, *kept)
+            )
             return self.resolver.swapped(replace(start, recipe=recipe), pin, as_of)
 
         moved = swapped((*others, pin))
@@ -96,7 +98,7 @@ class UserStack:
         recipe = replace(
             stack.recipe,
             requirements=(*self.extra, *needs, *main),
-            minor=tuple(r for r in own if r not in main),
+            secondary=tuple(r for r in own if r not in main),
             constraints=tuple(r for r in stack.recipe.constraints if not exact(Requirement(r))),
         )
         return replace(stack, recipe=recipe, date=recipe.as_of)

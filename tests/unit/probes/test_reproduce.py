@@ -48,7 +48,7 @@ class Resolver:
     def __init__(self, at_the_date, variables=None):
         self.at_the_date = at_the_date
         self.sources = SimpleNamespace(
-            lends=lambda name, version: False,
+            is_from_host=lambda name, version: False,
             variables_for_files=lambda: variables or {},
             index=SimpleNamespace(release=lambda name, version: SimpleNamespace(uploaded=DATE)),
         )

@@ -80,7 +80,7 @@ def _summary(path: Path, python: str) -> str:
         # Only a build would tell what these projects require, so their build files stand for it.
         [
             read_text(file)
-            for local in declared.opaque
+            for local in declared.dynamic
             for name in _BUILD_FILES
             for file in sorted(local.path.glob(name))
         ],
@@ -181,7 +181,7 @@ def _read_local_projects(declared: DeclaredRequirements) -> None:
         if table := pyproject.table_in(local.path):
             pyproject.read(table, own)
         elif local.path.exists():
-            own.opaque.append(local)
+            own.dynamic.append(local)
         for name, requirement in own.requirements.items():
             earlier = declared.requirements.setdefault(name, requirement)
             # A pin in the file stands as it is. A range must also meet the project's.
@@ -189,7 +189,7 @@ def _read_local_projects(declared: DeclaredRequirements) -> None:
                 declared.add(requirement)
         declared.add_locations(own.locations)
         declared.local += [other for other in own.local if other not in declared.local]
-        declared.opaque += [other for other in own.opaque if other not in declared.opaque]
+        declared.dynamic += [other for other in own.dynamic if other not in declared.dynamic]
     declared.local = [local for local in declared.local if not local.virtual]
 
 

@@ -69,7 +69,7 @@ class DeclaredRequirements:
     # Whether it is an environment, which may hold what no index has, such as conda's own packages.
     installed: bool = False
     # The local projects that must be built to learn what they require.
-    opaque: list[Local] = field(default_factory=list)
+    dynamic: list[Local] = field(default_factory=list)
     # Why it cannot be installed with this Python on this machine, if it cannot.
     unsuitable: str | None = None
     # What the user should know about how it was read. Each follows the file's name and a colon.

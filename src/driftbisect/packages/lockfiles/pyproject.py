@@ -52,7 +52,7 @@ def read(table: Table, declared: DeclaredRequirements) -> None:
     if is_package(table) or not _is_static(table):
         declared.local.append(itself)
     if not _is_static(table):
-        declared.opaque.append(itself)
+        declared.dynamic.append(itself)
         _tie_poetrys_packages(table, declared)
         return
     sources = _sources(root_table, root or declared.folder) | _sources(table, declared.folder)

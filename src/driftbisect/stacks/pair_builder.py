@@ -26,7 +26,7 @@ from driftbisect.util.errors import Unbuildable, UsageError
 from driftbisect.util.text import some
 
 
-class Comparison:
+class PairBuilder:
     """Each end is resolved with its own indexes. What neither file pins is kept alike."""
 
     def __init__(
@@ -225,7 +225,7 @@ class Comparison:
         releases = [
             name
             for name, version in versions.items()
-            if not (is_url(version) or own.lends(name, version))
+            if not (is_url(version) or own.is_from_host(name, version))
             and places.places_of(name) != shared_places.places_of(name)
         ]
         for sources in (own, self._sources):
