@@ -13,7 +13,8 @@ from pathlib import Path
 
 from driftbisect.known_bugs import bug_list
 from driftbisect.known_bugs.bug_list import Bug
-from driftbisect.model.report import Report, Result, tally
+from driftbisect.model.report import Report
+from driftbisect.model.result import Result, tally
 
 
 def results(bug: Bug, version: str, options: list[str]) -> list[Result]:

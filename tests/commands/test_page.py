@@ -6,7 +6,8 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from driftbisect.model.report import Probe, Report, Result
+from driftbisect.model.report import Probe, Report
+from driftbisect.model.result import Result
 from driftbisect.reports import output_folder
 from support import toy
 

@@ -2,7 +2,7 @@
 
 import random
 
-from driftbisect.model.report import Result
+from driftbisect.model.result import Result
 from driftbisect.workloads.command.baseline import MOST_RUNS, MetricBaseline, run_of
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from driftbisect.model.report import Result
+from driftbisect.model.result import Result
 from driftbisect.util import progress
 from driftbisect.util.errors import MachineError, UsageError
 

@@ -80,7 +80,7 @@ def bisect(
         for finding in answer.findings:
             if finding.untested and options.stack.wheelhouse:
                 recorder.note(
-                    f"To narrow it further, prefetch and bisect {finding.package} {finding.before} "
+                    f"To narrow it further, prefetch and bisect {finding.name} {finding.before} "
                     f"{finding.after}."
                 )
         CommitSearch(search, stacks.resolver, bisector, answer).name_commits(package)

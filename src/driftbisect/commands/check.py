@@ -10,7 +10,7 @@ from driftbisect.commands import flags, lifecycle
 from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
 from driftbisect.known_bugs.expected import Expectations
-from driftbisect.model.report import UNLIKE_THE_BASELINE, Results
+from driftbisect.model.result import UNLIKE_THE_BASELINE, Results
 from driftbisect.model.stack import Stack
 from driftbisect.probes.calibration import calibrate, needs_baseline, note_what_was_read
 from driftbisect.probes.prober import Prober

@@ -128,7 +128,6 @@ def answering(report: Report) -> Iterator[Answer]:
         yield answer
     finally:
         report.findings += answer.findings
-        report.causes += answer.causes
     if answer.doubts:
         raise Error("\n".join(answer.doubts))
 

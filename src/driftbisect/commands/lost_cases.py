@@ -13,7 +13,9 @@ from driftbisect.config import cells, matrix_file
 from driftbisect.config.base_revision import default_base
 from driftbisect.config.matrix_file import Cell, MatrixFile
 from driftbisect.config.options import Options
-from driftbisect.model.report import Change, Difference, Results, Verdict
+from driftbisect.model.finding import Change
+from driftbisect.model.report import Difference, Verdict
+from driftbisect.model.result import Results
 from driftbisect.model.stack import Stack
 from driftbisect.packages import revisions
 from driftbisect.reports.recorder import ReportRecorder

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from driftbisect.environments.environment import NotTheStack
 from driftbisect.environments.recording import Recording
-from driftbisect.model.report import Imported
+from driftbisect.model.result import Imported
 from driftbisect.util import paths
 from driftbisect.util.text import some
 

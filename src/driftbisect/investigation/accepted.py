@@ -6,8 +6,8 @@ from packaging.version import InvalidVersion, Version
 from pydantic import Field
 
 from driftbisect.model import case_id
+from driftbisect.model.finding import Finding
 from driftbisect.model.parsing import Expression, Package, ReleaseNumber
-from driftbisect.model.report import Finding
 from driftbisect.model.stack import Pair
 from driftbisect.util.validation import Table
 
@@ -31,7 +31,7 @@ class AcceptedChange(Table):
         """Return whether the finding blames exactly this release, and nothing beside it."""
         is_release = _same_version(finding.after, self.release)
         alone = not (finding.untested or finding.moved_with)
-        return finding.package == self.package and is_release and alone and self._selects(case)
+        return finding.name == self.package and is_release and alone and self._selects(case)
 
     def _selects(self, case: str) -> bool:
         return bool(case_id.select(self.cases, [case]))

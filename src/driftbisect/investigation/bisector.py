@@ -7,7 +7,9 @@ from typing import Any, Generic, TypeVar
 
 from driftbisect.investigation.axis import Axis
 from driftbisect.investigation.moves import Moves
-from driftbisect.model.report import UNLIKE_THE_BASELINE, Change, Distance, Result, Results, Runs
+from driftbisect.model.finding import Change, Runs
+from driftbisect.model.judgement import Distance
+from driftbisect.model.result import UNLIKE_THE_BASELINE, Result, Results
 from driftbisect.model.stack import Stack
 from driftbisect.model.variant import ProjectCommit, Variant
 from driftbisect.probes.baseline import Baseline

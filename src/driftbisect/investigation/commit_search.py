@@ -8,7 +8,7 @@ from driftbisect.investigation.axes.commits import CommitAxis
 from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.options import SearchOptions
-from driftbisect.model.report import Commit, Finding
+from driftbisect.model.finding import Commit, Finding
 from driftbisect.model.stack import Stack
 from driftbisect.model.variant import Variant
 from driftbisect.packages import forges
@@ -38,11 +38,12 @@ class CommitSearch:
         if not (self.options.commits or self.options.repo):
             return
         findings, pairs = self.answer.findings, self.answer.pairs
-        if package is None and len({finding.package for finding in findings}) == 1:
-            package = findings[0].package
-        for finding, pair in list(zip(findings, pairs, strict=True)):
-            source = self.options.repo if finding.package == package else None
-            where = f"{finding.package} {finding.before} and {finding.after}"
+        of_packages = [(f, p) for f, p in zip(findings, pairs, strict=True) if f.axis == "package"]
+        if package is None and len({finding.name for finding, _ in of_packages}) == 1:
+            package = of_packages[0][0].name
+        for finding, pair in of_packages:
+            source = self.options.repo if finding.name == package else None
+            where = f"{finding.name} {finding.before} and {finding.after}"
             doubt = f"No commit is named between {where}."
             try:
                 suspects = self._suspects(finding, pair[1], source)
@@ -62,7 +63,7 @@ class CommitSearch:
         self, finding: Finding, stack: Stack, source: str | None
     ) -> dict[str, list[Commit]]:
         """Return the commits that may have changed each case."""
-        package, environments = finding.package, self.bisector.prober.environments
+        package, environments = finding.name, self.bisector.prober.environments
         with progress.doing(f"fetching the history of {package}"):
             repository = Repository(source or self._repository_in_metadata(stack, package))
             old, new = (repository.release(package, v) for v in (finding.before, finding.after))

@@ -9,7 +9,9 @@ from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.ends import require_comparable
 from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.package_search import PackageSearch
-from driftbisect.model.report import UNLIKE_THE_BASELINE, Change, Difference, Finding, Result
+from driftbisect.model.finding import Change, Finding
+from driftbisect.model.report import Difference
+from driftbisect.model.result import UNLIKE_THE_BASELINE, Result
 from driftbisect.model.stack import Pair
 from driftbisect.model.variant import Variant
 from driftbisect.probes.calibration import calibrate
@@ -90,7 +92,7 @@ class Comparison:
             if self._is_downgraded(finding):
                 finding.constraint = None
                 if finding.kind != "regression":
-                    finding.constraint = f"{finding.package}>={finding.after}"
+                    finding.constraint = f"{finding.name}>={finding.after}"
 
     def may_accept(
         self, difference: Difference, entries: list[AcceptedChange]
@@ -111,7 +113,7 @@ class Comparison:
                 difference.accepted = next((e.reason for e in candidates if e.cases), None)
 
     def _is_downgraded(self, finding: Finding) -> bool:
-        old, new = (stack.version(finding.package) for stack in self._axis.pair)
+        old, new = (stack.version(finding.name) for stack in self._axis.pair)
         return old is not None and new is not None and new < old
 
     def _results(self) -> list[tuple[Result, Result]]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from driftbisect.investigation.axes.config_keys import ConfigAxis
 from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.findings import Answer
-from driftbisect.model.report import Cause, Result
+from driftbisect.model.finding import Finding
+from driftbisect.model.result import Result
 from driftbisect.search.evidence import CONFIRMING_RUNS
 from driftbisect.search.subsets import Changes, Subsets
 from driftbisect.util.text import some
@@ -34,7 +35,7 @@ class ConfigSearch:
         for keys, own in subsets.causes(list(self.axis.pair.keys), cases):
             self._confirm(mixes, keys, own)
 
-        explained = {case for cause in self.answer.causes for case in cause.cases}
+        explained = {case for finding in self.answer.findings for case in finding.cases}
         left = [case for case in cases if case not in explained]
         if left and not self.answer.doubts:
             self.answer.doubts.append(f"No key could be blamed for {some(left)}. Try --repeat 12.")
@@ -52,12 +53,13 @@ class ConfigSearch:
         if not changes:
             return
         for key in keys:
-            cause = Cause(
+            finding = Finding(
                 axis="variable" if self.axis.pair.kind == "env" else "key",
                 name=key,
+                kind=changes[0].kind,
                 detail=self.axis.pair.change(key),
                 together_with=[other for other in keys if other != key],
                 cases=[change.after.case for change in changes],
                 changes=changes,
             )
-            self.answer.causes.append(cause)
+            self.answer.add(finding, (self.axis.base.stack, self.axis.base.stack))

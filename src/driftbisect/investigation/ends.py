@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from driftbisect.investigation.bisector import Bisector
-from driftbisect.model.report import UNLIKE_THE_BASELINE
+from driftbisect.model.result import UNLIKE_THE_BASELINE
 from driftbisect.search.bisection import Boundary
 from driftbisect.util.errors import Error
 from driftbisect.util.text import count, last_lines, some

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from driftbisect.investigation.bisector import Bisector
+from driftbisect.model.finding import Change, Finding
 from driftbisect.model.release import Release
-from driftbisect.model.report import Cause, Change, Finding, Kind
 from driftbisect.model.stack import ABSENT, Pair, changes, is_url
 from driftbisect.search.bisection import Boundary
 
@@ -16,7 +16,6 @@ class Answer:
     """What has been found so far. It stays valid if the search is interrupted."""
 
     findings: list[Finding] = field(default_factory=list)
-    causes: list[Cause] = field(default_factory=list)
     # For each finding, the two stacks that confirmed it.
     pairs: list[Pair] = field(default_factory=list)
     # Explanations of the differences that could not be confirmed. These are never findings.
@@ -55,10 +54,10 @@ def between(
     before, after = (stack.without(package) for stack in confirmed_on)
     versions = [stack.versions.get(package, ABSENT) for stack in stacks]
 
-    for kind in dict.fromkeys(map(_kind, seen)):
-        own = [change for change in seen if _kind(change) == kind]
+    for kind in dict.fromkeys(change.kind for change in seen):
+        own = [change for change in seen if change.kind == kind]
         yield Finding(
-            package=package,
+            name=package,
             kind=kind,
             before=versions[0],
             after=versions[1],
@@ -76,7 +75,7 @@ def between(
 def _reproduce(bisector: Bisector[Any], package: str, change: Change, stacks: Pair) -> str:
     """Return a `check` of the failing stack, unless it takes two stacks to show the change."""
     prober, baseline, case = bisector.prober, bisector.baseline, change.after.case
-    failing = stacks[0] if _kind(change) == "fix" else stacks[1]
+    failing = stacks[0] if change.kind == "fix" else stacks[1]
     if baseline.command or change.distance:
         pair = stacks
     elif prober.workload.loads_saved_files(case) and not failing.same(baseline.stack):
@@ -93,11 +92,5 @@ def _hold_two_releases(stacks: Pair, package: str) -> bool:
     return len(versions) == 2 and all(version and not is_url(version) for version in versions)
 
 
-def _kind(change: Change) -> Kind:
-    if change.before.failed == change.after.failed:
-        return "change"
-    return "regression" if change.after.failed else "fix"
-
-
 def _identity(finding: Finding) -> dict[str, Any]:
-    return finding.model_dump(include={"package", "kind", "before", "after", "cases"})
+    return finding.model_dump(include={"name", "kind", "before", "after", "cases"})

@@ -7,7 +7,8 @@ where both fail.
 
 from collections import defaultdict
 
-from driftbisect.model.report import Distance, Result
+from driftbisect.model.judgement import Distance
+from driftbisect.model.result import Result
 from driftbisect.model.variant import Variant
 from driftbisect.probes.baseline import Baseline
 

@@ -6,7 +6,8 @@ from driftbisect.investigation.axes.packages import PackageAxis
 from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.package_search import PackageSearch
-from driftbisect.model.report import Cause
+from driftbisect.model.finding import Finding
+from driftbisect.model.stack import Pair
 from driftbisect.packages.git import Repository
 from driftbisect.search import commit_graph
 from driftbisect.search.bisection import Boundary
@@ -30,26 +31,28 @@ class ProjectSearch:
         if not confirmed and not self.answer.doubts:
             self.answer.doubts.append("No commit could be blamed. Try --repeat 12.")
         for boundary in confirmed:
-            self.answer.causes.append(self._cause(boundary))
-            self._search_the_lock_file(boundary)
+            pair = self.bisector.stack(boundary.before), self.bisector.stack(boundary.after)
+            self.answer.add(self._finding(boundary), pair)
+            self._search_the_lock_file(boundary, pair)
 
-    def _cause(self, boundary: Boundary[str]) -> Cause:
+    def _finding(self, boundary: Boundary[str]) -> Finding:
         # Where GOOD lies on another branch, a step towards the fork takes a commit away.
         is_lost = boundary.after in self.history.line(boundary.before)
         commit = boundary.before if is_lost else boundary.after
-        return Cause(
+        change = self.bisector.change(boundary)
+        return Finding(
             axis="commit",
             name=commit,
+            kind=change.kind,
             detail=self.history.title(commit) + (" (only GOOD has it)" if is_lost else ""),
             untested=list(boundary.untested),
             cases=[boundary.case],
-            changes=[self.bisector.change(boundary)],
+            changes=[change],
         )
 
-    def _search_the_lock_file(self, boundary: Boundary[str]) -> None:
+    def _search_the_lock_file(self, boundary: Boundary[str], pair: Pair) -> None:
         """If the stack alone brings the change, with either commit's code, search its packages."""
         commits, cases = (boundary.before, boundary.after), [boundary.case]
-        pair = self.bisector.stack(commits[0]), self.bisector.stack(commits[1])
         if not (changed := changed_packages(pair)):
             return
         names = f"the stack of {commits[0][:9]}", f"the stack of {commits[1][:9]}"

@@ -8,7 +8,7 @@ from driftbisect.investigation.axes.releases import ReleaseAxis
 from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.findings import Answer
 from driftbisect.model.release import Release
-from driftbisect.model.report import Results
+from driftbisect.model.result import Results
 from driftbisect.model.stack import Pair, Stack, changes
 from driftbisect.model.variant import Variant
 from driftbisect.search.bisection import Boundary, grouped, search

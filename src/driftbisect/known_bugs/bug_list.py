@@ -8,7 +8,9 @@ import tomli
 from packaging.version import Version
 
 from driftbisect.model import case_id
-from driftbisect.model.report import Advisory, Expectation, Result
+from driftbisect.model.failure import same_failure
+from driftbisect.model.report import Advisory
+from driftbisect.model.result import Expectation, Result
 from driftbisect.util import paths
 from driftbisect.util.validation import Table
 
@@ -18,7 +20,7 @@ Status = Literal["bad", "good", "unmeasured"]
 
 def listed_id(result: Result) -> str:
     """Return the id under which the list would have the result's case."""
-    return case_id.on_two_ranks(result.bundled_case or result.case)
+    return case_id.on_two_ranks(result.check.bundled_case or result.case)
 
 
 class Needs(Table):
@@ -39,11 +41,11 @@ class Symptom(Table):
     signature: str
     error: float | None = None
 
-    def expectation(self, link: str = "") -> Expectation:
+    def expectation(self, link: str) -> Expectation:
         return Expectation(signature=self.signature, link=link, error=self.error)
 
     def describes(self, result: Result) -> bool:
-        return listed_id(result) == self.id and self.expectation().describes(result)
+        return listed_id(result) == self.id and same_failure(self, result)
 
 
 class Bug(Table):

@@ -10,7 +10,7 @@ from pydantic import Field
 from driftbisect.known_bugs import explaining
 from driftbisect.model import case_id
 from driftbisect.model.parsing import Device, Expression, RequirementText
-from driftbisect.model.report import Expectation, Result
+from driftbisect.model.result import Expectation, Result
 from driftbisect.model.stack import Stack, name_of
 from driftbisect.util.validation import Table
 

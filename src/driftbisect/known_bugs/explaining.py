@@ -8,7 +8,9 @@ from packaging.version import InvalidVersion, Version
 
 from driftbisect.known_bugs import bug_list
 from driftbisect.known_bugs.bug_list import Bug, Status, Symptom
-from driftbisect.model.report import Advisory, Finding, Report, Result
+from driftbisect.model.finding import Finding
+from driftbisect.model.report import Advisory, Report
+from driftbisect.model.result import Result
 
 
 def advisories(report: Report) -> list[Advisory]:

@@ -2,7 +2,8 @@
 
 from typing import Protocol
 
-from driftbisect.model.report import Probe, Result
+from driftbisect.model.report import Probe
+from driftbisect.model.result import Result
 
 
 class Recorder(Protocol):

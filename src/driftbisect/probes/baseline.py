@@ -4,7 +4,8 @@ import functools
 from dataclasses import dataclass
 
 from driftbisect.cache import traces
-from driftbisect.model.report import Distance, Result
+from driftbisect.model.judgement import Distance
+from driftbisect.model.result import Result
 from driftbisect.model.stack import Stack
 from driftbisect.workloads.command.baseline import MetricBaseline
 from driftbisect.workloads.command.tracing.baseline import TraceBaseline

@@ -1,7 +1,7 @@
 """Sets up the baseline that other stacks are measured against."""
 
 from driftbisect.model.recorder import Recorder
-from driftbisect.model.report import Result
+from driftbisect.model.result import Result
 from driftbisect.model.variant import Variant
 from driftbisect.probes.baseline import Baseline
 from driftbisect.probes.prober import Prober
@@ -44,7 +44,7 @@ def calibrate(prober: Prober, name: str, variant: Variant) -> Baseline:
 
 def note_what_was_read(recorder: Recorder, result: Result) -> None:
     """Say where each metric's values came from, so that the user can see a misreading."""
-    for metric, source in result.sources.items():
+    for metric, source in result.metrics.sources.items():
         recorder.note(f"{metric}: {source}.")
 
 
@@ -89,11 +89,11 @@ def _measure_metrics(prober: Prober, name: str, variant: Variant) -> MetricBasel
         result = _run(prober, name, variant, attempt, _runs_needed(runs) - len(runs))
         if result.signature == NO_METRIC:
             raise UsageError(f"On {name}, {_with_its_log(result)}")
-        if not result.series:
+        if not result.metrics.series:
             crashes += 1
             if not runs or crashes > MOST_CRASHES:
                 raise NoBaseline(f"{name} gives no baseline: {_with_its_log(result)}")
-        elif any(None in values for values in result.series.values()):
+        elif any(None in values for values in result.metrics.series.values()):
             prober.recorder.note(
                 f"On {name}, {result.message}. So other stacks are judged only by being finite. "
                 "If fp16 skips its first steps, leave grad_norm out."

@@ -13,7 +13,8 @@ from driftbisect.environments.venvs import Environments
 from driftbisect.machine import disk
 from driftbisect.model import parsing
 from driftbisect.model.recorder import Recorder
-from driftbisect.model.report import Probe, Result, Results, tally
+from driftbisect.model.report import Probe
+from driftbisect.model.result import Result, Results, tally
 from driftbisect.model.stack import Stack, is_url
 from driftbisect.model.variant import Variant
 from driftbisect.probes.baseline import Baseline
@@ -265,8 +266,8 @@ class Prober:
             yield result, read
 
     def _record(self, result: Result, variant: Variant, baseline: Baseline) -> None:
-        result.file = self.workload.file(result.case)
-        result.bundled_case = self.workload.bundled_case(result.case)
+        result.check.file = self.workload.file(result.case)
+        result.check.bundled_case = self.workload.bundled_case(result.case)
         # `check` takes only a stack, and in that no file without a hash, such as a commit's wheel.
         urls = filter(is_url, variant.stack.versions.values())
         if result.failed and not variant.changes and all(map(parsing.is_lasting, urls)):
@@ -275,7 +276,7 @@ class Prober:
         self.recorder.add_result(judged)
         for warning in judged.warnings:
             self.recorder.note(warning)
-        if "shared_gpu" in result.adapters:
+        if "shared_gpu" in result.check.adapters:
             self.recorder.note("There are fewer free GPUs than ranks, so ranks shared a GPU.")
 
 

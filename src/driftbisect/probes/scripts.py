@@ -10,7 +10,8 @@ from pathlib import Path
 from driftbisect.cache.store import Stored
 from driftbisect.environments.environment import Environment
 from driftbisect.machine.processes import Process
-from driftbisect.model.report import Change, Finding, Result
+from driftbisect.model.finding import Change, Finding
+from driftbisect.model.result import CheckDetails, Result
 from driftbisect.model.stack import Pair, Stack, changes
 from driftbisect.probes import script_metadata
 from driftbisect.probes.prober import Prober
@@ -39,7 +40,8 @@ def add_scripts(prober: Prober, findings: Iterable[Finding], pairs: Iterable[Pai
 def _failure(change: Change) -> Result:
     """Return the result that failed, with the adapters that either stack needed."""
     failure = change.before if change.before.failed else change.after
-    return failure.model_copy(update={"adapters": change.before.adapters + change.after.adapters})
+    adapters = change.before.check.adapters + change.after.check.adapters
+    return failure.model_copy(update={"check": CheckDetails(adapters=adapters)})
 
 
 def _stored_or_new(
@@ -56,7 +58,7 @@ def _stored_or_new(
     # The shortest script has the fewest settings that do not matter.
     tried = sorted((r for r in failures if r.case in bodies), key=lambda r: len(bodies[r.case]))
     for failure in tried[:MOST_TRIES]:
-        wanted = [finding.package, "setuptools", *prober.workload.needs[failure.case]]
+        wanted = [finding.name, "setuptools", *prober.workload.needs[failure.case]]
         header = script_metadata.header(wanted, environments[0])
         summary = _docstring(titles.title(failure, [failure.case]), changes(bad, good))
         script = clean("\n".join([header, summary, "", bodies[failure.case], ""]))

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from junitparser import Attr, Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
-from driftbisect.model.report import Probe, Report, Result, Verdict
+from driftbisect.model.report import Probe, Report, Verdict
+from driftbisect.model.result import Result
 from driftbisect.reports import phrases
 
 
@@ -70,8 +71,8 @@ def _suite(probe: Probe, must_install: bool) -> TestSuite:
 
 def _test(suite: str, result: Result) -> TestCase:
     test = LocatedTest(result.case, suite, round(result.seconds, 3))
-    if result.file:
-        test.file = result.file
+    if result.check.file:
+        test.file = result.check.file
     message = "; ".join(filter(None, [phrases.detail(result), phrases.measure(result)]))
     if result.outcome == "skip" or result.known:
         test.result = [Skipped(message)]

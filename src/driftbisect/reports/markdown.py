@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from driftbisect.model.report import Advisory, Cause, Finding, Probe, Report, Result, tally
+from driftbisect.model.finding import Finding
+from driftbisect.model.report import Advisory, Probe, Report
+from driftbisect.model.result import Result, tally
 from driftbisect.reports import phrases, tables
 
 MOST_ROWS = 50
@@ -35,11 +37,7 @@ def blocks(report: Report) -> Iterator[str]:
     yield f"# {text(report.title or report.command)}"
     yield text(report.setting)
     if report.error:
-        yield (
-            "**Part of the answer is missing.**"
-            if report.findings or report.causes
-            else "**No answer.**"
-        )
+        yield "**Part of the answer is missing.**" if report.findings else "**No answer.**"
         yield fenced(report.error)
     for verdict in report.verdicts:
         cell = "" if verdict.name == report.title else f"{verdict.name}: "
@@ -51,8 +49,6 @@ def blocks(report: Report) -> Iterator[str]:
         yield table(tables.scan(report.grid))
         yield fenced(tables.MARKS_LEGEND)
         yield table(tables.scan_key(report.grid))
-    for cause in report.causes:
-        yield from _cause(cause)
     for finding in report.findings:
         yield from finding_blocks(finding)
     yield from _metrics(tables.runs_of_report(report))
@@ -80,28 +76,22 @@ def finding_blocks(finding: Finding) -> Iterator[str]:
     """Yield the section that describes one finding."""
     yield f"## {text(phrases.headline(finding))}"
     yield text(phrases.scope(finding) + ".")
+    runs = tables.runs_of_finding(finding)
     rows = [[c.after.case, phrases.movement(c), phrases.cause(c)] for c in finding.changes]
-    yield table([["case", f"{finding.before} to {finding.after}", "detail"], *rows])
-    yield from _metrics(tables.runs_of_finding(finding))
+    yield table([["case", " to ".join(runs), "detail"], *rows])
+    yield from _metrics(runs)
     caveats = phrases.caveats(finding)
     if finding.held:
         caveats.append(f"held still: {', '.join(finding.held)}")
     yield _bullets(caveats)
-    yield fenced(finding.reproduce)
+    if finding.reproduce:
+        yield fenced(finding.reproduce)
 
 
 def advisory_blocks(advisories: Iterable[Advisory]) -> Iterator[str]:
     for bug in advisories:
         yield f"**Known bug {text(bug.id)}:** {text(bug.summary)}"
         yield _bullets(phrases.about(bug))
-
-
-def _cause(cause: Cause) -> Iterator[str]:
-    yield f"## {text(phrases.headline_of_cause(cause))}"
-    yield text(cause.detail)
-    rows = [[c.after.case, phrases.movement(c), phrases.cause(c)] for c in cause.changes]
-    yield table([["case", "without it to with it", "detail"], *rows])
-    yield _bullets(phrases.caveats_of_cause(cause))
 
 
 def _metrics(runs: Mapping[str, Result]) -> Iterator[str]:

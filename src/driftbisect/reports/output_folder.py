@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from driftbisect.model.report import Report, Result
+from driftbisect.model.report import Report
+from driftbisect.model.result import Result
 from driftbisect.reports import junit, markdown, tensorboard, upstream_issue
 from driftbisect.reports.html import page
 from driftbisect.util.errors import UsageError
@@ -49,7 +50,8 @@ def add(report: Report, result: Result, out: Path) -> None:
 
 def write(report: Report, out: Path) -> None:
     """Write report.json, and every view of it."""
-    for number, finding in enumerate(report.findings, start=1):
+    of_packages = [finding for finding in report.findings if finding.axis == "package"]
+    for number, finding in enumerate(of_packages, start=1):
         if finding.script_text:
             finding.script = f"upstream-issue-{number}.py"
             (out / finding.script).write_text(finding.script_text, "utf-8")

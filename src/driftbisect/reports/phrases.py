@@ -4,17 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from driftbisect.model import case_id
-from driftbisect.model.report import (
-    UNLIKE_THE_BASELINE,
-    Advisory,
-    Cause,
-    Change,
-    Commit,
-    Difference,
-    Finding,
-    Probe,
-    Result,
-)
+from driftbisect.model.finding import Change, Commit, Finding
+from driftbisect.model.report import Advisory, Difference, Probe
+from driftbisect.model.result import UNLIKE_THE_BASELINE, Result
 from driftbisect.util.text import count, some
 
 MOST_SUSPECTS, MOST_NAMED_RELEASES = 10, 5
@@ -49,7 +41,7 @@ def is_red(probe: Probe) -> bool:
 
 
 def headline(finding: Finding) -> str:
-    """Name the change and its release, as in "BROKEN in deepspeed 0.14.1"."""
+    """Name the change and what it follows, as in "BROKEN in deepspeed 0.14.1"."""
     # A metric that moved may have moved for the better, so it is not called broken.
     moved = any(
         result.signature in UNLIKE_THE_BASELINE
@@ -57,19 +49,26 @@ def headline(finding: Finding) -> str:
         for result in (change.before, change.after)
     )
     verb = _VERBS["change" if moved else finding.kind]
-    return f"{verb} in {_release(finding)}"
+    if finding.axis == "package":
+        return f"{verb} in {_release(finding)}"
+    if finding.axis == "commit":
+        others = " or an untested one" if finding.untested else ""
+        return f"{verb} by commit {finding.name[:9]}{others}"
+    return f"{verb} by the {finding.axis} {finding.name}"
 
 
 def _release(finding: Finding) -> str:
     """Name the package and the release that is blamed, or all those that may be."""
     suspects = [*finding.untested, finding.after]
     if len(suspects) <= MOST_NAMED_RELEASES:
-        return f"{finding.package} {' or '.join(suspects)}"
-    return f"{finding.package} {suspects[0]} to {suspects[-1]}"
+        return f"{finding.name} {' or '.join(suspects)}"
+    return f"{finding.name} {suspects[0]} to {suspects[-1]}"
 
 
 def scope(finding: Finding) -> str:
     """Say how many cases changed, what they have in common, and what they did before."""
+    if finding.axis != "package":
+        return finding.detail
     labels = [case_id.labels(case) for case in finding.cases]
     shared = [label for label in labels[0] if all(label in other for other in labels)]
     cases = count(len(labels), "case")
@@ -86,33 +85,6 @@ def _earlier_result(finding: Finding) -> str:
     if all(change.before.failed for change in finding.changes):
         return "failed differently"
     return "computed other values"
-
-
-def headline_of_cause(found: Cause) -> str:
-    """Name a key, a variable or a commit, as in "BROKEN by the key bf16.enabled"."""
-    change = found.changes[0]
-    results = change.before, change.after
-    if change.before.failed == change.after.failed or any(
-        r.signature in UNLIKE_THE_BASELINE for r in results
-    ):
-        verb = _VERBS["change"]
-    else:
-        verb = _VERBS["regression" if change.after.failed else "fix"]
-    if found.axis == "commit":
-        others = " or an untested one" if found.untested else ""
-        return f"{verb} by commit {found.name[:9]}{others}"
-    return f"{verb} by the {found.axis} {found.name}"
-
-
-def caveats_of_cause(found: Cause) -> list[str]:
-    """Return the lines below a cause, which give the limits of its claim."""
-    lines = []
-    if found.together_with:
-        lines.append(f"only together with: {', '.join(found.together_with)}")
-    if found.untested:
-        hashes = [commit[:9] for commit in found.untested]
-        lines.append(f"could not be tested: {some(hashes, MOST_SUSPECTS)}")
-    return lines
 
 
 def about(bug: Advisory) -> list[str]:
@@ -167,7 +139,10 @@ def caveats(finding: Finding) -> list[str]:
         )
     if finding.together_with:
         lines.append(f"only together with: {', '.join(finding.together_with)}")
-    if finding.untested:
+    if finding.untested and finding.axis == "commit":
+        hashes = [untested[:9] for untested in finding.untested]
+        lines.append(f"could not be tested: {some(hashes, MOST_SUSPECTS)}")
+    elif finding.untested:
         lines.append(f"could not be tested: {', '.join(finding.untested)}")
     if finding.yanked:
         lines.append(f"yanked: {', '.join(finding.yanked)}")
@@ -233,4 +208,4 @@ def skips(results: Iterable[Result]) -> list[str]:
 
 def adapters(results: Iterable[Result]) -> str:
     """Name the adapters that were active for any of the results."""
-    return ", ".join(sorted({name for result in results for name in result.adapters}))
+    return ", ".join(sorted({name for result in results for name in result.check.adapters}))

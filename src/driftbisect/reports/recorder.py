@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from driftbisect.model.report import Probe, Report, Result
+from driftbisect.model.report import Probe, Report
+from driftbisect.model.result import Result
 from driftbisect.reports import output_folder
 from driftbisect.util import progress
 

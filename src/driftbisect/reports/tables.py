@@ -9,7 +9,9 @@ from itertools import groupby
 
 from rich.filesize import decimal
 
-from driftbisect.model.report import Finding, Grid, Outcome, Report, Result
+from driftbisect.model.finding import Finding
+from driftbisect.model.report import Grid, Report
+from driftbisect.model.result import Outcome, Result
 from driftbisect.util.text import some, spread
 
 Table = list[list[str]]
@@ -61,9 +63,9 @@ def _ranges(releases: list[str], outcomes: Outcomes) -> str:
 
 
 def runs_of_finding(finding: Finding) -> dict[str, Result]:
-    """Return the runs whose metrics a finding shows, by the name of their release."""
+    """Return the runs whose metrics a finding shows, each with the heading of its column."""
     change = finding.changes[0]
-    return {finding.before: change.before, finding.after: change.after}
+    return {finding.before or "without it": change.before, finding.after or "with it": change.after}
 
 
 def runs_of_report(report: Report) -> dict[str, Result]:
@@ -73,22 +75,17 @@ def runs_of_report(report: Report) -> dict[str, Result]:
     runs: dict[str, Result] = {}
     for probe in report.probes:
         for result in probe.results:
-            if result.series and len(runs) < MOST_STACKS:
+            if result.metrics.series and len(runs) < MOST_STACKS:
                 runs.setdefault(probe.name, result)
     return runs
 
 
 def curves(runs: Mapping[str, Result]) -> dict[str, dict[str, Curve]]:
     """Return the curves of the runs, by metric and then by the name of the run."""
-    names = dict.fromkeys(metric for result in runs.values() for metric in result.series)
-    return {metric: {name: curve(run, metric) for name, run in runs.items()} for metric in names}
-
-
-def curve(result: Result, metric: str) -> Curve:
-    """Return a metric's values by step. If it was logged without steps, count them from 1."""
-    values = result.series.get(metric, [])
-    steps = result.steps.get(metric) or range(1, len(values) + 1)
-    return dict(zip(steps, values, strict=True))
+    names = dict.fromkeys(metric for result in runs.values() for metric in result.metrics.series)
+    return {
+        metric: {name: run.metrics.curve(metric) for name, run in runs.items()} for metric in names
+    }
 
 
 def steps_to_show(curves: Iterable[Curve]) -> list[int]:
@@ -119,13 +116,13 @@ def _value_at(step: int, values: Curve) -> str:
 
 def training(results: Iterable[Result]) -> Table:
     """Compare whole training runs with their baseline. Without such runs, the table is empty."""
-    rows = [_training_row(result) for result in results if result.training]
+    rows = [_training_row(result) for result in results if result.check.training]
     header = ["case", "outcome", "final loss", "samples a second", "peak memory"]
     return [header, *rows] if rows else []
 
 
 def _training_row(result: Result) -> list[str]:
-    run, baseline = result.training[:2]
+    run, baseline = result.check.training[:2]
     return [
         result.case,
         result.outcome,

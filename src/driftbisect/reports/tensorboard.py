@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 from driftbisect.model.report import Report
-from driftbisect.reports import tables
 from driftbisect.reports.tables import Curve
 
 
@@ -28,11 +27,11 @@ def _runs(report: Report) -> dict[tuple[str, str], dict[str, Curve]]:
     runs = {}
     for probe in report.probes:
         for result in probe.results:
-            if result.series:
-                curves = {metric: tables.curve(result, metric) for metric in result.series}
+            if result.metrics.series:
+                curves = {metric: result.metrics.curve(metric) for metric in result.metrics.series}
                 runs[probe.label, result.case] = curves
-            for run in result.training:
-                name = result.case if run is result.training[0] else run.name
+            for run in result.check.training:
+                name = result.case if run is result.check.training[0] else run.name
                 runs[probe.label, name] = {
                     "loss": dict(enumerate(run.loss, start=1)),
                     "samples_per_second": {1: run.samples_per_second},

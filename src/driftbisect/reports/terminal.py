@@ -6,18 +6,9 @@ from collections.abc import Iterator, Mapping
 from rich.console import Console
 from rich.text import Text
 
-from driftbisect.model.report import (
-    Cause,
-    Change,
-    Difference,
-    Finding,
-    Grid,
-    Probe,
-    Report,
-    Result,
-    Verdict,
-    tally,
-)
+from driftbisect.model.finding import Change, Finding
+from driftbisect.model.report import Difference, Grid, Probe, Report, Verdict
+from driftbisect.model.result import Result, tally
 from driftbisect.reports import phrases, tables
 from driftbisect.util.text import last_lines
 
@@ -48,8 +39,6 @@ def _lines(report: Report) -> Iterator[Line]:
         yield f"  {report.divergence}"
     if report.grid:
         yield from _scan(report.grid)
-    for cause in report.causes:
-        yield from _cause(cause)
     for finding in report.findings:
         yield from _finding(finding)
     for probe in report.answers:
@@ -107,14 +96,6 @@ def _scan(grid: Grid) -> Iterator[Line]:
         yield f"{number:>2}  {cases}\n    {outcomes}"
 
 
-def _cause(cause: Cause) -> Iterator[Line]:
-    yield ""
-    yield Text.assemble((phrases.headline_of_cause(cause), "bold red"), "   ", cause.detail)
-    yield from _changes(cause.changes)
-    for caveat in phrases.caveats_of_cause(cause):
-        yield f"  {caveat}"
-
-
 def _changes(changes: list[Change]) -> Iterator[Line]:
     yield from _cases({change.after.case: phrases.movement(change) for change in changes})
     causes = {phrases.cause(change): change for change in changes}
@@ -130,10 +111,11 @@ def _finding(finding: Finding) -> Iterator[Line]:
     yield from _metrics(tables.runs_of_finding(finding))
     for caveat in phrases.caveats(finding):
         yield f"  {caveat}"
-    yield f"  reproduce: {finding.reproduce}"
+    if finding.reproduce:
+        yield f"  reproduce: {finding.reproduce}"
     if finding.script:
         yield f"  stand-alone script, for uv run: {finding.script}"
-    if finding.kind != "fix":
+    if finding.issue_file and finding.kind != "fix":
         yield f"  to report it, paste {finding.issue_file}"
 
 

@@ -1,6 +1,6 @@
 """Words a finding as an issue, ready to paste into the tracker of the package that it blames."""
 
-from driftbisect.model.report import Finding
+from driftbisect.model.finding import Finding
 from driftbisect.reports import markdown
 from driftbisect.util.text import last_lines
 from driftbisect.workloads.checks import titles
@@ -19,7 +19,7 @@ def issue(finding: Finding) -> str:
     """Return the issue as Markdown. Its first heading is the title."""
     change = finding.changes[0]
     failure = change.before if finding.kind == "fix" else change.after
-    release = f"{finding.package} {finding.after}"
+    release = f"{finding.name} {finding.after}"
     when = f"fixed in {release}" if finding.kind == "fix" else f"since {release}"
     blocks = ["# " + markdown.text(f"{titles.title(failure, finding.cases)[:200]}, {when}")]
     if finding.script_text:
@@ -27,7 +27,7 @@ def issue(finding: Finding) -> str:
     blocks += markdown.finding_blocks(finding)
     if change.distance and change.before.trace:
         blocks.append(_METHOD_OF_A_MOVE)
-    if failure.failed and failure.error is not None and not failure.series:
+    if failure.failed and failure.error is not None and not failure.metrics.series:
         blocks.append(_METHOD)
     blocks.append(f"Hardware: {markdown.text(finding.hardware)}.")
     blocks.append(_folded("Both stacks", _stacks(finding)))

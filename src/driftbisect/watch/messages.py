@@ -48,7 +48,7 @@ def issue(regression: Regression) -> Json:
     ]
     names_one_release = not (finding.untested or finding.moved_with)
     if finding.kind == "change" and regression.status == "open" and names_one_release:
-        entry = f'package = "{finding.package}"\nrelease = "{finding.after}"\nreason = "..."'
+        entry = f'package = "{finding.name}"\nrelease = "{finding.after}"\nreason = "..."'
         blocks += [
             "If the change is intended, add this to the matrix file, and the issue is closed:",
             markdown.fenced(f"[[accepted]]\n{entry}"),

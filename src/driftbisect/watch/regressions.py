@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from packaging.version import Version
 
 from driftbisect.investigation.accepted import AcceptedChange, reason_for
-from driftbisect.model.report import Finding, Result, Results
+from driftbisect.model.finding import Finding
+from driftbisect.model.result import Result, Results
 from driftbisect.model.stack import Stack
 from driftbisect.packages.index import Index
 from driftbisect.watch.state import Regression, State
@@ -29,7 +30,7 @@ def record(state: State, finding: Finding, stack: Stack, device: str, results: R
         for case in failing.keys() & regression.failing.keys():
             regression.failing[case] = failing[case]
 
-    last_bad = str(max(Version(finding.after), stack.version(finding.package) or Version("0")))
+    last_bad = str(max(Version(finding.after), stack.version(finding.name) or Version("0")))
     new = Regression(
         finding=finding.model_copy(deep=True), device=device, failing=failing, last_bad=last_bad
     )
@@ -102,7 +103,7 @@ def note_yanks(state: State, index: Index) -> None:
     for finding in (r.finding for r in state.regressions if not r.fixed_in):
         suspects = [finding.before, *finding.untested, finding.after]
         yanked = {
-            str(release.version) for release in index.releases(finding.package) if release.yanked
+            str(release.version) for release in index.releases(finding.name) if release.yanked
         }
         finding.yanked = [version for version in suspects if version in yanked]
 
@@ -110,6 +111,6 @@ def note_yanks(state: State, index: Index) -> None:
 def _covering(state: State, stack: Stack, device: str) -> Iterator[tuple[Regression, Version]]:
     """Yield the regressions that the stack has, each with the stack's version of its package."""
     for regression in state.regressions:
-        version = stack.version(regression.finding.package)
+        version = stack.version(regression.finding.name)
         if version and regression.device == device and regression.covers(version):
             yield regression, version

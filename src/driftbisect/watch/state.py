@@ -10,8 +10,9 @@ from packaging.version import Version
 from pydantic import ValidationError, field_validator
 
 from driftbisect.model import parsing
+from driftbisect.model.base import Model, Text
+from driftbisect.model.finding import Finding
 from driftbisect.model.parsing import ReleaseNumber
-from driftbisect.model.report import Finding, Model, Text
 from driftbisect.util.errors import UsageError
 from driftbisect.util.files import write_atomically
 from driftbisect.util.validation import first_problem
@@ -52,13 +53,13 @@ class Regression(Model):
     @field_validator("finding")
     @classmethod
     def _names_a_release(cls, finding: Finding) -> Finding:
-        finding.package = parsing.package(finding.package)
+        finding.name = parsing.package(finding.name)
         finding.after = str(Version(finding.after))
         return finding
 
     @property
     def release(self) -> str:
-        return f"{self.finding.package} {self.finding.after}"
+        return f"{self.finding.name} {self.finding.after}"
 
     @property
     def name(self) -> str:

@@ -11,7 +11,7 @@ from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.release_search import ReleaseSearch
 from driftbisect.known_bugs.expected import Expectations
 from driftbisect.model.release import Release
-from driftbisect.model.report import UNLIKE_THE_BASELINE, Result, Results
+from driftbisect.model.result import UNLIKE_THE_BASELINE, Result, Results
 from driftbisect.model.stack import Stack
 from driftbisect.packages.index import Index
 from driftbisect.probes.baseline import Baseline

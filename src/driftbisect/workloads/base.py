@@ -7,7 +7,7 @@ from driftbisect.cache.inputs import Inputs
 from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments.environment import Environment
 from driftbisect.machine.hardware import Hardware
-from driftbisect.model.report import Result
+from driftbisect.model.result import Result
 
 
 class Workload(Protocol):

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from driftbisect.model.report import Result
+from driftbisect.model.result import Result
 from driftbisect.workloads import tracebacks
 from driftbisect.workloads.tracebacks import Raised
 

@@ -3,7 +3,7 @@ import sqlite3
 import pytest
 
 from driftbisect.cache.store import Store, Stored
-from driftbisect.model.report import Imported, Result
+from driftbisect.model.result import Imported, Result
 from driftbisect.util.errors import MachineError, UsageError
 
 

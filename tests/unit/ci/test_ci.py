@@ -5,7 +5,8 @@ import pytest
 from driftbisect.ci import gate, plan
 from driftbisect.ci.__main__ import words
 from driftbisect.config.matrix_file import MatrixFile
-from driftbisect.model.report import Probe, Report, Result, Verdict
+from driftbisect.model.report import Probe, Report, Verdict
+from driftbisect.model.result import Result
 from driftbisect.reports import markdown, step_summary
 
 CELLS = {"a": {}, "b": {"device": "cpu"}, "c": {"runner": ["h100"]}, "d": {"pull_requests": False}}

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from driftbisect.ci.steps import ci
-from driftbisect.model.report import Change, Finding, Result
+from driftbisect.model.finding import Change, Finding
+from driftbisect.model.result import Result
 from driftbisect.util.errors import MachineError
 from driftbisect.watch import state
 from driftbisect.watch.state import Regression, State, Watched

@@ -5,7 +5,7 @@ import pytest
 from driftbisect.config import matrix_file
 from driftbisect.known_bugs import expected
 from driftbisect.known_bugs.expected import KnownFailure
-from driftbisect.model.report import Result
+from driftbisect.model.result import Result
 from driftbisect.model.stack import Recipe, Stack
 from driftbisect.util import paths
 

@@ -1,7 +1,9 @@
 import pytest
 
 from driftbisect.known_bugs import bug_list, explaining
-from driftbisect.model.report import Change, Finding, Probe, Report, Result
+from driftbisect.model.finding import Change, Finding
+from driftbisect.model.report import Probe, Report
+from driftbisect.model.result import Result
 from driftbisect.workloads.checks import library_configs
 
 NAME = "zero2-accumulation"

@@ -1,6 +1,6 @@
 import pytest
 
-from driftbisect.model.report import Result
+from driftbisect.model.result import Result
 from driftbisect.probes.prober import may_be_stored
 
 

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from driftbisect.model.report import Probe, Report, Result
+from driftbisect.model.report import Probe, Report
+from driftbisect.model.result import Result
 from driftbisect.reports import markdown, output_folder
 from driftbisect.util.redact import clean
 

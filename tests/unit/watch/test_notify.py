@@ -5,7 +5,8 @@ import pytest
 from pydantic import ValidationError
 from slack_sdk.models.blocks import Block
 
-from driftbisect.model.report import Change, Finding, Result
+from driftbisect.model.finding import Change, Finding
+from driftbisect.model.result import Result
 from driftbisect.util.errors import MachineError
 from driftbisect.watch import messages
 from driftbisect.watch.notify import LABEL, MOST_PER_RUN, Notifier

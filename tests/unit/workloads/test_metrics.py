@@ -6,7 +6,7 @@ import pytest
 import tqdm.std
 from tensorboardX import SummaryWriter
 
-from driftbisect.model.report import Result
+from driftbisect.model.result import Result
 from driftbisect.util.errors import UsageError
 from driftbisect.workloads.command.metrics import NO_METRIC, Readings, parse
 
@@ -28,13 +28,13 @@ def run(metric, *lines, writes=lambda: None):
 
 
 def read(metric, *lines, **options):
-    return run(metric, *lines, **options).series
+    return run(metric, *lines, **options).metrics.series
 
 
 def by_step(metric, *lines, **options):
     result = run(metric, *lines, **options)
-    (name,) = result.series
-    return dict(zip(result.steps[name], result.series[name], strict=True))
+    (name,) = result.metrics.series
+    return dict(zip(result.metrics.steps[name], result.metrics.series[name], strict=True))
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_separators_and_units(printed, value):
 )
 def test_a_number_that_could_be_misread_is_refused(printed):
     result = run("rate", f"rate: {printed}")
-    assert (result.outcome, result.signature, result.series) == ("skip", NO_METRIC, {})
+    assert (result.outcome, result.signature, result.metrics.series) == ("skip", NO_METRIC, {})
     assert f'not a plain number here:\n  "rate: {printed}"' in result.message
 
 
@@ -113,7 +113,7 @@ def test_other_text_with_the_name_is_left_out_and_named(others):
     assert by_step("loss", *others, *TRAINING) == {1: 3, 2: 2, 3: 1}
     assert (
         run("loss", *others, *TRAINING)
-        .sources["loss"]
+        .metrics.sources["loss"]
         .startswith('3 values from the output, steps 1 to 3, as in "step 1 loss=3.0", and not from')
     )
 

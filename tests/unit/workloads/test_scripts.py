@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from driftbisect.model.report import Result
+from driftbisect.model.result import Result
 from driftbisect.util import paths
 from driftbisect.workloads.checks import scripts, titles
 from harness.__main__ import parameters

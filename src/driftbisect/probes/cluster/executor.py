@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from driftbisect.cache import folders
 from driftbisect.machine import hardware, slurm, variables
 from driftbisect.machine.hardware import Hardware
-from driftbisect.model.report import Result
+from driftbisect.model.result import Result
 from driftbisect.probes.cluster.jobs import Jobs
 from driftbisect.probes.executor import Executor, Outcome, Task
 from driftbisect.util import paths

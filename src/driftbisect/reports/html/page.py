@@ -9,7 +9,8 @@ from pathlib import Path
 import jinja2
 from packaging.version import InvalidVersion, Version
 
-from driftbisect.model.report import Report, Result, tally
+from driftbisect.model.report import Report
+from driftbisect.model.result import Result, tally
 from driftbisect.reports import phrases, tables
 from driftbisect.reports.html import charts, heat_map
 from driftbisect.reports.html.charts import Chart, Line
@@ -107,9 +108,11 @@ def _curves(report: Report, stacks: Stacks) -> Iterator[Chart]:
         yield from _metrics(tables.runs_of_finding(finding))
     yield from _metrics(tables.runs_of_report(report))
 
-    runs = [(name, r) for name, column in stacks.items() for r in column.values() if r.training]
+    runs = [
+        (name, r) for name, column in stacks.items() for r in column.values() if r.check.training
+    ]
     for name, result in sorted(runs, key=lambda run: not run[1].failed):
-        subject, *baselines = result.training
+        subject, *baselines = result.check.training
         lines = [Line(run.name, run.loss, "baseline") for run in baselines]
         lines.append(Line("this case", subject.loss, "subject"))
         title = f"loss of {result.case}"

@@ -24,7 +24,7 @@ from driftbisect.machine.hardware import Hardware
 from driftbisect.machine.processes import Process
 from driftbisect.model import case_id
 from driftbisect.model.flags import as_flags
-from driftbisect.model.report import Result
+from driftbisect.model.result import Result
 from driftbisect.util import paths
 from driftbisect.util.errors import MachineError, UsageError
 from driftbisect.util.text import last_lines

@@ -11,7 +11,7 @@ from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments.environment import Environment
 from driftbisect.machine.hardware import Hardware
 from driftbisect.model import case_id
-from driftbisect.model.report import Result
+from driftbisect.model.result import Result
 from driftbisect.model.variant import ConfigFile
 from driftbisect.util import paths
 from driftbisect.util.errors import UsageError

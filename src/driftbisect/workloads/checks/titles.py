@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from driftbisect.model import case_id
-from driftbisect.model.report import Result
+from driftbisect.model.result import Result
 from driftbisect.workloads.command import exit_status
 
 # What each check exercises.

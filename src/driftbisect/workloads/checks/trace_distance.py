@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from driftbisect.cache.traces import Quantity, Trace
-from driftbisect.model.report import Distance
+from driftbisect.model.judgement import Distance
 from driftbisect.util.text import some
 
 # A tensor that is almost zero is measured against at least this share of the whole quantity.

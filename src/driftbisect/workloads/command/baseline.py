@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
 
-from driftbisect.model.report import METRIC_NOT_FINITE, METRIC_OFF, Distance, Result
+from driftbisect.model.judgement import Distance
+from driftbisect.model.result import METRIC_NOT_FINITE, METRIC_OFF, Result
 
 # A command that repeats itself exactly in the fewer runs is seeded. Any other gets the more.
 FEWEST_RUNS, MOST_RUNS = 3, 6
@@ -24,11 +25,11 @@ Run = dict[str, Curve]
 
 
 def run_of(result: Result) -> Run:
-    run = {}
-    for name, values in result.series.items():
-        steps = result.steps.get(name) or range(1, len(values) + 1)
-        run[name] = {s: value for s, value in zip(steps, values, strict=True) if value is not None}
-    return run
+    curves = {name: result.metrics.curve(name) for name in result.metrics.series}
+    return {
+        name: {step: value for step, value in curve.items() if value is not None}
+        for name, curve in curves.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ class MetricBaseline:
 
 
 def _is_measured(result: Result) -> bool:
-    return bool(result.series) and result.signature != METRIC_NOT_FINITE
+    return bool(result.metrics.series) and result.signature != METRIC_NOT_FINITE
 
 
 def _ends_apart(one: Curve, other: Curve) -> bool:

@@ -7,7 +7,7 @@ import re
 import signal
 from collections.abc import Sequence
 
-from driftbisect.model.report import Result
+from driftbisect.model.result import Result
 from driftbisect.workloads import causes, tracebacks
 from driftbisect.workloads.tracebacks import Raised
 

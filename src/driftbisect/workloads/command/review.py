@@ -9,7 +9,7 @@ from driftbisect.environments.environment import NotTheStack
 from driftbisect.environments.file_use import FileUse, named_variables
 from driftbisect.environments.provenance import Provenance
 from driftbisect.environments.recording import Recording
-from driftbisect.model.report import Result
+from driftbisect.model.result import Result
 from driftbisect.util import files, paths
 from driftbisect.util.text import some
 from driftbisect.workloads.command import hidden_failures, shell_line

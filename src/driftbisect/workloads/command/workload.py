@@ -13,7 +13,7 @@ from driftbisect.environments.recording import Recording
 from driftbisect.machine.hardware import Hardware
 from driftbisect.machine.processes import Process
 from driftbisect.model.flags import as_flags
-from driftbisect.model.report import METRIC_NOT_FINITE, Result
+from driftbisect.model.result import METRIC_NOT_FINITE, Result
 from driftbisect.util import paths
 from driftbisect.util.errors import UsageError
 from driftbisect.workloads.base import Workload

@@ -13,7 +13,7 @@ from typing import Any
 import jinja2
 
 from driftbisect.model import case_id
-from driftbisect.model.report import Result
+from driftbisect.model.result import Result
 from driftbisect.util import paths
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -27,7 +27,7 @@ def render(failure: Result, parameters: Mapping[str, Any]) -> str:
     """Return the program for a failing case with these parameters, or "" if there is none."""
     template = _environment().get_template(_template_name(failure.case))
     quantity = failure.signature.partition(" ")[0]
-    return template.render(parameters, quantity=quantity, adapters=failure.adapters).strip()
+    return template.render(parameters, quantity=quantity, adapters=failure.check.adapters).strip()
 
 
 @functools.cache

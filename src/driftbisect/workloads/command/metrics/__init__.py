@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from driftbisect.model.report import METRIC_NOT_FINITE, Result
+from driftbisect.model.result import METRIC_NOT_FINITE, Metrics, Result
 from driftbisect.util.errors import UsageError, did_you_mean
 from driftbisect.util.text import some
 from driftbisect.workloads.command.metrics import choosing, lines
@@ -115,9 +115,11 @@ class Readings:
         elif problems:
             result.outcome, result.signature, result.message = "skip", NO_METRIC, problems[0]
             return
-        result.series = {name: curve.values for name, curve in curves.items()}
-        result.steps = {name: curve.steps for name, curve in curves.items() if curve.steps}
-        result.sources = sources
+        result.metrics = Metrics(
+            series={name: curve.values for name, curve in curves.items()},
+            steps={name: curve.steps for name, curve in curves.items() if curve.steps},
+            sources=sources,
+        )
 
     def _keep(self, reading: Reading) -> None:
         """Past the limit, keep only the first value of a place that is not finite."""

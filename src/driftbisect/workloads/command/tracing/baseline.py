@@ -5,7 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from driftbisect.cache import traces
-from driftbisect.model.report import DIVERGED, Distance, Result
+from driftbisect.model.judgement import Distance
+from driftbisect.model.result import DIVERGED, Result
 from driftbisect.workloads.command.tracing import gaps, job_trace
 from driftbisect.workloads.command.tracing.divergence import Comparison
 from driftbisect.workloads.command.tracing.job_trace import JobTrace, Key

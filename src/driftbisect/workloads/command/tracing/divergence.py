@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from driftbisect.model.divergence import Cell, Divergence, Phase
-from driftbisect.model.report import Distance
+from driftbisect.model.judgement import Distance
 from driftbisect.util.text import count, some
 from driftbisect.workloads.command.tracing import gaps
 from driftbisect.workloads.command.tracing.gaps import Gap

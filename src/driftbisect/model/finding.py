@@ -1,0 +1,89 @@
+"""A confirmed change of results, and what it is blamed on."""
+
+from typing import Literal
+
+from pydantic import AliasChoices, Field
+
+from driftbisect.model.base import Model, Text
+from driftbisect.model.judgement import Distance
+from driftbisect.model.result import Result
+from driftbisect.util.text import count
+
+Kind = Literal["regression", "fix", "change"]
+
+
+class Runs(Model):
+    """How often a case was run on one stack, and how often it failed."""
+
+    failed: int
+    total: int
+
+    def __str__(self) -> str:
+        return f"{self.failed} of {count(self.total, 'run')}"
+
+
+class Change(Model):
+    """One case's results before and after a boundary."""
+
+    before: Result
+    after: Result
+    runs_before: Runs | None = None
+    runs_after: Runs | None = None
+    # Set where only a direct comparison of the two runs tells them apart.
+    distance: Distance | None = None
+
+    @property
+    def kind(self) -> Kind:
+        if self.before.failed == self.after.failed:
+            return "change"
+        return "regression" if self.after.failed else "fix"
+
+
+class Commit(Model):
+    hash: str
+    title: Text
+    link: Text | None = None
+    pull_request: Text | None = None
+    # Whether the result changed by losing it: only the older release's branch has the commit.
+    dropped: bool = False
+
+
+class Finding(Model):
+    """A confirmed change, which follows a package, a config key, a variable or a commit."""
+
+    axis: Literal["package", "key", "variable", "commit"] = "package"
+    # The package, the dotted key, the variable, or the full hash of the user's commit.
+    name: Text = Field(
+        validation_alias=AliasChoices("name", "package"), serialization_alias="package"
+    )
+    kind: Kind
+    # A key's two values, or a commit's title.
+    detail: Text = ""
+    cases: list[Text] = []
+    changes: list[Change] = []
+    # The releases or commits just before it that could not be tested, and so are suspects too.
+    untested: list[Text] = []
+    # The other changes without which this one does not show.
+    together_with: list[Text] = []
+
+    # The rest is for a package. These are its two versions.
+    before: Text = ""
+    after: Text = ""
+    yanked: list[Text] = []
+    # With --commits: the commits that may have made the change, and the hash if there is only one.
+    commit: str | None = None
+    suspects: list[Commit] = []
+    # The main packages that were the same before and after, and those that had to change too.
+    held: list[Text] = []
+    moved_with: list[Text] = []
+    reproduce: Text = ""
+    # For a regression or a change, the requirement that avoids it.
+    constraint: Text | None = None
+    # Python and every package, on the two stacks that confirmed it.
+    stack_before: dict[str, Text] = {}
+    stack_after: dict[str, Text] = {}
+    hardware: Text = ""
+    issue_file: str | None = None
+    # The name of the file that shows it without driftbisect, if there is one.
+    script: str | None = None
+    script_text: str = Field(default="", exclude=True)

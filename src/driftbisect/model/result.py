@@ -1,0 +1,182 @@
+"""What one run says about one case."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
+
+from driftbisect.model.base import Model, Text
+from driftbisect.model.divergence import Divergence
+from driftbisect.model.failure import same_failure
+from driftbisect.util.redact import clean
+
+# A process keeps only the end of its output, which may start inside a secret that is then no longer
+# recognised. So a log is cut again, a little shorter, after its secrets have been hidden.
+Log = Annotated[str, BeforeValidator(lambda log: clean(log)[-60_000:])]
+Outcome = Literal["pass", "mismatch", "crash", "hang", "skip"]
+
+# The signatures of a job that fails because of its metrics.
+METRIC_OFF, METRIC_NOT_FINITE = "metric off", "metric not finite"
+# That of a job whose trace differs from the baseline's.
+DIVERGED = "diverged"
+# These say only that a run is unlike the baseline, and not which of the two is right.
+UNLIKE_THE_BASELINE = (METRIC_OFF, DIVERGED)
+
+
+class Expectation(Model):
+    """A failure that the matrix file expects."""
+
+    signature: Text
+    link: Text
+    # The size of the error, if the entry gives one.
+    error: float | None = None
+
+
+class Training(Model):
+    """The figures of one whole training run, as the convergence check makes."""
+
+    name: Text
+    loss: list[float | None]
+    final_loss: float | None
+    samples_per_second: float
+    peak_memory: float
+
+
+class Imported(Model):
+    """A package as a probe's own processes found it."""
+
+    version: Text
+    # The file that was imported. The path starts at the cache's folder if it lies in there.
+    place: Text
+
+
+class CheckDetails(Model):
+    """What only a case of a check has."""
+
+    # The path of the check's file, if that is under the current folder.
+    file: Text | None = None
+    # The adapters that acted.
+    adapters: list[str] = []
+    # For a mismatch, the errors of the tensors that are furthest off.
+    tensors: dict[Text, float | None] = {}
+    # The training run under test, and then the runs that it was compared with.
+    training: list[Training] = []
+    # For a case of the user's config file, the case of the bundled file that is most like it.
+    bundled_case: str | None = Field(default=None, exclude=True)
+
+
+class Metrics(Model):
+    """The numbers that a job logged, by the name of the metric."""
+
+    # None stands for NaN and infinity, which JSON lacks.
+    series: dict[str, list[float | None]] = {}
+    # The step of each value, where the log gave one.
+    steps: dict[str, list[int]] = {}
+    # Where the values were read.
+    sources: dict[str, Text] = {}
+
+    def curve(self, metric: str) -> dict[int, float | None]:
+        """Return the values by step. If they were logged without steps, count them from 1."""
+        values = self.series.get(metric, [])
+        return dict(zip(self.steps.get(metric) or range(1, len(values) + 1), values, strict=True))
+
+
+# In JSON, the fields of these parts stand directly in the result.
+_PARTS: dict[str, type[Model]] = {"check": CheckDetails, "metrics": Metrics}
+
+
+class Result(Model):
+    case: Text
+    outcome: Outcome
+    # A short text that tells this failure from others.
+    signature: Text = ""
+    message: Text = ""
+    # The relative distance from the reference, and the largest distance that would pass.
+    error: float | None = None
+    limit: float | None = None
+    # Set where a failure may say more about the stack or the machine than about the case.
+    cause: Literal["import", "memory", "machine"] | None = None
+    # For a job that raised an exception: the function, and its package if that is installed.
+    raised_in: Text = ""
+
+    # What was computed. The trace is a file under the cache's folder `traces`.
+    trace: str | None = None
+    check: CheckDetails = Field(default_factory=CheckDetails)
+    metrics: Metrics = Field(default_factory=Metrics)
+    # With --trace, where the run parts from the baseline. The report has that once.
+    divergence: Divergence | None = Field(default=None, exclude=True)
+
+    # How the run went. The report has the imported packages once for each probe.
+    cached: bool = False
+    seconds: float = 0.0
+    warnings: list[Text] = []
+    imported: dict[str, Imported] = Field(default={}, exclude=True)
+    log: Log = Field(default="", exclude=True)
+
+    # What the report adds.
+    reproduce: Text = ""
+    expected: Expectation | None = None
+    log_file: str | None = None
+    # Within one search, results with one signature that computed the same values share a group.
+    group: int = Field(default=0, exclude=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_parts(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        return {name: part.model_validate(fields) for name, part in _PARTS.items()} | fields
+
+    @model_serializer(mode="wrap")
+    def _flat(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields: dict[str, Any] = serialize(self)
+        for name in _PARTS:
+            fields |= fields.pop(name, {})
+        return fields
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome not in ("pass", "skip")
+
+    @property
+    def known(self) -> bool:
+        return self.expected is not None and same_failure(self.expected, self)
+
+    @property
+    def unexpected(self) -> bool:
+        """Whether this is a new failure, or a known failure has changed or gone."""
+        if self.known:
+            return False
+        return self.failed or (self.outcome == "pass" and self.expected is not None)
+
+    @property
+    def label(self) -> str:
+        """The outcome as reports show it, in the light of the known failures."""
+        if self.known:
+            return "known"
+        return "unexpected pass" if self.unexpected and not self.failed else self.outcome
+
+    @property
+    def state(self) -> str | None:
+        """What a search compares: equal for two results if nothing changed, and None for a skip."""
+        if self.outcome == "skip":
+            return None
+        verdict = self.signature or self.outcome
+        return f"{verdict}\t{self.group}" if self.group else verdict
+
+
+# By case id.
+Results = dict[str, Result]
+
+
+def tally(results: Iterable[Result]) -> str:
+    """Count the results by outcome, as in "3 pass, 1 skip"."""
+    counts = Counter(result.label for result in results).most_common()
+    return ", ".join(f"{number} {label}" for label, number in counts) or "no cases"
