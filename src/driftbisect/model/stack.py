@@ -1,6 +1,6 @@
 """A stack is a Python version and a complete set of pinned packages."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from urllib.parse import unquote, urlsplit
 
@@ -10,6 +10,10 @@ from packaging.version import Version
 
 # A commit of a branch counts as newer than every release.
 _UNRELEASED = "9999"
+# Stands for the version of a package that a stack does not have.
+ABSENT = "absent"
+# The name of the interpreter among the packages that can change.
+PYTHON = "python"
 
 
 def name_of(requirement: str) -> str:
@@ -72,6 +76,8 @@ class Stack:
     date: datetime | None = None
     # The packages that come from a place with no upload times, so that no date limits them.
     undated: tuple[str, ...] = ()
+    # What the stack's file asks for where the stack lacks it, or has something else in its place.
+    unbuilt: dict[str, str] = field(default_factory=dict)
 
     @property
     def python(self) -> str:
@@ -99,6 +105,10 @@ class Stack:
             return wheel_version(found) or Version(_UNRELEASED)
         return Version(found) if found else None
 
+    def version_of(self, name: str) -> str:
+        """Return the version of a package or of PYTHON, as reports give it."""
+        return self.python if name == PYTHON else self.versions.get(name, ABSENT)
+
     def without(self, *names: str) -> "Stack":
         kept = {name: version for name, version in self.versions.items() if name not in names}
         return replace(self, versions=kept)
@@ -114,9 +124,6 @@ class Stack:
 
 Pair = tuple[Stack, Stack]
 
-# Stands for the version of a package that a stack does not have.
-ABSENT = "absent"
-
 
 def changes(old: Stack, new: Stack) -> list[str]:
     """List the differences, as in "torch 2.5.1 -> 2.6.0"."""
@@ -126,3 +133,18 @@ def changes(old: Stack, new: Stack) -> list[str]:
         for name in sorted(before.keys() | after.keys())
         if before.get(name) != after.get(name)
     ]
+
+
+def unbuilt_changes(pair: Pair) -> dict[str, tuple[str, str]]:
+    """Return the changes between two files that no run on their stacks can test, by package.
+
+    Either both stacks have the same in the package's place, or one of them lacks it.
+    """
+    found = {}
+    for name in sorted({*pair[0].unbuilt, *pair[1].unbuilt}):
+        before, after = (stack.unbuilt.get(name, stack.version_of(name)) for stack in pair)
+        is_alike = pair[0].version_of(name) == pair[1].version_of(name)
+        is_lacking = any(name in s.unbuilt and s.version_of(name) == ABSENT for s in pair)
+        if before != after and (is_alike or is_lacking):
+            found[name] = before, after
+    return found
