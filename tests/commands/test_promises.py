@@ -18,7 +18,8 @@ RELEASED = Path(__file__).with_name("released")
 
 def test_no_case_id_has_gone(tool):
     listed = {line.split()[0] for line in tool("list").stdout.splitlines()}
-    assert set((RELEASED / "cases.txt").read_text().split()) - listed == set()
+    released = set((RELEASED / "cases.txt").read_text().split())
+    assert (len(released), released - listed) == (1946, set())
 
 
 def test_a_store_of_format_1_opens(tmp_path):
