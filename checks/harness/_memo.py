@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import cProfile
 import fcntl
 import functools
 import hashlib
 import os
 import pickle
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -35,33 +34,21 @@ def once(compute: Callable[..., T]) -> Callable[..., T]:
     return cached
 
 
-def across_probes(compute: Callable[..., T]) -> Callable[..., T]:
-    """Share a function's results between the probes of a search, whose stacks differ in an overlay.
+def across_probes(compute: Callable[..., T], *arguments: Any, unused: Collection[str]) -> T:
+    """Return `compute(*arguments)`, from an earlier probe of the same search if one had it.
 
-    A result is shared only if no code of the overlay ran while it was computed.
+    The result is taken to depend on the arguments' repr, and on every package of the stack besides
+    the `unused` ones. So probes share it only if their stacks differ in nothing else.
     """
-
-    @functools.wraps(compute)
-    def cached(*arguments: Any) -> T:
-        if not settings.SHARED:
-            return compute(*arguments)
-        try:
-            key = pickle.dumps((compute.__module__, compute.__qualname__, arguments))
-        except (pickle.PicklingError, AttributeError):  # a lambda has no name to be known by
-            return compute(*arguments)
-        file = Path(settings.SHARED, hashlib.sha256(key).hexdigest())
-        result: T
-        if file.exists():
-            result = pickle.loads(file.read_bytes())
-            return result
-        profile = cProfile.Profile(builtins=False, subcalls=False)
-        result = profile.runcall(compute, *arguments)
-        ran = [getattr(entry.code, "co_filename", "") for entry in profile.getstats()]
-        if not any(source.startswith(settings.OVERLAY) for source in ran):
-            _save(file, result)
-        return result
-
-    return cached
+    if not settings.SHARED:
+        return compute(*arguments)
+    used = sorted(item for item in settings.VARIED.items() if item[0] not in unused)
+    key = repr((compute.__module__, compute.__qualname__, arguments, used))
+    file = Path(settings.SHARED, hashlib.sha256(key.encode()).hexdigest())
+    if not file.exists():
+        _save(file, compute(*arguments))
+    result: T = pickle.loads(file.read_bytes())
+    return result
 
 
 def _save(file: Path, value: object) -> None:

@@ -13,9 +13,9 @@ SEED = 0
 ADAPT = False
 # The folder where compiled ops are kept.
 OPS = ""
-# In a search, the folder with the packages that vary, and one that probes share if they differ
+# In a search, a digest of each package that varies, and a folder that probes share if they differ
 # only in those.
-OVERLAY = ""
+VARIED: dict[str, str] = {}
 SHARED = ""
 # The folder of the user's own model, and the number of layers to shrink it to.
 MODEL: str | None = None

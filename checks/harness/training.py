@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from . import _memo, models
+from . import _memo, models, settings
 from .cases import Case
 from .stack import Model, Tensor, torch
 from .trace import Trace
@@ -165,9 +165,17 @@ def plain_model(plan: Plan, precision: str, device: str) -> tuple[Model, Any]:
 
 
 @_memo.once
-@_memo.across_probes
 def train(plan: Plan, precision: str, device: str) -> Trace:
     """Return the trace of the plain run. Cases with the same plan share one run."""
+    if plan.blueprint.edits or type(plan) is not Plan:  # a check's own code may call any library
+        return _trace_of(plan, precision, device)
+    unused = ["datasets", "deepspeed", "trl"]
+    if not settings.MODEL:  # transformers calls these two only when it loads a saved model
+        unused += ["accelerate", "peft"]
+    return _memo.across_probes(_trace_of, plan, precision, device, unused=unused)
+
+
+def _trace_of(plan: Plan, precision: str, device: str) -> Trace:
     return fit(plan, precision, device)[1]
 
 

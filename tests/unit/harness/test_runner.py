@@ -3,7 +3,9 @@ import sys
 from collections import Counter
 from types import ModuleType
 
-from harness import _memo, settings
+import pytest
+
+from harness import models, settings, training
 from harness.runner import op_cache, schedule
 from harness.runner.snapshot import Snapshot
 
@@ -59,16 +61,27 @@ def test_a_snapshot_undoes_what_a_case_does_to_a_library(monkeypatch):
     assert "LEFT_BEHIND" not in os.environ
 
 
-def test_probes_share_a_plain_run_only_if_the_overlay_took_no_part(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("varied", "changes", "model", "runs"),
+    [
+        ("deepspeed", {}, None, 1),
+        ("deepspeed", {}, "my model", 1),
+        ("accelerate", {}, None, 1),
+        ("accelerate", {}, "my model", 2),
+        ("transformers", {}, None, 2),
+        ("nvidia-cublas-cu12", {}, None, 2),
+        ("deepspeed", {"edits": (print,)}, None, 2),
+    ],
+)
+def test_probes_share_a_plain_run_only_if_they_differ_in_packages_that_it_does_not_use(
+    tmp_path, monkeypatch, varied, changes, model, runs
+):
+    calls = []
+    monkeypatch.setattr(training, "fit", lambda *run: (None, calls.append(run)))
     monkeypatch.setattr(settings, "SHARED", str(tmp_path))
-    monkeypatch.setattr(settings, "OVERLAY", "/overlay/")
-    suspect, calls = eval(compile("lambda: 0", "/overlay/suspect.py", "eval")), []
-
-    @_memo.across_probes
-    def plain(uses_the_suspect):
-        calls.append(uses_the_suspect)
-        return suspect() if uses_the_suspect else 0
-
-    for uses_the_suspect in (False, False, True, True):
-        plain(uses_the_suspect)
-    assert calls == [False, True, True]
+    monkeypatch.setattr(settings, "MODEL", model)
+    plan = training.Plan("fp32", "sgd", 1, 1, blueprint=models.Blueprint(**changes))
+    for release in ("old", "new"):
+        monkeypatch.setattr(settings, "VARIED", {varied: release, "torch": "same"})
+        training.train.__wrapped__(plan, "fp64", "cpu")
+    assert len(calls) == runs

@@ -16,7 +16,13 @@ from driftbisect.cache.folders import create, hold
 from driftbisect.cache.folders import scratch as shared_scratch
 from driftbisect.cache.inputs import Inputs
 from driftbisect.cache.traces import TraceFolders
-from driftbisect.environments.environment import HOOK, Environment, with_bytecode
+from driftbisect.environments.environment import (
+    HOOK,
+    Environment,
+    packages_in,
+    site_packages,
+    with_bytecode,
+)
 from driftbisect.environments.file_use import FileUse
 from driftbisect.environments.provenance import Provenance
 from driftbisect.environments.recording import Recording
@@ -245,9 +251,13 @@ class Checks(Workload):
         if self._settings.values["nodes"] == 1 and not self._options.model:
             shortcuts["warm"] = list(filter(self._is_bundled, cases))
         if environment.base:
-            key = paths.digest(environment.base, self._settings.values, repr(self.hardware))
+            alike = environment.base, environment.variant.changes, repr(self.hardware)
+            key = paths.digest(alike, self._settings.values)
             (create(self._plain_runs) / key).mkdir(exist_ok=True)
-            sharing = {"overlay": f"{environment.root}/", "shared": str(self._plain_runs / key)}
+            # A package's RECORD has its version, and the hash of each of its files.
+            overlay = packages_in(site_packages(environment.root))
+            varied = {name: paths.digest(p.read_text("RECORD")) for name, p in overlay.items()}
+            sharing = {"varied": varied, "shared": str(self._plain_runs / key)}
             shortcuts["settings"] = self._settings.values | sharing
         return shortcuts
 
