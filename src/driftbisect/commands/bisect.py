@@ -35,11 +35,8 @@ def package_or_project(typed: str) -> str:
 @click.argument("a")
 @click.argument("b")
 @flags.DRY_RUN
-@flags.search_options
-@flags.shared_options
-def bisect(
-    package: str, a: str, b: str, dry_run: bool, search: SearchOptions, options: Options
-) -> int:
+@flags.run_options(SearchOptions)
+def bisect(package: str, a: str, b: str, dry_run: bool, options: Options) -> int:
     """Find the releases of a package at which results change.
 
     A and B are two versions of PACKAGE, or `latest`, as in: bisect deepspeed 0.12.4 0.14.1
@@ -47,7 +44,7 @@ def bisect(
     With . for PACKAGE, they are commits of this repository, as in: bisect . v1.0 main --run CMD
     """
     if package == ".":
-        return bisect_project((a, b), dry_run, search, options)
+        return bisect_project((a, b), dry_run, options)
     workload = options.workload(matrix_file.load(options.checks.matrix_file))
     with (
         lifecycle.reporting("bisect", options.out, dry_run) as recorder,
@@ -83,7 +80,7 @@ def bisect(
                     f"To narrow it further, prefetch and bisect {finding.name} {finding.before} "
                     f"{finding.after}."
                 )
-        CommitSearch(search, stacks.resolver, bisector, answer).name_commits(package)
+        CommitSearch(options.search, stacks.resolver, bisector, answer).name_commits(package)
         add_scripts(prober, answer.findings, answer.pairs)
     return 0
 

@@ -10,7 +10,6 @@ from driftbisect.investigation.axes.project_commits import ProjectAxis
 from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.commit_search import CommitSearch
 from driftbisect.investigation.ends import note_limits, require_comparable
-from driftbisect.investigation.options import SearchOptions
 from driftbisect.investigation.project_search import ProjectSearch
 from driftbisect.packages import lockfiles, revisions
 from driftbisect.packages.lockfiles.declared import split_extras
@@ -26,9 +25,7 @@ _ADVICE = (
 )
 
 
-def bisect_project(
-    typed: tuple[str, str], dry_run: bool, search: SearchOptions, options: Options
-) -> int:
+def bisect_project(typed: tuple[str, str], dry_run: bool, options: Options) -> int:
     if options.command.run is None:
         raise UsageError("The checks do not run your code, so `bisect .` needs a command to --run.")
     good, bad = ends = revisions.resolve(typed[0]), revisions.resolve(typed[1])
@@ -63,7 +60,7 @@ def bisect_project(
             ProjectSearch(stacks, repository.history, bisector, answer).explain(good, bad, CASE)
         else:
             note_limits(bisector, ends, [CASE], _ADVICE)
-        CommitSearch(search, stacks.resolver, bisector, answer).name_commits()
+        CommitSearch(options.search, stacks.resolver, bisector, answer).name_commits()
     return 0
 
 

@@ -33,9 +33,8 @@ _ADVICE = (
 @click.argument("good")
 @click.argument("bad")
 @flags.DRY_RUN
-@flags.search_options
-@flags.shared_options
-def blame(good: str, bad: str, dry_run: bool, search: SearchOptions, options: Options) -> int:
+@flags.run_options(SearchOptions)
+def blame(good: str, bad: str, dry_run: bool, options: Options) -> int:
     """Find the package and the release, or the config key, behind a change.
 
     GOOD and BAD are requirements or lock files, environments, dates, or files at a git revision, as
@@ -76,6 +75,6 @@ def blame(good: str, bad: str, dry_run: bool, search: SearchOptions, options: Op
         PackageSearch(stacks, axis, bisector, answer).explain(to_blame(bisector, axis.ends, cases))
         if not answer.doubts:
             note_limits(bisector, axis.ends, cases, _ADVICE)
-        CommitSearch(search, stacks.resolver, bisector, answer).name_commits()
+        CommitSearch(options.search, stacks.resolver, bisector, answer).name_commits()
         add_scripts(prober, answer.findings, answer.pairs)
     return 0

@@ -6,6 +6,7 @@ import click
 from rich.filesize import decimal
 
 from driftbisect.cache import folders
+from driftbisect.commands import flags
 from driftbisect.model import parsing
 from driftbisect.model.release import WELL_KNOWN
 from driftbisect.model.stack import name_of
@@ -16,11 +17,12 @@ from driftbisect.util.text import count, some
 
 
 @click.command()
-@click.option(
-    "--limit",
-    type=parsing.size,
-    metavar="SIZE",
-    help="Shrink the cache to this size, such as 20GB. The least recently used goes first.",
+@flags.flag(
+    "--limit SIZE",
+    "Shrink the cache to this size. The least recently used goes first.",
+    example="20GB",
+    read=parsing.size,
+    see="commands.md#the-cache",
 )
 def cache(limit: int | None) -> int:
     """Show what the cache holds. With --limit, also shrink it.

@@ -22,7 +22,7 @@ from driftbisect.workloads.base import requirements
 @flags.PINS
 @flags.AS_OF
 @flags.DRY_RUN
-@flags.shared_options
+@flags.run_options()
 def check(pins: tuple[str, ...], as_of: datetime | None, dry_run: bool, options: Options) -> int:
     """Run the checks on one set of package versions.
 

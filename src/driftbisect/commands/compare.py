@@ -14,7 +14,7 @@ from driftbisect.config.options import Options
 from driftbisect.investigation.commit_search import CommitSearch
 from driftbisect.investigation.comparison import Comparison
 from driftbisect.investigation.findings import Answer
-from driftbisect.investigation.options import SearchOptions
+from driftbisect.investigation.options import SearchOptions, UpgradeOptions
 from driftbisect.model.report import Verdict
 from driftbisect.model.stack import Pair
 from driftbisect.probes.prober import Prober
@@ -32,13 +32,9 @@ from driftbisect.workloads.base import requirements
 @click.command()
 @click.argument("old")
 @click.argument("new")
-@flags.NO_BLAME
 @flags.DRY_RUN
-@flags.search_options
-@flags.shared_options
-def compare(
-    old: str, new: str, no_blame: bool, dry_run: bool, search: SearchOptions, options: Options
-) -> int:
+@flags.run_options(UpgradeOptions, SearchOptions)
+def compare(old: str, new: str, dry_run: bool, options: Options) -> int:
     """Say whether an upgrade is safe.
 
     OLD and NEW are requirements or lock files, environments, dates, or files at a git revision, as
@@ -53,7 +49,7 @@ def compare(
             upgrade.forecast()
             return 0
         try:
-            upgrade.judge(blame=not no_blame, search=search)
+            upgrade.judge()
         except Error as error:
             report.verdicts.append(no_answer(report.title, error))
             raise
@@ -76,9 +72,10 @@ class Upgrade:
         by_name = {end.name: stack for end, stack in zip(self.ends, pair, strict=True)}
         forecast.of_blame(stacks, prober, by_name, sorted(changed_packages(pair)))
 
-    def judge(self, blame: bool, search: SearchOptions) -> None:
+    def judge(self) -> None:
         """Add the verdict, the differences and their findings to the report."""
-        report = self.recorder.report
+        report, search = self.recorder.report, self.options.search
+        blame = not self.options.upgrade.no_blame
         stacks, prober, pair = self._prepare()
         comparison = Comparison(prober, pair, (self.ends[0].name, self.ends[1].name), self.name)
         differences = comparison.differences()

@@ -1,4 +1,4 @@
-"""The flags that several commands take, in one group for each class of options."""
+"""Turns declared options into click's flags, and the parsed flags into `Options`."""
 
 import dataclasses
 import functools
@@ -10,289 +10,106 @@ import click
 
 from driftbisect.commands.typed_paths import TypedPath
 from driftbisect.config import executors
-from driftbisect.config.options import Options
-from driftbisect.investigation.options import SearchOptions
+from driftbisect.config.matrix_file import RUN_GROUPS
+from driftbisect.config.options import DEFAULT_OUT, Options
 from driftbisect.model import parsing
-from driftbisect.probes.options import ProbeOptions
-from driftbisect.stacks.options import StackOptions
-from driftbisect.workloads.checks.options import CheckOptions
-from driftbisect.workloads.command.options import CommandOptions
+from driftbisect.model.flags import Option, options_of
 
 Command = Callable[..., int]
+Decorator = Callable[[Command], Command]
 
-_PATH = TypedPath(path_type=Path)
 
-_CHECKS = [
-    click.option(
-        "-k",
-        "--keywords",
-        "expression",
-        metavar="EXPR",
-        help="Select cases by words in their ids, as in: -k 'zero and not fp16'",
-    ),
-    click.option(
-        "--suite",
-        type=click.Choice(["quick", "full"]),
-        help="The set of cases to select from. The default is quick, or full with -k.",
-    ),
-    click.option(
-        "--model", metavar="NAME_OR_DIR", help="Use this model in place of the built-in tiny ones."
-    ),
-    click.option(
-        "--layers",
-        type=click.IntRange(1),
-        metavar="N",
-        help="Shrink the --model to N layers, with random weights.",
-    ),
-    click.option(
-        "--tiny", is_flag=True, help="Shrink the --model in depth and width, with random weights."
-    ),
-    click.option(
-        "--dataset",
-        type=_PATH,
-        metavar="PATH",
-        help="Training data for the convergence check: a file, or a folder from save_to_disk().",
-    ),
-    click.option(
-        "--steps",
-        type=click.IntRange(parsing.FEWEST_STEPS, parsing.MOST_STEPS),
-        metavar="N",
-        help="Number of training steps in the convergence check. The default is 40.",
-    ),
-    click.option(
-        "--ds-config",
-        "ds_configs",
-        type=_PATH,
-        multiple=True,
-        metavar="FILE",
-        help="Check training with this DeepSpeed config file. May be repeated.",
-    ),
-    click.option(
-        "--accelerate-config",
-        "accelerate_configs",
-        type=_PATH,
-        multiple=True,
-        metavar="FILE",
-        help="Check training with this accelerate config file. May be repeated.",
-    ),
-    click.option(
-        "--seed",
-        type=click.IntRange(0, 2**31),
-        default=0,
-        metavar="N",
-        help="Seed for the random weights and data of the checks.",
-    ),
-    click.option(
-        "--adapt",
-        is_flag=True,
-        help="Put back names that torch or numpy has removed, so that old releases still import.",
-    ),
-    click.option(
-        "--ranks",
-        type=click.IntRange(1, parsing.MOST_RANKS),
-        metavar="N",
-        help="Number of processes for multi-rank cases. The default is 2, or 4 or 8 if there are "
-        "that many GPUs.",
-    ),
-    click.option(
-        "--nodes",
-        type=click.IntRange(1, parsing.MOST_RANKS),
-        metavar="N",
-        help="With --slurm, spread each case's ranks over N nodes.",
-    ),
-    click.option(
-        "--jobs",
-        type=click.IntRange(1, parsing.MOST_JOBS),
-        metavar="N",
-        help="Number of cases to run at once, on each GPU or on the CPU. The default is as "
-        "many as the cores and the free memory allow.",
-    ),
-    click.option(
-        "--config",
-        "matrix_file",
-        type=_PATH,
-        metavar="FILE",
-        help="Read this matrix file in place of version_matrix.toml.",
-    ),
-]
+class Flag(click.Option):
+    """A flag that keeps its declaration, for the reference in the docs."""
 
-_COMMAND = [
-    click.option(
-        "--run",
-        metavar="CMD",
-        help="Run this shell command in place of the checks. Its exit code is the verdict: 0 is "
-        "good, 125 means that the stack cannot be tested, and any other is bad.",
-    ),
-    click.option(
-        "--metric",
-        "metrics",
-        multiple=True,
-        metavar="NAMES_OR_REGEX",
-        help="Judge the --run command by the numbers that it logs, as in: --metric loss,grad_norm",
-    ),
-    click.option(
-        "--trace",
-        is_flag=True,
-        help="Judge the --run command by the tensors of its first steps, and say where two runs "
-        "part. The command is then stopped.",
-    ),
-    click.option(
-        "--tolerance",
-        type=parsing.share,
-        metavar="SHARE",
-        help="Ignore shifts of a metric below this share, such as 0.05 or 5%. The default is 1%.",
-    ),
-]
+    def __init__(self, names: Sequence[str], declared: Option) -> None:
+        self.declared = declared
+        sentences = [declared.help]
+        if declared.repeats:
+            sentences.append("May be repeated.")
+        if declared.default_in_words:
+            sentences.append(f"The default is {declared.default_in_words}.")
+        read = TypedPath(declared.read) if declared.kind is Path else declared.read
+        super().__init__(
+            names,
+            type=None if declared.is_switch else read,
+            is_flag=declared.is_switch,
+            multiple=declared.repeats,
+            # click reads the default as if it were typed.
+            default=str(declared.default) if declared.has_default else declared.default,
+            metavar=declared.metavar,
+            help=" ".join(sentences),
+        )
 
-_STACK = [
-    click.option(
-        "--from",
-        "from_path",
-        type=_PATH,
-        metavar="PATH",
-        help="Start from your stack: a requirements or lock file, a project or an environment.",
-    ),
-    click.option(
-        "--with",
-        "added",
-        type=parsing.requirement,
-        multiple=True,
-        metavar="REQ",
-        help="Add a package to every stack, or hold it at a version. May be repeated.",
-    ),
-    click.option(
-        "--override",
-        "overrides",
-        type=parsing.requirement,
-        multiple=True,
-        metavar="REQ",
-        help="Like --with, but overrule packages that require another version.",
-    ),
-    click.option(
-        "--python",
-        type=parsing.python,
-        metavar="X.Y",
-        help="The Python version to test on. The default is one that suits the stack's date.",
-    ),
-    click.option(
-        "--host-torch",
-        metavar="PYTHON",
-        help="Use this interpreter and the torch installed for it, and install only the rest.",
-    ),
-    click.option(
-        "--wheelhouse",
-        type=TypedPath(file_okay=False, path_type=Path),
-        metavar="DIR",
-        help="Install offline, from a folder that `driftbisect prefetch` has filled.",
-    ),
-]
 
-_PROBE = [
-    click.option(
-        "--device",
-        type=click.Choice(["cpu", "cuda"], case_sensitive=False),
-        help="Where to run. The default is cuda if there is a GPU.",
-    ),
-    click.option(
-        "--slurm",
-        metavar="OPTIONS",
-        help="Run probes as Slurm jobs, with these options of sbatch, as in: --slurm '-p gpu -G 2'",
-    ),
-    click.option(
-        "--parallel",
-        type=click.IntRange(1, parsing.MOST_JOBS),
-        metavar="N",
-        help="Let a search run up to N probes at once. The default is 1 with --run or --slurm, and "
-        "otherwise as many as fit.",
-    ),
-    click.option(
-        "--timeout",
-        type=parsing.seconds,
-        metavar="SECONDS",
-        help="Time limit for one case, such as 90 or 5m. The default is 5m, or 1h with --run or "
-        "--model.",
-    ),
-    click.option(
-        "--repeat",
-        type=click.IntRange(1, parsing.MOST_REPEATS),
-        default=1,
-        metavar="N",
-        help="Run each case up to N times, and count it as failed if any run fails. Use this for "
-        "a failure that comes and goes.",
-    ),
-    click.option("--rerun", is_flag=True, help="Run everything again, and ignore stored results."),
-]
+def flag(usage: str, help: str, **details: Any) -> Decorator:
+    """Declare a flag that is in no group, and reaches the command as an argument of its own.
 
-_SEARCH = [
-    click.option("--commits", is_flag=True, help="In each release found, also find the commit."),
-    click.option(
-        "--repo",
-        metavar="URL_OR_PATH",
-        help="The git repository for --commits. The default is the one in the package's metadata.",
-    ),
-]
+    The details are the fields of `Option`.
+    """
+    return _as_decorator(Option(usage, help, **details))
 
-OUT = click.option(
-    "--out",
-    type=_PATH,
-    default="driftbisect-out",
-    show_default=True,
-    metavar="DIR",
-    help="The folder for reports and logs.",
+
+def run_options(*more_groups: type) -> Decorator:
+    """Give the command the flags that describe a run, and these groups too, as `options`."""
+    return lambda command: takes(options_of(*RUN_GROUPS, *more_groups))(OUT(command))
+
+
+def takes(declared: Sequence[Option]) -> Decorator:
+    """Give the command these flags as `options`, in which all others have their defaults."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_options(**parsed: Any) -> int:
+            options = Options(out=parsed.pop("out", DEFAULT_OUT))
+            values = {option.name: parsed.pop(option.name) for option in declared}
+            with executors.closing():
+                return command(options=_filled(options, values), **parsed)
+
+        decorated: Command = with_options
+        for option in reversed(declared):
+            decorated = _as_decorator(option)(decorated)
+        return decorated
+
+    return decorate
+
+
+def _filled(options: Options, values: dict[str, Any]) -> Options:
+    """Put each value into the group that has a field of its name."""
+    groups: dict[str, Any] = {
+        name: dataclasses.replace(group, **{k: values[k] for k in vars(group) if k in values})
+        for name, group in vars(options).items()
+        if dataclasses.is_dataclass(group) and not isinstance(group, type)
+    }
+    return dataclasses.replace(options, **groups)
+
+
+def _as_decorator(option: Option) -> Decorator:
+    names = [*option.flags, option.name] if option.name else option.flags
+    return click.option(*names, cls=Flag, declared=option)
+
+
+OUT = flag(
+    "--out DIR",
+    "The folder for reports and logs.",
+    example="reports",
+    default=DEFAULT_OUT,
+    read=parsing.path,
+    kind=Path,
+    see="reports.md",
 )
-
-DRY_RUN = click.option(
-    "--dry-run", is_flag=True, help="Show what would be downloaded and run, and run nothing."
+DRY_RUN = flag(
+    "--dry-run",
+    "Show the releases, stacks, probes and downloads. Run nothing, and write no report.",
+    default=False,
 )
-NO_BLAME = click.option(
-    "--no-blame", is_flag=True, help="Report the differences, without searching for their cause."
-)
-AS_OF = click.option(
-    "--as-of",
-    type=parsing.moment,
-    metavar="DATE",
-    help="Take unpinned packages as of this date. The default is the newest pin's release date.",
+AS_OF = flag(
+    "--as-of DATE",
+    "Take unpinned packages as of this date.",
+    example="2024-04-17",
+    otherwise="the newest pin's release date",
+    read=parsing.moment,
 )
 PINS = click.argument("pins", nargs=-1, type=parsing.pin)
 PACKAGE = click.argument("package", type=parsing.package)
 CELLS = click.argument("names", nargs=-1, metavar="[CELL]...")
-
-
-def shared_options(command: Command) -> Command:
-    """Add the flags that describe a run, and pass them to the command as `options`."""
-
-    @functools.wraps(command)
-    def with_options(**given: Any) -> int:
-        options = Options(
-            stack=_take(StackOptions, given),
-            checks=_take(CheckOptions, given),
-            command=_take(CommandOptions, given),
-            probe=_take(ProbeOptions, given),
-            out=given.pop("out"),
-        )
-        with executors.closing():
-            return command(options=options, **given)
-
-    return _with_flags(with_options, [*_CHECKS, *_COMMAND, *_STACK, *_PROBE, OUT])
-
-
-def search_options(command: Command) -> Command:
-    """Add the flags of a search, and pass them to the command as `search`."""
-
-    @functools.wraps(command)
-    def with_search(**given: Any) -> int:
-        search = _take(SearchOptions, given)
-        return command(search=search, **given)
-
-    return _with_flags(with_search, _SEARCH)
-
-
-def _take(options_class: Any, given: dict[str, Any]) -> Any:
-    """Remove the class's fields from the parsed flags, and build it from them."""
-    return options_class(**{f.name: given.pop(f.name) for f in dataclasses.fields(options_class)})
-
-
-def _with_flags(command: Command, flags: Sequence[Callable[[Command], Command]]) -> Command:
-    for flag in reversed(flags):
-        command = flag(command)
-    return command

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from driftbisect.commands import flags
 from driftbisect.onboarding import action_address, checkout, templates
 from driftbisect.onboarding.survey import Survey, survey
 from driftbisect.util import paths
@@ -14,11 +15,13 @@ WORKFLOW = Path(".github/workflows/driftbisect.yml")
 
 
 @click.command()
-@click.option(
-    "--action",
-    type=action_address.parse,
-    metavar="OWNER/REPOSITORY@COMMIT",
-    help="Where GitHub finds driftbisect. The default is the commit that is installed here.",
+@flags.flag(
+    "--action OWNER/REPOSITORY@COMMIT",
+    "Where GitHub finds driftbisect.",
+    example="acme/driftbisect@0123456789abcdef0123456789abcdef01234567",
+    otherwise="the commit that is installed here",
+    read=action_address.parse,
+    see="pipeline.md",
 )
 def init(action: str | None) -> int:
     """Set up a check for pull requests that change the lock file.

@@ -7,15 +7,16 @@ import click
 from driftbisect.commands import flags
 from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
+from driftbisect.model.flags import options_of
 
 
 @click.command("list")
-@flags.shared_options
+@flags.takes([option for option in options_of(*matrix_file.RUN_GROUPS) if option.lists_cases])
 def list_cases(options: Options) -> int:
     """List the cases, and the packages that each needs. Nothing is installed."""
     checks = options.checks
     is_narrowed = checks.suite or checks.ds_configs or checks.accelerate_configs
-    if not is_narrowed and options.command.run is None:
+    if not is_narrowed:
         options = replace(options, checks=replace(checks, suite="full"))
     needs = options.workload(matrix_file.load(checks.matrix_file)).needs
     width = max(map(len, needs))

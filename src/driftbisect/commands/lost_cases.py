@@ -70,7 +70,7 @@ class LostCases:
             nearest = max(replaced, key=lambda cell: len(pins & set(cell.pins)), default=None)
             cell = before.get(name, nearest)
             if cell and cell.from_path:
-                return cell.model_copy(update={"from_path": str(copy.parent / cell.from_path)})
+                return cell.model_copy(update={"from_path": copy.parent / cell.from_path})
             return cell
         return None
 

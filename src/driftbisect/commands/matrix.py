@@ -14,7 +14,7 @@ from driftbisect.config import cells, matrix_file
 from driftbisect.config.base_revision import default_base
 from driftbisect.config.matrix_file import Cell, MatrixFile
 from driftbisect.config.options import Options
-from driftbisect.investigation.options import SearchOptions
+from driftbisect.investigation.options import UpgradeOptions
 from driftbisect.model.report import Verdict
 from driftbisect.model.stack import Stack
 from driftbisect.packages import lockfiles, pythons
@@ -27,18 +27,16 @@ from driftbisect.workloads.base import Workload, requirements
 
 @click.command()
 @flags.CELLS
-@click.option(
-    "--base",
-    metavar="REV",
-    help="The revision to take the old lock file and the old pins from. The default is the "
-    "pull request's base, or else HEAD.",
+@flags.flag(
+    "--base REV",
+    "The revision to take the old lock file and the old pins from.",
+    example="origin/main",
+    otherwise="the base of the pull request, merge group or push, or else HEAD",
+    see="matrix.md#cells",
 )
-@flags.NO_BLAME
 @flags.DRY_RUN
-@flags.shared_options
-def matrix(
-    names: tuple[str, ...], base: str | None, no_blame: bool, dry_run: bool, options: Options
-) -> int:
+@flags.run_options(UpgradeOptions)
+def matrix(names: tuple[str, ...], base: str | None, dry_run: bool, options: Options) -> int:
     """Run the stacks that version_matrix.toml lists.
 
     Each CELL names one of its [cells.NAME] tables. The default is all of them.
@@ -64,7 +62,7 @@ def matrix(
                     if upgrade and dry_run:
                         upgrade.forecast()
                     elif upgrade:
-                        upgrade.judge(blame=not no_blame, search=SearchOptions())
+                        upgrade.judge()
                 except Error as error:
                     report.verdicts.append(no_answer(name, error))
                     if details := str(error).partition("\n")[2]:
@@ -95,13 +93,13 @@ def _upgrade(
     recorder: ReportRecorder,
 ) -> Upgrade | None:
     """Return the lock file's upgrade since the base. If there is none, add that verdict."""
-    old, new = ends = stacks_since(base or default_base(), lock_file)
+    old, new = sources = stacks_since(base or default_base(), lock_file)
     assert isinstance(old.origin, Path) and isinstance(new.origin, Path)
     if lockfiles.same_packages(old.origin, new.origin, options.stack.python or pythons.RUNNING):
         text = f"SAFE: no package changed from {old.name} to {new.name}"
         recorder.report.verdicts.append(Verdict(name=name, safe=True, text=text))
         return None
-    return Upgrade(name, ends, options, file, recorder)
+    return Upgrade(name, sources, options, file, recorder)
 
 
 def stack_of(cell: Cell, stacks: StackBuilder, workload: Workload) -> Stack:

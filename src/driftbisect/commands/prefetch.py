@@ -14,6 +14,7 @@ from driftbisect.config import cells, matrix_file
 from driftbisect.config.matrix_file import Cell, MatrixFile
 from driftbisect.config.options import Options
 from driftbisect.investigation.axes.releases import cases_using, releases_between
+from driftbisect.model import parsing
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.report import Report
 from driftbisect.model.stack import Stack
@@ -35,7 +36,7 @@ def prefetch() -> None:
 @prefetch.command("check")
 @flags.PINS
 @flags.AS_OF
-@flags.shared_options
+@flags.run_options()
 def for_check(pins: tuple[str, ...], as_of: datetime | None, options: Options) -> int:
     """Download what `check` needs for these PINS."""
     cell = Cell().model_copy(update={"pins": list(pins), "as_of": as_of})
@@ -45,7 +46,7 @@ def for_check(pins: tuple[str, ...], as_of: datetime | None, options: Options) -
 
 @prefetch.command("matrix")
 @flags.CELLS
-@flags.shared_options
+@flags.run_options()
 def for_matrix(names: tuple[str, ...], options: Options) -> int:
     """Download what `matrix` needs for these cells."""
     matrix = matrix_file.load(options.checks.matrix_file)
@@ -55,10 +56,14 @@ def for_matrix(names: tuple[str, ...], options: Options) -> int:
 @prefetch.command("bisect")
 @flags.PACKAGE
 @click.argument("ends", nargs=2, metavar="A B")
-@click.option(
-    "--most", type=click.IntRange(2), metavar="N", help="Fetch only N evenly spaced releases."
+@flags.flag(
+    "--most N",
+    "Fetch only N evenly spaced releases.",
+    example="9",
+    read=parsing.whole_number(2),
+    see="gpus.md#no-network",
 )
-@flags.shared_options
+@flags.run_options()
 def for_bisect(package: str, ends: tuple[str, str], most: int | None, options: Options) -> int:
     """Download what `bisect` needs for the releases from A to B."""
     matrix = matrix_file.load(options.checks.matrix_file)

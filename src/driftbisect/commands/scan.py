@@ -22,11 +22,8 @@ from driftbisect.util.errors import Error
 @click.argument("a")
 @click.argument("b")
 @flags.DRY_RUN
-@flags.search_options
-@flags.shared_options
-def scan(
-    package: str, a: str, b: str, dry_run: bool, search: SearchOptions, options: Options
-) -> int:
+@flags.run_options(SearchOptions)
+def scan(package: str, a: str, b: str, dry_run: bool, options: Options) -> int:
     """Run the cases on every release in a range.
 
     A and B are two versions of PACKAGE. Unlike bisect, this also finds a bug that was introduced
@@ -57,6 +54,6 @@ def scan(
         )
         if not any(probe.tested for probe in report.probes):
             raise Error("No release could be tested.")
-        CommitSearch(search, stacks.resolver, bisector, answer).name_commits(package)
+        CommitSearch(options.search, stacks.resolver, bisector, answer).name_commits(package)
         add_scripts(prober, answer.findings, answer.pairs)
     return 0

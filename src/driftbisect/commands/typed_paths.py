@@ -1,5 +1,6 @@
 """Reads the paths on the command line as people type them."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,13 @@ MOST_PIPED_BYTES = 20_000_000
 class TypedPath(click.Path):
     """Like click.Path, but refuses an empty path, expands `~`, and copies what a pipe gives."""
 
+    def __init__(self, read: Callable[[str], Path] = parsing.path) -> None:
+        super().__init__(path_type=Path)
+        self._read = read
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
-            path = parsing.path(str(value))
+            path = self._read(str(value))
         except ValueError as error:
             self.fail(str(error), param, ctx)
         return super().convert(rereadable(path), param, ctx)

@@ -7,7 +7,6 @@ import click
 from filelock import FileLock
 
 from driftbisect.commands import flags, lifecycle
-from driftbisect.commands.typed_paths import TypedPath
 from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
 from driftbisect.investigation.axes.releases import UnusedPackage
@@ -24,18 +23,19 @@ from driftbisect.watch.watcher import Watcher, published
 
 @click.command()
 @click.argument("packages", nargs=-1, type=parsing.package)
-@click.option(
-    "--state",
-    "file",
-    type=TypedPath(dir_okay=False, path_type=Path),
-    default="driftbisect-watch.json",
-    show_default=True,
-    metavar="FILE",
-    help="The file that keeps which releases have been seen, and which regressions are open.",
+@flags.flag(
+    "--state FILE",
+    "The file that keeps which releases have been seen, and which regressions are open.",
+    example="watch.json",
+    default=Path("driftbisect-watch.json"),
+    read=parsing.file,
+    name="file",
+    kind=Path,
+    see="watch.md",
 )
-@click.option("--as-of", type=parsing.moment, metavar="DATE", help="Ignore later releases.")
-@click.option("--dry-run", is_flag=True, help="Print what would be sent, and save no state.")
-@flags.shared_options
+@flags.flag("--as-of DATE", "Ignore later releases.", example="2024-04-17", read=parsing.moment)
+@flags.flag("--dry-run", "Print what would be sent, and save no state.", default=False)
+@flags.run_options()
 def watch(
     packages: tuple[str, ...], file: Path, as_of: datetime | None, dry_run: bool, options: Options
 ) -> int:

@@ -2,75 +2,53 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    JsonValue,
-    ValidationError,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, JsonValue, ValidationError, model_validator
 
+from driftbisect.config.option_keys import in_folder, table_of
 from driftbisect.investigation.accepted import AcceptedChange
+from driftbisect.investigation.options import UpgradeOptions
 from driftbisect.known_bugs.expected import Expectations, KnownFailure
 from driftbisect.model import parsing
-from driftbisect.model.parsing import Device, Expression, Moment, Package, RequirementText, Versions
-from driftbisect.util import paths, shell
+from driftbisect.model.parsing import Moment, Package, RequirementText, Versions
+from driftbisect.probes.options import ProbeOptions
+from driftbisect.stacks.options import StackOptions
+from driftbisect.util import paths
 from driftbisect.util.errors import UsageError
 from driftbisect.util.validation import Table, first_problem, read_toml
+from driftbisect.workloads.checks.options import CheckOptions
+from driftbisect.workloads.command.options import CommandOptions
 
-# A list of strings, where a single one may be written without the brackets.
-OneOrMore = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+# The groups of options that every command which runs cases takes.
+RUN_GROUPS = (CheckOptions, CommandOptions, StackOptions, ProbeOptions)
+_RunKeys, _UpgradeKeys = table_of(*RUN_GROUPS), table_of(UpgradeOptions)
 
 
-class RunSettings(Table):
+class RunSettings(_RunKeys, Table):  # type: ignore[misc, valid-type]
     """What to run and where. The command line's options override these."""
 
-    suite: Literal["quick", "full"] | None = None
-    k: Expression | None = None
-    run: Annotated[str, AfterValidator(shell.remember_secrets)] | None = None
-    metric: OneOrMore = []
-    trace: bool = False
-    tolerance: float | None = Field(default=None, gt=0, lt=1)
-    from_path: str | None = Field(default=None, alias="from")
-    added: list[RequirementText] = Field(default=[], alias="with")
-    python: Annotated[str, AfterValidator(parsing.python)] | None = None
-    override: list[RequirementText] = []
-    host_torch: str | None = None
-    adapt: bool = False
-    model: str | None = None
-    layers: int | None = Field(default=None, ge=1)
-    ds_config: OneOrMore = []
-    accelerate_config: OneOrMore = []
-    device: Device | None = None
-    ranks: int | None = Field(default=None, ge=1, le=parsing.MOST_RANKS)
-    nodes: int | None = Field(default=None, ge=1, le=parsing.MOST_RANKS)
-    slurm: str | None = None
-    parallel: int | None = Field(default=None, ge=1, le=parsing.MOST_JOBS)
-    jobs: int | None = Field(default=None, ge=1, le=parsing.MOST_JOBS)
     runner: list[str] = []
 
     @model_validator(mode="after")
     def _either_checks_or_a_command(self) -> "RunSettings":
-        if self.run is not None and (self.k or self.suite or self.model):
+        if self.run is not None and (self.expression or self.suite or self.model):
             raise ValueError("run replaces the checks, so it cannot go with k, suite or model.")
-        if self.run is not None and (self.ds_config or self.accelerate_config):
+        if self.run is not None and (self.ds_configs or self.accelerate_configs):
             raise ValueError("run replaces the checks, so it cannot go with their config files.")
-        if (self.metric or self.trace) and self.run is None:
-            raise ValueError(f"{'metric' if self.metric else 'trace'} needs a command in run.")
+        if (self.metrics or self.trace) and self.run is None:
+            raise ValueError(f"{'metric' if self.metrics else 'trace'} needs a command in run.")
         return self
 
 
-class Cell(RunSettings):
+class Cell(RunSettings, _UpgradeKeys):  # type: ignore[misc, valid-type]
     pins: list[RequirementText] = []
     as_of: Moment | None = None
     versions: dict[Package, Versions] = {}
     exclude: list[dict[Package, Annotated[str, AfterValidator(parsing.version)]]] = []
     pull_requests: bool = True
     # A lock file, whose version at the base revision is compared with the one in the work tree.
-    compare: str | None = None
+    compare: Annotated[str, in_folder(), AfterValidator(lambda path: str(path))] | None = None
 
     @model_validator(mode="after")
     def _either_pins_or_a_comparison(self) -> "Cell":
@@ -78,6 +56,8 @@ class Cell(RunSettings):
             raise ValueError(
                 "compare gives both stacks, so it cannot go with pins, versions or as_of."
             )
+        if self.compare is None and self.untested:
+            raise ValueError("untested waives a package of an upgrade, so it needs compare.")
         return self
 
     @model_validator(mode="after")
@@ -146,22 +126,13 @@ def load(chosen: Path | None) -> MatrixFile:
     """Read the user's matrix file, or the bundled one. Its paths start from its own folder."""
     file = find(chosen) or paths.MATRIX
     try:
-        config = MatrixFile.model_validate(read_toml(file))
+        config = MatrixFile.model_validate(read_toml(file), context=file.parent)
     except ValidationError as error:
         raise UsageError(f"{file}: {first_problem(error)}") from None
 
     config._folder = Path() if file == paths.MATRIX else file.parent
-
-    def located(typed: str) -> str:
-        return str(file.parent / parsing.path(typed.strip() or "."))
-
-    config.checks = [os.path.realpath(located(folder)) for folder in config.checks]
-    for table in [*config.cells.values(), config.watch]:
-        table.from_path = table.from_path and located(table.from_path)
-        table.ds_config = [located(name) for name in table.ds_config]
-        table.accelerate_config = [located(name) for name in table.accelerate_config]
-    for cell in config.cells.values():
-        cell.compare = cell.compare and located(cell.compare)
+    folders = [file.parent / parsing.path(typed.strip() or ".") for typed in config.checks]
+    config.checks = [os.path.realpath(folder) for folder in folders]
     for folder in config.checks:
         if not Path(folder).is_dir():
             raise UsageError(f"{file}: checks: {folder} is not a folder.")

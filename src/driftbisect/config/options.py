@@ -1,11 +1,13 @@
 """Merges the command line's options with the matrix file's, and builds the workload."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from driftbisect.config import executors
-from driftbisect.config.matrix_file import MatrixFile, RunSettings
+from driftbisect.config.matrix_file import Cell, MatrixFile, RunSettings
+from driftbisect.investigation.options import SearchOptions, UpgradeOptions
+from driftbisect.model.flags import options_of, over_cell
 from driftbisect.model.variant import ConfigFile
 from driftbisect.probes.executor import Executor
 from driftbisect.probes.options import ProbeOptions
@@ -19,42 +21,36 @@ from driftbisect.workloads.checks.settings import ProjectChecks
 from driftbisect.workloads.command.options import CommandOptions
 from driftbisect.workloads.command.workload import Command
 
+DEFAULT_OUT = Path("driftbisect-out")
+
 
 @dataclass(frozen=True)
 class Options:
     """All the options of one run. Code below `commands/` is given only the group that it needs."""
 
-    stack: StackOptions
-    checks: CheckOptions
-    command: CommandOptions
-    probe: ProbeOptions
-    out: Path
+    stack: StackOptions = field(default_factory=StackOptions)
+    checks: CheckOptions = field(default_factory=CheckOptions)
+    command: CommandOptions = field(default_factory=CommandOptions)
+    probe: ProbeOptions = field(default_factory=ProbeOptions)
+    search: SearchOptions = field(default_factory=SearchOptions)
+    upgrade: UpgradeOptions = field(default_factory=UpgradeOptions)
+    out: Path = DEFAULT_OUT
 
     def over(self, table: RunSettings) -> "Options":
         """Fill in the choices of a matrix file's table wherever the command line made none."""
-        stack = replace(
-            self.stack,
-            from_path=self.stack.from_path or (Path(table.from_path) if table.from_path else None),
-            added=(*table.added, *self.stack.added),
-            overrides=(*table.override, *self.stack.overrides),
-            python=self.stack.python or table.python,
-            host_torch=self.stack.host_torch or table.host_torch,
+        merged = replace(
+            self, stack=over_cell(self.stack, table), probe=over_cell(self.probe, table)
         )
-        probe = replace(
-            self.probe,
-            device=self.probe.device or table.device,
-            slurm=table.slurm if self.probe.slurm is None else self.probe.slurm,
-            parallel=self.probe.parallel or table.parallel,
-        )
-        merged = replace(self, stack=stack, probe=probe)
+        if isinstance(table, Cell):
+            merged = replace(merged, upgrade=over_cell(self.upgrade, table))
 
-        # -k asks for cases in place of the table's command. --suite only widens cases, if any run.
+        # -k asks for cases in place of the table's job. --suite only widens cases, if any run.
         selects_cases = self.checks.expression is not None
         if self.command.run is None and (selects_cases or table.run is None):
-            return replace(merged, checks=_checks_over(self.checks, table))
+            return replace(merged, checks=over_cell(self.checks, table))
         if self.command.run in (None, table.run):
             checks = replace(self.checks, suite=None)
-            return replace(merged, checks=checks, command=_command_over(self.command, table))
+            return replace(merged, checks=checks, command=over_cell(self.command, table))
         return merged
 
     def executor(self) -> Executor:
@@ -102,32 +98,6 @@ class Options:
         return ChecksOfAConfig(ends, self.checks, _project_checks(matrix), machine, timeout)
 
 
-def _checks_over(given: CheckOptions, table: RunSettings) -> CheckOptions:
-    """The table's suite goes with its own -k, and its layers with its own model."""
-    return replace(
-        given,
-        expression=given.expression or table.k,
-        suite=given.suite or (None if given.expression else table.suite),
-        model=given.model or table.model,
-        layers=given.layers or (None if given.model else table.layers),
-        ds_configs=given.ds_configs or tuple(map(Path, table.ds_config)),
-        accelerate_configs=given.accelerate_configs or tuple(map(Path, table.accelerate_config)),
-        adapt=given.adapt or table.adapt,
-        ranks=given.ranks or table.ranks,
-        nodes=given.nodes or table.nodes,
-        jobs=given.jobs or table.jobs,
-    )
-
-
-def _command_over(given: CommandOptions, table: RunSettings) -> CommandOptions:
-    return CommandOptions(
-        run=table.run,
-        metrics=given.metrics or (() if given.trace else tuple(table.metric)),
-        trace=given.trace or table.trace,
-        tolerance=given.tolerance or table.tolerance,
-    )
-
-
 def _project_checks(matrix: MatrixFile) -> ProjectChecks:
     convergence = matrix.convergence
     return ProjectChecks(
@@ -140,14 +110,6 @@ def _project_checks(matrix: MatrixFile) -> ProjectChecks:
 
 
 def _refuse_check_options(checks: CheckOptions) -> None:
-    is_given = {
-        "-k or --suite": checks.expression is not None or checks.suite,
-        "--ranks, --seed or --adapt": checks.ranks or checks.seed or checks.adapt,
-        "--nodes. Ask for the command's nodes in --slurm": checks.nodes,
-        "--model, --layers or --tiny": checks.model or checks.layers or checks.tiny,
-        "--dataset or --steps": checks.dataset or checks.steps,
-        "--ds-config or --accelerate-config": checks.ds_configs or checks.accelerate_configs,
-    }
-    for flags, given in is_given.items():
-        if given:
-            raise UsageError(f"--run replaces the checks, so it cannot go with {flags}.")
+    for option in options_of(checks):
+        if option.is_given(checks) and not option.allowed_with_run:
+            raise UsageError(f"--run replaces the checks, so it cannot go with {option.flags[0]}.")

@@ -6,7 +6,9 @@ right value looks like.
 
 import os
 import re
+from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
+from math import inf
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -19,12 +21,31 @@ from driftbisect.model import case_id
 from driftbisect.util.errors import UsageError
 
 OLDEST_PYTHON = 9  # the checks need 3.9
-MOST_RANKS, MOST_JOBS, MOST_REPEATS = 16, 64, 1000
+MOST_RANKS, MOST_JOBS = 16, 64
 FEWEST_STEPS, MOST_STEPS = 8, 100_000
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 24 * 3600}
 LONGEST_TIMEOUT = 30 * _SECONDS_IN["d"]
 # The year comes first, since nothing tells which of 01/02/2024's numbers is the month.
 _DAY = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)|(\d{4})(\d\d)(\d\d)")
+
+
+def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
+    def read(typed: str) -> int:
+        if re.fullmatch(r"\+?\d{1,18}", typed.strip()) and least <= int(typed) <= (most or inf):
+            return int(typed)
+        limits = f"from {least} to {most}" if most else f"of {least} or more"
+        raise ValueError(f"'{typed}' is not a whole number {limits}.")
+
+    return read
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def read(typed: str) -> str:
+        if typed.lower() not in choices:
+            raise ValueError(f"'{typed}' is not one of {', '.join(map(repr, choices))}.")
+        return typed.lower()
+
+    return read
 
 
 def requirement(typed: str) -> str:
@@ -121,6 +142,20 @@ def path(typed: str) -> Path:
         raise ValueError("The path is empty. For the current folder, write a dot.")
     expanded = os.path.expanduser(typed)  # noqa: PTH111  (pathlib's fails for an unknown user)
     return Path(expanded).absolute() if expanded.startswith("~") else Path(expanded)
+
+
+def folder(typed: str) -> Path:
+    """Read the path of a folder, which need not exist yet."""
+    if os.path.isfile(path(typed)):  # noqa: PTH113  (pathlib's fails for a name that is too long)
+        raise ValueError(f"'{typed}' is a file, and not a folder.")
+    return path(typed)
+
+
+def file(typed: str) -> Path:
+    """Read the path of a file, which need not exist yet."""
+    if os.path.isdir(path(typed)):  # noqa: PTH112
+        raise ValueError(f"'{typed}' is a folder, and not a file.")
+    return path(typed)
 
 
 def file_or_date(typed: str) -> Path | datetime:

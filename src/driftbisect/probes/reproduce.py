@@ -40,7 +40,7 @@ class Reproducer:
     probe_options: ProbeOptions
     workload: Workload
     resolver: Resolver
-    # Whether the stacks are made from the --from file, and not from the two ends of a comparison.
+    # Whether the stacks are made from the --from file, and not from two that are compared.
     from_user_stack: bool
     # The file that --config names.
     matrix_file: Path | None = None
@@ -176,7 +176,7 @@ class Reproducer:
 
     def _command(self, start: Sequence[str], stack_options: StackOptions, case: str) -> str:
         device = self.workload.hardware.device
-        probe_options = replace(self.probe_options, device=device, rerun=False)
+        probe_options = replace(self.probe_options, device=device)
         words = ["driftbisect", *start, *as_flags(stack_options), *as_flags(probe_options)]
         workload_flags = self.workload.flags(case)
         if self.matrix_file and "--config" not in workload_flags:

@@ -3,18 +3,61 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from driftbisect.model.flags import flag
+from driftbisect.model import parsing
+from driftbisect.model.flags import option
 
 
 @dataclass(frozen=True)
 class StackOptions:
-    # The user's own requirements file, lock file, project or environment.
-    from_path: Path | None = flag("--from")
-    added: tuple[str, ...] = flag("--with", ())
-    overrides: tuple[str, ...] = flag("--override", ())
-    python: str | None = flag("--python")
-    host_torch: str | None = flag("--host-torch")
-    wheelhouse: Path | None = flag("--wheelhouse")
+    from_path: Path | None = option(
+        "--from PATH",
+        "Start from your stack: a requirements or lock file, a project or an environment.",
+        example="uv.lock",
+        read=parsing.path,
+        key="from",
+        see="your-stack.md",
+    )
+    added: tuple[str, ...] = option(
+        "--with REQ",
+        "Add a package to every stack, or hold it at a version.",
+        example="torch==2.5.1",
+        default=(),
+        read=parsing.requirement,
+        key="with",
+        adds_to_cell=True,
+    )
+    overrides: tuple[str, ...] = option(
+        "--override REQ",
+        "Like --with, but overrule packages that require another version.",
+        example="numpy==1.26.4",
+        default=(),
+        read=parsing.requirement,
+        key="override",
+        adds_to_cell=True,
+        see="gpus.md#the-hosts-own-torch",
+    )
+    python: str | None = option(
+        "--python X.Y",
+        "The Python version to test on.",
+        example="3.11",
+        otherwise="one that suits the stack's date",
+        read=parsing.python,
+        key="python",
+    )
+    host_torch: str | None = option(
+        "--host-torch PYTHON",
+        "Use this interpreter and the torch installed for it, and install only the rest.",
+        example="/usr/bin/python3",
+        key="host_torch",
+        see="gpus.md#the-hosts-own-torch",
+    )
+    wheelhouse: Path | None = option(
+        "--wheelhouse DIR",
+        "Install offline, from a folder that `driftbisect prefetch` has filled.",
+        example="wheels",
+        read=parsing.folder,
+        see="gpus.md#no-network",
+    )
 
     @property
     def extra(self) -> tuple[str, ...]:

@@ -1,14 +1,12 @@
 """A reproduce command, read by the real commands, must give the same stack and workload."""
 
 import copy
-import dataclasses
 import shlex
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 from types import SimpleNamespace
 
-import click
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -17,10 +15,12 @@ from driftbisect.cli import driftbisect
 from driftbisect.commands import flags
 from driftbisect.config.matrix_file import MatrixFile
 from driftbisect.model import case_id, parsing
+from driftbisect.model.flags import options_of
 from driftbisect.model.stack import Recipe, Stack, name_of
 from driftbisect.probes.options import ProbeOptions
 from driftbisect.probes.reproduce import Reproducer
 from driftbisect.stacks.options import StackOptions
+from driftbisect.util import shell
 from driftbisect.util.redact import clean
 from driftbisect.workloads.checks.options import CheckOptions
 from driftbisect.workloads.command.options import CommandOptions
@@ -33,12 +33,14 @@ VERSIONS = {
 }
 DATE = datetime(2024, 2, 1, 12, tzinfo=timezone.utc)
 TEXT = st.text("ab -='\"$\\[](),*~#;é\n", min_size=1, max_size=8)
-# Values for the flags whose type is a function of ours.
+# Values for the options that do not take just any text. The rest are tried with their examples.
 VALUES = {
-    "requirement": st.sampled_from(["numpy", "other[gpu]", "other<4", "lib[extra]"]),
-    "python": st.just("3.11"),
-    "seconds": st.floats(1e-6, 1e6),
-    "share": st.floats(1e-9, 0.99),
+    parsing.requirement: st.sampled_from(["numpy", "other[gpu]", "other<4", "lib[extra]"]),
+    parsing.seconds: st.floats(1e-6, 1e6),
+    parsing.share: st.floats(1e-9, 0.99),
+    parsing.path: TEXT.map(lambda name: parsing.path(f"{name}.x")),
+    shell.remember_secrets: TEXT,
+    str: TEXT,
 }
 
 
@@ -61,24 +63,16 @@ class Resolver:
         return Stack(Recipe(tuple(wanted), python, date), self.at_the_date | pinned)
 
 
-def values_of(flag):
-    if flag.is_flag:
+def values_of(option):
+    if option.is_switch:
         return st.booleans()
-    if isinstance(flag.type, click.Choice):
-        value = st.sampled_from(flag.type.choices)
-    elif isinstance(flag.type, click.IntRange):
-        value = st.integers(flag.type.min, flag.type.max)
-    elif isinstance(flag.type, click.Path):
-        value = TEXT.map(lambda name: parsing.path(f"{name}.x"))
-    else:
-        value = VALUES.get(flag.type.name, TEXT)
-    return st.lists(value, max_size=2).map(tuple) if flag.multiple else value
+    value = VALUES.get(option.read, st.just(option.read(option.example)))
+    return st.lists(value, max_size=2).map(tuple) if option.repeats else value
 
 
 def any_options(options_class):
     """Any choice of the class's flags. A flag that is added later is tried too."""
-    declared = {flag.name: flag for flag in driftbisect.get_command(None, "check").params}
-    fields = {f.name: values_of(declared[f.name]) for f in dataclasses.fields(options_class)}
+    fields = {option.name: values_of(option) for option in options_of(options_class)}
     return st.fixed_dictionaries({}, optional=fields).map(lambda given: options_class(**given))
 
 
@@ -86,7 +80,7 @@ def parsed(line):
     """Return the Options that the command line gives, and its other arguments."""
     _, name, *words = shlex.split(line)
     given = driftbisect.get_command(None, name).make_context(name, words).params
-    return flags.shared_options(lambda options, **rest: (options, rest))(**given)
+    return flags.run_options()(lambda options, **rest: (options, rest))(**given)
 
 
 @pytest.fixture(scope="module")

@@ -1,13 +1,47 @@
-"""The options that describe the user's command."""
+"""The options that describe the user's job."""
 
 from dataclasses import dataclass
 
-from driftbisect.model.flags import flag
+from driftbisect.model import parsing
+from driftbisect.model.flags import option
+from driftbisect.util import shell
 
 
 @dataclass(frozen=True)
 class CommandOptions:
-    run: str | None = flag("--run")
-    metrics: tuple[str, ...] = flag("--metric", ())
-    trace: bool = flag("--trace", False)
-    tolerance: float | None = flag("--tolerance")
+    run: str | None = option(
+        "--run CMD",
+        "Run this job, a shell command, in place of the checks. Its exit code is the verdict: 0 is "
+        "good, 125 means that the stack cannot be tested, and any other is bad.",
+        example="python train.py",
+        read=shell.remember_secrets,
+        key="run",
+        may_be_empty=True,
+        see="own-job.md",
+    )
+    metrics: tuple[str, ...] = option(
+        "--metric NAMES_OR_REGEX",
+        "Judge the job by the numbers that it logs, as in: --metric loss,grad_norm.",
+        example="loss",
+        default=(),
+        key="metric",
+        cleared_by="trace",
+        see="metrics.md",
+    )
+    trace: bool = option(
+        "--trace",
+        "Judge the job by the tensors of its first steps, and say where two runs part. The job is "
+        "then stopped.",
+        default=False,
+        key="trace",
+        see="trace.md",
+    )
+    tolerance: float | None = option(
+        "--tolerance SHARE",
+        "Ignore shifts of a metric below this share, such as 0.05 or 5%.",
+        example="5%",
+        otherwise="1%",
+        read=parsing.share,
+        key="tolerance",
+        see="metrics.md",
+    )
