@@ -22,8 +22,6 @@ def test_finds_confirms_and_stores_a_regression(tool, index):
     assert not any(result["cached"] for result in run.results)
     reproduce = shlex.split(run.report["findings"][0]["reproduce"])
 
-    assert all(result["cached"] for result in bisect(tool, "1.8").results)
-    assert not any(result["cached"] for result in bisect(tool, "1.8", "--rerun").results)
     assert tool(*reproduce[1:]).code == 1
 
 

@@ -73,13 +73,6 @@ def test_a_run_of_skips_is_no_answer(check):
     assert check("-k", "toy[inactive]").code == 3
 
 
-def test_an_edited_check_is_run_again(check, tool):
-    assert check("-k", "toy[right]").code == 0
-    assert check("-k", "toy[right]").results[0]["cached"]
-    tool.write("mine/toy.py", CHECK.replace("value=1.0", "value=2.0"))
-    assert check("-k", "toy[right]").code == 1
-
-
 def test_a_check_that_cannot_load_is_bad_input(check, tool):
     tool.write("mine/broken.py", "import torch")
     run = check()

@@ -44,21 +44,12 @@ def test_each_difference_is_blamed_on_its_release(compare):
     assert ElementTree.parse(run.out / "junit.xml").getroot().get("failures") == "3"
 
 
-def test_a_shared_failure_fails_nothing_and_the_old_stack_is_not_run_again(compare, tool):
+def test_a_shared_failure_fails_nothing(compare, tool):
     run = compare([{"b": 3}, {"b": 3.00001}])
     assert (run.code, differences(run)) == (0, [])
     assert run.stdout.startswith("SAFE: no difference in 2 cases\n")
     assert "1 case failed alike on both stacks" in run.stdout
     assert ElementTree.parse(run.out / "junit.xml").getroot().get("failures") == "0"
-
-    itself = tool("compare", "old.txt", "old.txt", "-k", "toy")
-    assert (itself.code, {result["cached"] for result in itself.results}) == (0, {True})
-
-    trace = tool.folder.parent / "my cache" / "traces" / itself.results[0]["trace"]
-    trace.write_bytes(trace.read_bytes()[:100])
-    damaged = tool("compare", "old.txt", "new.txt", "-k", "toy")
-    assert (damaged.code, damaged.findings, "is damaged" in damaged.stderr) == (3, [], True)
-    assert tool("compare", "old.txt", "new.txt", "-k", "toy").code == 0
 
 
 def test_a_failure_of_another_size_is_a_change_in_a_bisect(tool, index):

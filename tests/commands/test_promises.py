@@ -27,7 +27,7 @@ def test_a_store_of_format_1_opens(tmp_path):
         old.executescript((RELEASED / "results-1.sql").read_text())
         keys = old.execute("SELECT key, attempt FROM results").fetchall()
     store = Store(tmp_path / "results.sqlite")
-    assert {store.get(*key, 300).result.outcome for key in keys} == {"pass", "mismatch"}
+    assert {store.get(*key, 300).outcome for key in keys} == {"pass", "mismatch"}
 
 
 def test_a_watch_state_of_format_1_opens():

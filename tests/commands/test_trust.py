@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from support import toy
 from support.index import wheel
 from support.tool import eventually
 
@@ -83,23 +82,7 @@ def test_an_extension_is_built_again_for_another_gpu(tool):
     ]
 
 
-def test_a_check_is_run_again_when_a_file_that_it_read_is_edited(tool, index):
-    index.series("lib", [1])
-    file = tool.write("configs/zero.json", "1")
-    reads = toy.CHECK.replace("value=1", f"value=int(open({str(file)!r}).read())")
-    check = ["check", "lib==1.0", *toy.install(tool, reads)]
-    assert [tool(*check).results[0]["cached"] for _ in range(2)] == [False, True]
-    file.write_text("2")
-    assert tool(*check).code == 1
-
-
-def test_a_check_that_uses_a_compiled_reader_is_always_run_again(tool, index):
-    index.add("lib", "1.0", files={"lib/__init__.py": "VALUE = 1", "lib/reader.so": ""})
-    check = ["check", "lib==1.0", *toy.install(tool)]
-    assert [tool(*check).results[0]["cached"] for _ in range(2)] == [False, False]
-
-
-def test_a_shell_scripts_results_serve_only_to_resume_an_interrupted_search(tool, index, tmp_path):
+def test_a_jobs_results_serve_only_to_resume_an_interrupted_search(tool, index, tmp_path):
     index.series("lib", [0, 1])
     waits = f"touch {tmp_path}/waiting; until test -e {tmp_path}/go; do sleep 0.05; done"
     tool.write("job.sh", f"python -c 'import lib; exit(lib.VALUE)' || {{ {waits}; }}")

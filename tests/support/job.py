@@ -5,7 +5,6 @@ import venv
 import zipfile
 from pathlib import Path
 
-from driftbisect.cache import inputs
 from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments import venvs
 from driftbisect.environments.environment import Environment, site_packages
@@ -39,11 +38,6 @@ class Job:
 
     def __call__(self, line):
         command = Command(CommandOptions(run=line), Hardware("cpu", "", ""), 60, [])
-        ((result, self.inputs),) = command.run(self.environment, [], TraceFolders(Path(), Path()))
+        (result,) = command.run(self.environment, [], TraceFolders(Path(), Path()))
         print(result.log)
         return result
-
-    @property
-    def is_reusable(self):
-        """Whether a later invocation of the tool could answer with the last result."""
-        return self.inputs.complete and inputs.are_unchanged(self.inputs.states)

@@ -117,7 +117,6 @@ def test_the_workflow_that_init_writes_gates_upgrades(act, bump, tool):
     assert "<failure" in (act.artifacts / "driftbisect" / "junit.xml").read_text()
     base = act.report("driftbisect")["probes"][0]
     assert base["versions"]["lib"] == "1.0"
-    assert [result["cached"] for result in base["results"]] == [True, True]
 
 
 def test_a_team_calls_the_pipeline_with_no_secret_and_shared_failures_stay_green(act, bump, tool):

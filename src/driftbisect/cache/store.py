@@ -4,7 +4,6 @@ import json
 import sqlite3
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -29,17 +28,6 @@ _SIGNS_OF_DAMAGE = (
 )
 
 
-@dataclass(frozen=True)
-class Stored:
-    """A result, and the conditions under which it may be reused."""
-
-    result: Result
-    # The state of each file and variable that the run read. See `inputs.py`.
-    inputs: dict[str, str]
-    # Set if the inputs are incomplete: the only invocation that may reuse it. See `unfinished.py`.
-    invocation: str | None = None
-
-
 class Store:
     def __init__(self, file: Path, rerun: bool = False) -> None:
         self._file = file
@@ -49,8 +37,13 @@ class Store:
         self._inode = 0
         self._execute("SELECT 1")
 
-    def get(self, key: str, attempt: int, time_limit: float) -> Stored | None:
-        """Return what is stored, unless that run would not have finished within this limit."""
+    def get(
+        self, key: str, attempt: int, time_limit: float, invocation: str | None = None
+    ) -> Result | None:
+        """Return what is stored, unless that run would not have finished within this limit.
+
+        A result that was stored for one `invocation` is given only to that. See `unfinished.py`.
+        """
         rows = self._execute(
             "SELECT result, log, time_limit FROM results"
             " WHERE key = ? AND attempt = ? AND stored_at >= ?",
@@ -66,13 +59,20 @@ class Store:
             return None  # a damaged row, which the next result replaces
         if result.outcome == "hang" or (result.seconds > time_limit and its_limit != time_limit):
             return None
-        return Stored(result, fields.get("inputs", {}), fields.get("invocation"))
+        return result if fields.get("invocation") == invocation else None
 
-    def put(self, key: str, attempt: int, time_limit: float, stored: Stored) -> None:
-        fields = json.loads(stored.result.model_dump_json())
-        fields["imported"] = {name: dict(one) for name, one in stored.result.imported.items()}
-        text = json.dumps(fields | {"inputs": stored.inputs, "invocation": stored.invocation})
-        row = (key, attempt, time.time(), time_limit, text, stored.result.log)
+    def put(
+        self,
+        key: str,
+        attempt: int,
+        time_limit: float,
+        result: Result,
+        invocation: str | None = None,
+    ) -> None:
+        fields = json.loads(result.model_dump_json())
+        fields["imported"] = {name: dict(one) for name, one in result.imported.items()}
+        text = json.dumps(fields | {"invocation": invocation})
+        row = (key, attempt, time.time(), time_limit, text, result.log)
         self._execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)", *row)
 
     def forget(self, keys: Iterable[str], attempt: int) -> None:

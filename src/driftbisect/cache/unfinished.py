@@ -1,14 +1,13 @@
 """Remembers that a driftbisect command was interrupted, so that the same command can resume it.
 
-Some results rest on files that could not be recorded, such as those that compiled code reads. Such
-a result is stored with the id of the invocation, and is reused only until that one has finished.
+The user's job and own checks may read anything, so their results are not kept for later commands.
+Such a result is stored with the id of the invocation, and is reused only until that has finished.
 """
 
 import contextlib
 import functools
 import json
 import sys
-import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,11 +15,16 @@ from pathlib import Path
 from driftbisect.util import files, paths
 from driftbisect.util.errors import Error, MachineError
 
+# A person may edit such files while a command is running. Any other that changes is an output.
+_SOURCES = (".py", ".sh", ".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin", ".env")
+
 
 @functools.cache
-def _started() -> int:
-    """Return the time of the first call, in nanoseconds."""
-    return time.time_ns()
+def _first_stamps() -> dict[str, str]:
+    """Return the time and size of each file in the current folder, as of the first call."""
+    # An empty file may be where our own output is about to go.
+    found = files.nearest_files(Path.cwd())
+    return {path: files.stamp(path) for path, status in found.items() if status.st_size}
 
 
 @functools.cache
@@ -35,12 +39,12 @@ def invocation_id() -> str:
 
 
 def save() -> None:
-    """Mark the invocation as unfinished, and note the state of the user's files."""
-    stamps = {}
-    for path, status in files.nearest_files(Path.cwd()).items():
-        # A newer file is an output, and an empty one may be where our own output is about to go.
-        if status.st_mtime_ns < _started() and status.st_size:
-            stamps[path] = files.stamp(path)
+    """Mark the invocation as unfinished. Call it before the first run, and after each other."""
+    stamps = {
+        path: stamp
+        for path, stamp in _first_stamps().items()
+        if path.endswith(_SOURCES) or files.stamp(path) == stamp
+    }
     _marker().parent.mkdir(parents=True, exist_ok=True)
     files.write_atomically(_marker(), json.dumps({"id": invocation_id(), "files": stamps}))
 
@@ -48,7 +52,6 @@ def save() -> None:
 @contextlib.contextmanager
 def resumable() -> Iterator[None]:
     """Surround a command. Unless it is interrupted or the machine fails, the next starts afresh."""
-    _started()
     try:
         yield
     except MachineError:
@@ -62,6 +65,7 @@ def resumable() -> Iterator[None]:
 def _finish() -> None:
     _marker().unlink(missing_ok=True)
     invocation_id.cache_clear()
+    _first_stamps.cache_clear()
 
 
 def command_id() -> str:

@@ -1,6 +1,6 @@
 """Sets up the startup hook for one run of a workload, and reads the events that it records."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from driftbisect.cache.folders import BYTECODE
@@ -13,19 +13,12 @@ Event = Sequence[str]
 
 
 class Recording:
-    def __init__(
-        self,
-        environment: Environment,
-        folder: Path,
-        watches_files: bool = True,
-        ignored: Iterable[Path] = (),
-    ) -> None:
-        """Record into `folder`, which is temporary. Files in it or under `ignored` are left out."""
-        self._watches_files = watches_files
+    def __init__(self, environment: Environment, folder: Path) -> None:
+        """Record into `folder`, which is temporary."""
         self.environment = environment
         self.package_folders = environment.package_folders()
         ours = [folder, HOOK.parents[1], paths.cache() / BYTECODE, paths.cache() / "environments"]
-        self._ignored = [*self.package_folders, *ours, *ignored]
+        self._ignored = [*self.package_folders, *ours]
         self._file = folder / "events"
         self._file.touch()
         self._events: list[Event] = []
@@ -39,7 +32,6 @@ class Recording:
             "DRIFTBISECT_PREFIX": str(self.environment.root.resolve()),
             "DRIFTBISECT_STACK": "\n".join(map(str, self.package_folders)),
             "DRIFTBISECT_IGNORED": "\n".join(map(str, self._ignored)),
-            **({"DRIFTBISECT_WATCH_FILES": "1"} if self._watches_files else {}),
         }
 
     def events(self, *kinds: str) -> list[Event]:

@@ -27,8 +27,6 @@ _OURS = (
     r"|(CUDA|NVIDIA)_VISIBLE_DEVICES"
 )
 _VOLATILE = re.compile("|".join([_SHELL, _CI, _SLURM, _OURS]))
-# Each probe gets values of its own for these, or they say nothing that the others do not.
-_NEVER_READ = {"_", "OLDPWD", "PWD", "SHLVL", "PATH", "VIRTUAL_ENV"}
 # The variables that change what a build produces.
 _BUILD_FLAGS = re.compile(
     r"CUDA_HOME|TORCH_CUDA_ARCH_LIST|CXX$|CC$|DS_BUILD_|FLASH_ATTENTION_"
@@ -45,9 +43,3 @@ def lasting() -> dict[str, str]:
 def build_flags() -> list[tuple[str, str]]:
     """Return the variables that are set and that change what a compiler builds."""
     return sorted(item for item in os.environ.items() if _BUILD_FLAGS.match(item[0]))
-
-
-def volatile_in(text: str) -> set[str]:
-    """Return the other variables that this code names. Its result depends on those as well."""
-    words = set(re.findall(r"\w+", text)) - _NEVER_READ
-    return set(filter(_VOLATILE.fullmatch, words))

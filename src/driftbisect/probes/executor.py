@@ -6,15 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from driftbisect.cache.inputs import Inputs
 from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments.environment import Environment
 from driftbisect.machine.hardware import Hardware
 from driftbisect.model.result import Result
 from driftbisect.workloads.base import Workload
-
-# A case's result, with the inputs that it rests on.
-Outcome = tuple[Result, Inputs]
 
 
 @dataclass(frozen=True)
@@ -30,18 +26,18 @@ class Task:
     # Whether the run confirms an earlier one, and so must share nothing with any other.
     confirms: bool
 
-    def run(self) -> Iterator[Outcome]:
+    def run(self) -> Iterator[Result]:
         """Run the cases. One that runs out of memory gets a second try, with no other beside it."""
         out_of_memory = []
-        for result, read in self._run(self.cases):
+        for result in self._run(self.cases):
             if result.cause == "memory":
                 out_of_memory.append(result.case)
             else:
-                yield result, read
+                yield result
         for case in out_of_memory:
             yield from self._run([case])
 
-    def _run(self, cases: Sequence[str]) -> Iterator[Outcome]:
+    def _run(self, cases: Sequence[str]) -> Iterator[Result]:
         return self.workload.run(self.environment, cases, self.folders, self.confirms)
 
 
@@ -55,7 +51,7 @@ class Executor(Protocol):
     def start(self, task: Task) -> None:
         """Have the task begin, and return at once. Starting it twice does nothing more."""
 
-    def results(self, task: Task) -> Iterator[Outcome]:
+    def results(self, task: Task) -> Iterator[Result]:
         """Yield the task's results. It is started first, if it has not been."""
 
 
@@ -63,7 +59,7 @@ class ThisMachine(Executor):
     def __init__(self, hardware: Hardware) -> None:
         self._hardware = hardware
         # For each started task: its results so far, and then its exception or None.
-        self._started: dict[str, queue.SimpleQueue[Outcome | Exception | None]] = {}
+        self._started: dict[str, queue.SimpleQueue[Result | Exception | None]] = {}
 
     def hardware(self) -> Hardware:
         return self._hardware
@@ -77,7 +73,7 @@ class ThisMachine(Executor):
             # If the tool ends first, the task's processes end with it.
             threading.Thread(target=_collect, args=(task, found), daemon=True).start()
 
-    def results(self, task: Task) -> Iterator[Outcome]:
+    def results(self, task: Task) -> Iterator[Result]:
         found = self._started.pop(task.key, None)
         if found is None:
             yield from task.run()
@@ -88,10 +84,10 @@ class ThisMachine(Executor):
             yield item
 
 
-def _collect(task: Task, found: queue.SimpleQueue[Outcome | Exception | None]) -> None:
+def _collect(task: Task, found: queue.SimpleQueue[Result | Exception | None]) -> None:
     try:
-        for outcome in task.run():
-            found.put(outcome)
+        for result in task.run():
+            found.put(result)
     except Exception as error:
         found.put(error)
     found.put(None)

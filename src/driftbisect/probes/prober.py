@@ -4,9 +4,8 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 
-from driftbisect.cache import inputs, traces, unfinished
-from driftbisect.cache.inputs import Inputs
-from driftbisect.cache.store import Store, Stored
+from driftbisect.cache import traces, unfinished
+from driftbisect.cache.store import Store
 from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments.environment import Environment, NotTheStack
 from driftbisect.environments.venvs import Environments
@@ -18,7 +17,7 @@ from driftbisect.model.result import Result, Results, tally
 from driftbisect.model.stack import Stack, is_url
 from driftbisect.model.variant import Variant
 from driftbisect.probes.baseline import Baseline
-from driftbisect.probes.executor import Executor, Outcome, Task
+from driftbisect.probes.executor import Executor, Task
 from driftbisect.probes.options import ProbeOptions
 from driftbisect.probes.reproduce import Reproducer
 from driftbisect.util import paths, progress
@@ -58,7 +57,6 @@ class Prober:
         # How each stack was last installed.
         self._overlays: dict[str, frozenset[str]] = {}
         self._invocation = unfinished.invocation_id()
-        self._marked_unfinished_in: Probe | None = None
 
     def probe(
         self,
@@ -175,43 +173,42 @@ class Prober:
         """Return a digest of the installed stack and the hardware."""
         return paths.digest(self.environments.identity(stack), repr(self.workload.hardware))
 
-    def _stored(self, probe: Probe, key: str, present: dict[str, str]) -> Result | None:
+    def _stored(self, probe: Probe, case: str, key: str) -> Result | None:
         """Return the stored result, if it may stand in for a new run."""
         # Further attempts confirm a difference. Once any run is new, they must all be new too.
         if probe.baseline or (probe.attempt > 1 and self._has_run_anything):
             return None
-        stored = self.store.get(key, probe.attempt, self.workload.timeout)
-        if stored is None or stored.invocation not in (None, self._invocation):
+        invocation = self._invocation_for(case)
+        stored = self.store.get(key, probe.attempt, self.workload.timeout, invocation)
+        if stored is None or (stored.trace and not traces.location(stored.trace).exists()):
             return None
-        if not inputs.are_unchanged(stored.inputs, present):
-            return None
-        if stored.result.trace and not traces.location(stored.result.trace).exists():
-            return None
-        if stored.invocation:
+        if invocation:
             self.recorder.note(
                 "This run resumed an interrupted one, and reused its results. If you have changed "
-                "anything that the command reads since that began, run it again with --rerun."
+                "data or anything outside this folder since that began, run it again with --rerun."
             )
-        return stored.result
+        return stored
 
-    def _keep(self, probe: Probe, key: str, result: Result, read: Inputs) -> None:
-        """Store the result. If not all its inputs are known, only for resuming this invocation."""
-        invocation = None if read.complete else self._invocation
-        if invocation and self._marked_unfinished_in is not probe:
-            self._marked_unfinished_in = probe
+    def _invocation_for(self, case: str) -> str | None:
+        """Return the only invocation that may reuse the case's result, or None if any may."""
+        return None if self.workload.is_cacheable(case) else self._invocation
+
+    def _keep(self, probe: Probe, key: str, result: Result) -> None:
+        invocation = self._invocation_for(result.case)
+        self.store.put(key, probe.attempt, self.workload.timeout, result, invocation)
+
+    def _mark_unfinished(self, task: Task) -> None:
+        if not all(map(self.workload.is_cacheable, task.cases)):
             unfinished.save()
-        stored = Stored(result, read.states, invocation)
-        self.store.put(key, probe.attempt, self.workload.timeout, stored)
 
     def _plan(
         self, probe: Probe, variant: Variant, keys: dict[str, str], baseline: Baseline
     ) -> tuple[list[Result], Task | None]:
         """Return the probe's stored results, and the task that computes the rest."""
         started = self._started.pop(paths.digest(keys, probe.attempt, probe.baseline), None)
-        present: dict[str, str] = {}
         own, saver = (traces.folder(self.where(s)) for s in (variant.stack, baseline.stack))
         running = started.cases if started else ()
-        stored = {c: None if c in running else self._stored(probe, keys[c], present) for c in keys}
+        stored = {c: None if c in running else self._stored(probe, c, keys[c]) for c in keys}
         found, missing = list(filter(None, stored.values())), [c for c in keys if not stored[c]]
         if not missing or (started and started.cases == missing):
             return found, started
@@ -219,7 +216,9 @@ class Prober:
         key = paths.digest([keys[case] for case in missing], probe.attempt, probe.baseline)
         environment, folders = self.environments.get(variant), TraceFolders(own, saver)
         self._has_run_anything |= not probe.baseline
-        return found, Task(key, self.workload, environment, missing, folders, probe.attempt > 1)
+        task = Task(key, self.workload, environment, missing, folders, probe.attempt > 1)
+        self._mark_unfinished(task)
+        return found, task
 
     def _fill(
         self, probe: Probe, variant: Variant, keys: dict[str, str], baseline: Baseline
@@ -233,9 +232,9 @@ class Prober:
         if task:
             with progress.doing(f"{probe.name}: starting"):
                 try:
-                    for result, read in self._verified(task):
+                    for result in self._verified(task):
                         if may_be_stored(result) and not probe.baseline:
-                            self._keep(probe, keys[result.case], result, read)
+                            self._keep(probe, keys[result.case], result)
                         self._record(result, variant, baseline)
                         progress.update(f"{probe.name}: {len(probe.results)} of {len(keys)} cases")
                 except NotTheStack:
@@ -244,6 +243,7 @@ class Prober:
                     self.environments.suspect_damage()
                     disk.require_room("")  # on a full disk, the recording is cut short
                     raise
+            self._mark_unfinished(task)
         self._savers.add(self.where(variant.stack))
         self._overlays[self.where(variant.stack)] = variant.overlay
 
@@ -254,16 +254,16 @@ class Prober:
         cost = f"{time.monotonic() - started:.0f} s" if task else "stored"
         progress.say(f"{probe.label}: {tally(probe.results)} ({cost})")
 
-    def _verified(self, task: Task) -> Iterator[Outcome]:
+    def _verified(self, task: Task) -> Iterator[Result]:
         """Run the task, and raise an error if the machine or the environment is not sound."""
         has_failed = False
-        for number, (result, read) in enumerate(self._executor.results(task), 1):
+        for number, result in enumerate(self._executor.results(task), 1):
             # Looking at every file of the environment takes too long to do it for each case.
             if number == len(task.cases) or (result.failed and not has_failed):
                 task.environment.require_unchanged()
             has_failed |= result.failed
             _require_working_machine(result)
-            yield result, read
+            yield result
 
     def _record(self, result: Result, variant: Variant, baseline: Baseline) -> None:
         result.check.file = self.workload.file(result.case)

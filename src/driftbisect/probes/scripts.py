@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from driftbisect.cache.store import Stored
 from driftbisect.environments.environment import Environment
 from driftbisect.machine.processes import Process
 from driftbisect.model.finding import Change, Finding
@@ -52,7 +51,7 @@ def _stored_or_new(
         "script", scripts.fingerprint(), cases, prober.where(bad), prober.where(good)
     )
     if stored := prober.store.get(key, 1, SECONDS):
-        return stored.result.log
+        return stored.log
     environments = [prober.environment_of(stack) for stack in (bad, good)]
     bodies, text = prober.workload.scripts(failures), ""
     # The shortest script has the fewest settings that do not matter.
@@ -65,7 +64,7 @@ def _stored_or_new(
         if _shows(script, failure, environments):
             text = script
             break
-    prober.store.put(key, 1, SECONDS, Stored(Result(case="", outcome="pass", log=text), {}))
+    prober.store.put(key, 1, SECONDS, Result(case="", outcome="pass", log=text))
     return text
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
-from driftbisect.cache.inputs import Inputs
 from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments.environment import Environment
 from driftbisect.machine.hardware import Hardware
@@ -23,14 +22,21 @@ class Workload(Protocol):
     def fingerprint(self, case: str) -> str:
         """Return a digest of what is known beforehand to decide the case's result."""
 
+    def is_cacheable(self, case: str) -> bool:
+        """Return whether the fingerprint covers all that the case reads.
+
+        Only then may later commands reuse its result. The user's own code may read anything.
+        """
+        return False
+
     def run(
         self,
         environment: Environment,
         cases: Sequence[str],
         folders: TraceFolders,
         confirms: bool = False,
-    ) -> Iterator[tuple[Result, Inputs]]:
-        """Yield each case's result as soon as it is known, with the inputs that it rests on.
+    ) -> Iterator[Result]:
+        """Yield each case's result as soon as it is known.
 
         A run that `confirms` an earlier one takes no shortcut: it computes everything afresh.
         """

@@ -2,7 +2,7 @@ import sqlite3
 
 import pytest
 
-from driftbisect.cache.store import Store, Stored
+from driftbisect.cache.store import Store
 from driftbisect.model.result import Imported, Result
 from driftbisect.util.errors import MachineError, UsageError
 
@@ -13,17 +13,25 @@ def file(tmp_path):
 
 
 def stored(outcome="pass", **fields):
-    return Stored(Result(case="a", outcome=outcome, **fields), {})
+    return Result(case="a", outcome=outcome, **fields)
 
 
 def test_a_result_comes_back_whole_and_for_its_own_attempt(file):
     imported = {"lib": Imported(version="1.0", place="lib/__init__.py")}
     fields = {"error": 0.2, "adapters": ["x"], "log": "output", "imported": imported}
     result = Result(case="a", outcome="mismatch", **fields)
-    Store(file).put("key", 1, 10, Stored(result, {"read job.py": "state"}, "id"))
+    Store(file).put("key", 1, 10, result)
     cached = result.model_copy(update={"cached": True})
-    assert Store(file).get("key", 1, 10) == Stored(cached, {"read job.py": "state"}, "id")
+    assert Store(file).get("key", 1, 10) == cached
     assert not Store(file).get("key", 2, 10)
+
+
+def test_a_result_for_one_invocation_is_given_to_no_other(file):
+    store = Store(file)
+    store.put("own", 1, 10, stored(), "first")
+    store.put("shared", 1, 10, stored())
+    assert store.get("own", 1, 10, "first") and not store.get("own", 1, 10, "second")
+    assert not store.get("own", 1, 10) and not store.get("shared", 1, 10, "first")
 
 
 def test_results_hold_only_for_limits_that_would_give_them_again(file):

@@ -17,12 +17,12 @@ def start() -> None:
         gpus.confine()
     is_the_stacks = os.path.realpath(sys.prefix) == os.environ["DRIFTBISECT_PREFIX"]
     events.add("python" if is_the_stacks else "other python", sys.executable)
-    if is_the_stacks and "DRIFTBISECT_WATCH_EXITS" in os.environ:
+    if is_the_stacks and "DRIFTBISECT_IS_JOB" in os.environ:
         exits.watch()
     if is_the_stacks and "DRIFTBISECT_TRACE" in os.environ:
         from . import tracing
 
         tracing.start()
     imports.watch(is_the_stacks)
-    if reads.IS_WANTED:
+    if "DRIFTBISECT_IS_JOB" in os.environ:
         reads.watch()

@@ -1,4 +1,4 @@
-"""Records where each package is imported from, and where Python looked for it before that."""
+"""Records where each package is imported from."""
 
 from __future__ import annotations
 
@@ -36,8 +36,6 @@ class Finder:
         finally:
             self._searching.discard(name)
 
-        if reads.IS_WANTED and (spec is None or spec.origin not in ("built-in", "frozen")):
-            _record_search(name, sys.path if path is None else path, spec)
         if not _is_only_a_question():
             self._record(name, spec)
         return spec
@@ -78,16 +76,6 @@ def _is_only_a_question() -> bool:
     # Another finder may ask on behalf of an import, and so does `python -m`.
     on_behalf = callers[1:] in (["find_spec"], ["_get_module_details"])
     return callers[:1] == ["find_spec"] and not on_behalf
-
-
-def _record_search(name: str, folders: Sequence[str], spec: ModuleSpec | None) -> None:
-    """Record each place where a new file would change what this import finds."""
-    module = name.rpartition(".")[2]
-    for folder in folders:
-        place = reads.absolute(os.path.join(str(folder), module))  # noqa: PTH118
-        reads.record("module", place)
-        if spec and spec.origin and spec.origin.startswith((f"{place}.", f"{place}/")):
-            return
 
 
 def watch(is_the_stacks_python: bool) -> None:

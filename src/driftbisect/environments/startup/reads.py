@@ -1,7 +1,4 @@
-"""Records the files that Python code reads, looks for, lists and writes.
-
-It also records when something runs whose reads it cannot see, such as compiled code.
-"""
+"""Records the files that a job's Python code reads, looks for, lists and writes."""
 
 # ruff: noqa: PTH109, PTH118, PTH120
 from __future__ import annotations
@@ -16,7 +13,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-IS_WANTED = "DRIFTBISECT_WATCH_FILES" in os.environ
 # With this many bytes of events, a run is reading a data set, and recording would slow it down.
 MOST_BYTES = 4_000_000
 
@@ -28,23 +24,9 @@ _IGNORED = (
     "/dev/urandom/",
     *events.folders("DRIFTBISECT_IGNORED"),
 )
-# Python's audit events that start something whose reads are not audited.
-_UNSEEN = {
-    "ctypes.dlopen": "compiled code",
-    "os.exec": "another program",
-    "os.posix_spawn": "another program",
-    "os.system": "another program",
-    "socket.bind": "the network",
-    "socket.connect": "the network",
-    "socket.getaddrinfo": "the network",
-    "socket.gethostbyname": "the network",
-    "socket.sendto": "the network",
-    "sqlite3.connect": "a database",
-    "subprocess.Popen": "another program",
-}
 _stat = os.stat
 _recorded: set[tuple[str, str]] = set()
-_is_recording = IS_WANTED
+_is_recording = True
 
 
 def stamp(path: str) -> str:
@@ -80,23 +62,7 @@ def record(kind: str, path: Any) -> None:
     if (kind, path) in _recorded or plain.startswith(_IGNORED) or is_standard(plain):
         return
     _recorded.add((kind, path))
-    if events.add(kind, path, stamp(path)) > MOST_BYTES:
-        _is_recording = False
-        events.add("unseen", "too many files", "")
-
-
-def _unseen(what: str) -> None:
-    """Record that something has started whose reads cannot be seen, and whose code started it."""
-    frame = sys._getframe()
-    while frame.f_back and _is_plumbing(frame.f_code.co_filename):
-        frame = frame.f_back
-    if (what, frame.f_code.co_filename) not in _recorded:
-        _recorded.add((what, frame.f_code.co_filename))
-        events.add("unseen", what, frame.f_code.co_filename)
-
-
-def _is_plumbing(file: str) -> bool:
-    return file == __file__ or file.startswith("<frozen") or is_standard(file)
+    _is_recording = events.add(kind, path, stamp(path)) <= MOST_BYTES
 
 
 def _on_open(path: Any, mode: str | None, flags: int) -> None:
@@ -108,22 +74,12 @@ def _on_open(path: Any, mode: str | None, flags: int) -> None:
         record("read", path)
         if flags & os.O_RDWR:
             record("append", path)
-        # The event of os.open() does not say which folder a relative path starts from.
-        if mode is None and not isinstance(path, int) and not os.fsdecode(path).startswith("/"):
-            _unseen("a path that is relative to a descriptor")
 
 
 def _on_list(path: Any) -> None:
-    # What the import system finds in a folder is recorded for each module.
+    # The import system lists each folder on sys.path.
     if "importlib" not in sys._getframe(2).f_globals.get("__name__", ""):
         record("list", "." if path is None else path)
-
-
-def _on_import(name: str, file: str | None, *_: object) -> None:
-    # Only for an extension module does the event name a file.
-    if file and "/lib-dynload/" not in file:
-        record("read", file)
-        _unseen("compiled code")
 
 
 def _on_move(source: Any, target: Any, *_: object) -> None:
@@ -139,9 +95,7 @@ def _on_remove(path: Any, folder_descriptor: int) -> None:
 
 _HANDLERS: dict[str, Callable[..., None]] = {
     "cpython.run_file": lambda path: record("read", path),
-    "import": _on_import,
     "open": _on_open,
-    "os.chdir": lambda path: record("look", path),
     "os.link": _on_move,
     "os.listdir": _on_list,
     "os.mkdir": lambda path, *_: record("mkdir", path),
@@ -155,8 +109,6 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     try:
         if event in _HANDLERS:
             _HANDLERS[event](*arguments)
-        elif event in _UNSEEN:
-            _unseen(_UNSEEN[event])
     except Exception:
         # As when Python is shutting down. An error here would become one of the user's program.
         return
@@ -189,14 +141,4 @@ def watch() -> None:
         for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
             if function in supported:
                 supported.add(getattr(os, name))
-
-    # A module whose bytecode is cached is never opened.
-    loader = sys.modules["_frozen_importlib_external"].SourceFileLoader
-    usual = loader.path_stats
-
-    def path_stats(self: object, path: str) -> Any:
-        record("read", path)
-        return usual(self, path)
-
-    loader.path_stats = path_stats
     sys.addaudithook(_on_event)

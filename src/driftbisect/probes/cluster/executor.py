@@ -11,7 +11,7 @@ from driftbisect.machine import hardware, slurm, variables
 from driftbisect.machine.hardware import Hardware
 from driftbisect.model.result import Result
 from driftbisect.probes.cluster.jobs import Jobs
-from driftbisect.probes.executor import Executor, Outcome, Task
+from driftbisect.probes.executor import Executor, Task
 from driftbisect.util import paths
 from driftbisect.util.errors import MachineError, UsageError
 from driftbisect.workloads.base import Workload
@@ -38,13 +38,13 @@ class Cluster(Executor):
     def start(self, task: Task) -> None:
         self._jobs.start(task.key, partial(_run_on_node, task))
 
-    def results(self, task: Task) -> Iterator[Outcome]:
-        for result, read in self._jobs.result(task.key, partial(_run_on_node, task)):
+    def results(self, task: Task) -> Iterator[Result]:
+        for result in self._jobs.result(task.key, partial(_run_on_node, task)):
             # Built anew, because this process knows of more secrets to hide than the node did.
-            yield Result(**dict(result)), read
+            yield Result(**dict(result))
 
 
-def _run_on_node(task: Task) -> list[Outcome]:
+def _run_on_node(task: Task) -> list[Result]:
     expected = task.workload.hardware
     found = replace(hardware.detect(expected.device), settings=expected.settings)
     if repr(found) != repr(expected):
@@ -58,8 +58,8 @@ def _run_on_node(task: Task) -> list[Outcome]:
     if peers:
         # The ranks of a case use each other's files.
         tempfile.tempdir = str(folders.create(folders.scratch(task)))
-    outcomes = list(task.run())
-    for result, _ in outcomes:
+    results = list(task.run())
+    for result in results:
         if result.failed and result.cause == "machine":
             raise MachineError(f"The machine failed in {result.case}: {result.message}")
-    return outcomes
+    return results

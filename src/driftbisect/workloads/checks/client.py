@@ -14,7 +14,6 @@ from pydantic import TypeAdapter
 
 from driftbisect.cache.folders import create, hold
 from driftbisect.cache.folders import scratch as shared_scratch
-from driftbisect.cache.inputs import Inputs
 from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments.environment import (
     HOOK,
@@ -23,7 +22,6 @@ from driftbisect.environments.environment import (
     site_packages,
     with_bytecode,
 )
-from driftbisect.environments.file_use import FileUse
 from driftbisect.environments.provenance import Provenance
 from driftbisect.environments.recording import Recording
 from driftbisect.machine.hardware import Hardware
@@ -36,7 +34,7 @@ from driftbisect.util.errors import MachineError, UsageError
 from driftbisect.util.text import last_lines
 from driftbisect.workloads import causes
 from driftbisect.workloads.base import Workload
-from driftbisect.workloads.checks import library_configs, own_checks, scripts
+from driftbisect.workloads.checks import library_configs, scripts
 from driftbisect.workloads.checks.options import CheckOptions
 from driftbisect.workloads.checks.selection import Cases, Selection
 from driftbisect.workloads.checks.settings import ProjectChecks, Settings
@@ -160,6 +158,9 @@ class Checks(Workload):
     def loads_saved_files(self, case: str) -> bool:
         return self._cases[case].saves
 
+    def is_cacheable(self, case: str) -> bool:
+        return self._is_bundled(case)
+
     def is_seeded(self, case: str) -> bool:
         return self._is_bundled(case)
 
@@ -207,7 +208,7 @@ class Checks(Workload):
         cases: Sequence[str],
         folders: TraceFolders,
         confirms: bool = False,
-    ) -> Iterator[tuple[Result, Inputs]]:
+    ) -> Iterator[Result]:
         hold(Path(self._settings.values["ops"]))
         request: dict[str, Any] = {
             **self._request,
@@ -224,26 +225,15 @@ class Checks(Workload):
         }
         if not confirms:
             request |= self._shortcuts(environment, cases)
-        # A case's fingerprint covers these, or they are our own output.
-        known = [paths.CHECKS, paths.DS_CONFIGS, paths.cache() / "ops", folders.own.parent]
-        known.append(self._plain_runs)
-        known += map(Path, filter(None, map(self._settings.values.get, ("model", "dataset"))))
-        # The bundled checks read nothing else, so only the user's own need their files watched.
-        has_users_checks = any(Path(file).parent != paths.CHECKS for file in request["files"])
         with _scratch() as scratch:
-            recording = Recording(environment, scratch, has_users_checks, known)
-            provenance, file_use = Provenance(recording), FileUse(recording)
+            recording = Recording(environment, scratch)
+            provenance = Provenance(recording)
             variables = recording.variables() | self.hardware.gpu_variables()
             for result in self._results(environment, variables, request, scratch):
                 result.warnings += provenance.verify()
                 result.imported = provenance.imported()
                 result.trace = result.trace and f"{folders.own.name}/{result.trace}"
-                if self._is_bundled(result.case):
-                    yield result, Inputs()
-                    continue
-                # The cases of one run share their imports, so each gets the inputs of all so far.
-                states = file_use.states(with_library_caches=False)
-                yield result, Inputs(states, own_checks.reads_are_known(recording, file_use))
+                yield result
 
     def _shortcuts(self, environment: Environment, cases: Sequence[str]) -> dict[str, Any]:
         """Return the part of a request that lets cases share processes, and probes plain runs."""

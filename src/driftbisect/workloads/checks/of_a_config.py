@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from driftbisect.cache.inputs import Inputs
 from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments.environment import Environment
 from driftbisect.machine.hardware import Hardware
@@ -50,6 +49,7 @@ class ChecksOfAConfig(Workload):
         if not own:
             raise UsageError(f"None of the selected cases trains with {label}.")
         self.timeout = bad.timeout
+        self._is_cacheable = all(map(bad.is_cacheable, own))
         in_both = {_general(case) for case in own if case in good.needs}
         self.needs = {
             case if case in good.needs else _general(case): bad.needs[case]
@@ -68,6 +68,9 @@ class ChecksOfAConfig(Workload):
     def fingerprint(self, case: str) -> str:
         return self._fingerprint
 
+    def is_cacheable(self, case: str) -> bool:
+        return self._is_cacheable
+
     def file(self, case: str) -> str | None:
         return None
 
@@ -80,13 +83,13 @@ class ChecksOfAConfig(Workload):
         cases: Sequence[str],
         folders: TraceFolders,
         confirms: bool = False,
-    ) -> Iterator[tuple[Result, Inputs]]:
+    ) -> Iterator[Result]:
         assert environment.variant.config
         with tempfile.TemporaryDirectory() as folder:
             try:
                 checks = self._checks(environment.variant.config, Path(folder))
             except UsageError as error:
-                yield from ((_skip(case, str(error)), Inputs()) for case in cases)
+                yield from (_skip(case, str(error)) for case in cases)
                 return
             named = {}
             for case in cases:
@@ -94,12 +97,12 @@ class ChecksOfAConfig(Workload):
                 if matching:
                     named[matching[0]] = case
                 else:
-                    yield _skip(case, "this file has no such case"), Inputs()
+                    yield _skip(case, "this file has no such case")
             if not named:
                 return
-            for result, read in checks.run(environment, list(named), folders, confirms):
+            for result in checks.run(environment, list(named), folders, confirms):
                 # Another config is meant to compute other values, so only the verdict counts.
-                yield result.model_copy(update={"case": named[result.case], "trace": None}), read
+                yield result.model_copy(update={"case": named[result.case], "trace": None})
 
 
 def _general(case: str) -> str:

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from driftbisect.environments.environment import NotTheStack
-from driftbisect.environments.file_use import FileUse, Use, is_library_cache
 from driftbisect.util import files, paths
 from driftbisect.util.text import some
+from driftbisect.workloads.command.file_use import FileUse, Use, is_library_cache
 
 # The clock that gives files their times lags behind by up to this much.
 _TICK_SECONDS = 0.011

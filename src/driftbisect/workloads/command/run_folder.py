@@ -59,7 +59,7 @@ class RunFolder:
             # A shared cache would hand one release the rows that another release has mapped.
             "HF_DATASETS_CACHE": str(self._folder / "datasets"),
             "DRIFTBISECT_OUTPUT": str(self.output),
-            "DRIFTBISECT_WATCH_EXITS": "1",
+            "DRIFTBISECT_IS_JOB": "1",
             **({"DRIFTBISECT_CONFIG": str(self._config)} if self._config else {}),
         }
 

@@ -12,10 +12,6 @@ from driftbisect.util.errors import UsageError
 
 _QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.S)
 _QUOTED_OR_COMMENT = re.compile(rf"(?P<quoted>{_QUOTED.pattern})|(?<!\S)#[^\n]*", re.S)
-_OUTPUT_REDIRECTION = re.compile(r"\d?>>?(&[\d-]|\s*[^\s;|&]+)")
-# With these, the shell itself reads files or lists folders, or the line is too hard to follow.
-_MORE_THAN_A_LIST = re.compile(r"[<*?\[(){}&]")
-_READ_NO_FILE = {":", "cd", "echo", "exit", "export", "false", "mkdir", "sleep", "tee", "true"}
 # One pipeline, and what joins it to the next.
 _PIPELINE = re.compile(r"((?:[^;&|\n]|(?<=[<>])&|&>|\|(?!\|)&?)+)(&&|\|\||[;&\n]|$)")
 _CONDITION = re.compile(r"[\s({]*((then|do|else)\s+)*(!|if|elif|while|until)\s")
@@ -31,25 +27,6 @@ def paths_in(line: str) -> list[Path]:
         raise UsageError(f"Cannot read the command given to --run: {error}.") from None
     words = [os.path.expandvars(os.path.expanduser(word)) for word in words]  # noqa: PTH111
     return [Path(word).absolute() for word in words if os.path.exists(word)]  # noqa: PTH110
-
-
-def programs(line: str) -> list[str] | None:
-    """Return the programs that the line starts, apart from those that read no file.
-
-    Return None unless the line is a plain list of commands, in which the shell reads nothing.
-    """
-    if "`" in line or "$(" in line:
-        return None
-    bare = _OUTPUT_REDIRECTION.sub(" ", _QUOTED.sub("quoted", line))
-    bare = re.sub(r"\$\{\w+\}", "variable", bare).replace("&&", ";")
-    if _MORE_THAN_A_LIST.search(bare):
-        return None
-    found = []
-    for command in re.split(r"[;|\n]", bare):
-        words = [word for word in command.split() if not re.match(r"\w+=", word)]
-        if words and words[0] not in _READ_NO_FILE:
-            found.append(words[0])
-    return found
 
 
 def scripts(words: Sequence[str]) -> list[str]:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from driftbisect.cache.inputs import Inputs
 from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments.environment import HOOK, Environment
 from driftbisect.environments.recording import Recording
@@ -14,16 +13,17 @@ from driftbisect.machine.hardware import Hardware
 from driftbisect.machine.processes import Process
 from driftbisect.model.flags import as_flags
 from driftbisect.model.result import METRIC_NOT_FINITE, Result
-from driftbisect.util import paths
+from driftbisect.util import files, paths
 from driftbisect.util.errors import UsageError
 from driftbisect.workloads.base import Workload
 from driftbisect.workloads.command import exit_status, hidden_failures, metrics, shell_line
 from driftbisect.workloads.command.exit_status import CASE
+from driftbisect.workloads.command.file_use import FileUse
 from driftbisect.workloads.command.leftovers import Leftovers, require_no_shared_files
 from driftbisect.workloads.command.options import CommandOptions
-from driftbisect.workloads.command.review import Review
 from driftbisect.workloads.command.run_folder import RunFolder
 from driftbisect.workloads.command.tracing import job_trace
+from driftbisect.workloads.command.what_ran import verify_what_ran
 
 TIMEOUT = 3600.0
 NO_MODEL = "the command never called a torch model, so --trace has nothing to compare"
@@ -49,11 +49,15 @@ class Command(Workload):
             raise UsageError("--run needs a command, such as --run 'python train.py'.")
         self._metrics = metrics.parse(options.metrics)
         self._outputs = outputs
-        shell_line.paths_in(self._line)  # refuses a line that cannot be read
+        # They may lie outside the current folder, where `unfinished.py` sees no edit.
+        scripts = [
+            path for path in shell_line.paths_in(self._line) if path.suffix in (".py", ".sh")
+        ]
+        self._scripts = paths.digest([files.stamp(str(path)) for path in scripts])
 
     def fingerprint(self, case: str) -> str:
         tracing = [_tracer_sources()] if self.options.trace else []
-        return paths.digest(self._line, Path.cwd(), self.options.metrics, *tracing)
+        return paths.digest(self._line, self._scripts, Path.cwd(), self.options.metrics, *tracing)
 
     def file(self, case: str) -> str | None:
         return None
@@ -70,17 +74,17 @@ class Command(Workload):
         cases: Sequence[str],
         folders: TraceFolders,
         confirms: bool = False,
-    ) -> Iterator[tuple[Result, Inputs]]:
+    ) -> Iterator[Result]:
         environment.unshare()
-        result, inputs = self._run_once(environment, folders.own)
+        result = self._run_once(environment, folders.own)
         if self._failed_before_its_metrics(result) and result.cause != "import":
-            result, inputs = self._run_once(environment, folders.own)
+            result = self._run_once(environment, folders.own)
         if self._failed_before_its_metrics(result):
             result.outcome, result.signature = "skip", ""
             result.message = (
                 f"the command failed, which says nothing of its metrics: {result.message}"
             )
-        yield result, inputs
+        yield result
 
     def _failed_before_its_metrics(self, result: Result) -> bool:
         """Return whether metrics are to be judged, and the command failed for another reason."""
@@ -88,19 +92,18 @@ class Command(Workload):
             return False
         return result.failed and result.signature != METRIC_NOT_FINITE
 
-    def _run_once(self, environment: Environment, traces: Path) -> tuple[Result, Inputs]:
+    def _run_once(self, environment: Environment, traces: Path) -> Result:
         with tempfile.TemporaryDirectory(prefix="driftbisect-") as scratch:
             folder = RunFolder(Path(scratch).resolve(), environment)
             readings = metrics.Readings(self._metrics, self._line, folder.current)
-            review = Review(self._line, folder.recording)
             with Leftovers(self._line, self._outputs) as leftovers:
                 result = self._execute(folder, readings)
 
-            review.verify(result, was_stopped=job_trace.is_complete(folder.trace))
-            inputs = review.inputs()
-            result.warnings += leftovers.verify(review.file_use)
+            file_use, was_stopped = FileUse(folder.recording), job_trace.is_complete(folder.trace)
+            verify_what_ran(result, self._line, folder.recording, file_use, was_stopped)
+            result.warnings += leftovers.verify(file_use)
             if self._side_by_side:
-                require_no_shared_files(review.file_use)
+                require_no_shared_files(file_use)
             if self._metrics:
                 readings.finish(result, folder.output)
             if self.options.trace and result.outcome == "pass":
@@ -108,7 +111,7 @@ class Command(Workload):
                     result.trace = f"{traces.name}/{name}"
                 else:
                     result.outcome, result.message = "skip", NO_MODEL
-        return result, inputs
+        return result
 
     def _execute(self, folder: RunFolder, readings: metrics.Readings) -> Result:
         variables, started = folder.variables() | self.hardware.gpu_variables(), time.monotonic()

@@ -8,7 +8,7 @@ from driftbisect.cache import traces
 from driftbisect.model.judgement import Distance
 from driftbisect.model.result import DIVERGED, Result
 from driftbisect.workloads.command.tracing import gaps, job_trace
-from driftbisect.workloads.command.tracing.divergence import Comparison
+from driftbisect.workloads.command.tracing.divergence import TracePair
 from driftbisect.workloads.command.tracing.job_trace import JobTrace, Key
 
 # A command that repeats itself exactly in the fewer runs has no noise. Any other gets the more.
@@ -44,8 +44,8 @@ class TraceBaseline:
             return None
         return _distance(self, old.trace, new.trace)
 
-    def compare(self, old: str, new: str) -> Comparison:
-        return Comparison(_read(old), _read(new), self.noise)
+    def compare(self, old: str, new: str) -> TracePair:
+        return TracePair(_read(old), _read(new), self.noise)
 
     @functools.cached_property
     def noise(self) -> dict[Key, float]:

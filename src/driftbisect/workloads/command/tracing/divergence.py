@@ -37,7 +37,9 @@ _LASTING = ("total gradient", "update")
 MOST_ROWS = 60
 
 
-class Comparison:
+class TracePair:
+    """The traces of two runs, and where they part by more than the `noise` of each tensor."""
+
     def __init__(self, old: JobTrace, new: JobTrace, noise: Mapping[Key, float]) -> None:
         self._traces = old, new
         measured = list(gaps.measure(old, new, noise))
