@@ -3,6 +3,7 @@
 import fcntl
 import functools
 import os
+import re
 import secrets
 import shutil
 import weakref
@@ -90,7 +91,7 @@ class Entry:
 
 def entries() -> list[Entry]:
     """Return the entries, starting with the one that has gone unused longest."""
-    folders = [f for pattern in _ENTRIES for f in paths.cache().glob(pattern) if f.is_dir()]
+    folders = [f for pattern in _ENTRIES for f in paths.cache().glob(pattern) if _is_ours(f)]
     found = [
         Entry(
             folder,
@@ -129,6 +130,12 @@ def files(folder: Path) -> Iterator[File]:
 def size(some: Iterable[File]) -> int:
     """Add up the bytes on disk. Hard links to one file count once."""
     return sum(dict(some).values())
+
+
+def _is_ours(folder: Path) -> bool:
+    """Tell our folders from the user's, for the cache may be a folder that holds other things."""
+    is_temporary = re.fullmatch(r"\.[a-z0-9_]{8}", folder.name) is not None
+    return folder.is_dir() and not folder.is_symlink() and (is_temporary or _lease(folder).exists())
 
 
 def _lease(folder: Path) -> Path:

@@ -50,9 +50,11 @@ class Wheelhouse:
             ) from None
 
     def save(self) -> None:
-        write_atomically(
-            self.folder / MANIFEST, self.manifest.model_dump_json(exclude_defaults=True)
-        )
+        """Write the manifest, through a link if it is one. Refuse to replace any other file."""
+        file = (self.folder / MANIFEST).resolve()
+        if file.exists():
+            Wheelhouse.open(self.folder)
+        write_atomically(file, self.manifest.model_dump_json(exclude_defaults=True))
 
     def releases(self, package: str, current: bool = False) -> list[Release]:
         return [record.release(package) for record in self.manifest.releases.get(package, [])]

@@ -1,5 +1,6 @@
 """Puts the wheels of stacks into a wheelhouse, and builds those that the index lacks."""
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -66,7 +67,8 @@ class Prefetcher:
                 if file.upload_time:
                     wheelhouse.manifest.uploaded[wheel.name] = file.upload_time
                 wheelhouse.save()
-                wheel.replace(wheelhouse.folder / wheel.name)
+                if not os.path.lexists(wheelhouse.folder / wheel.name):
+                    wheel.replace(wheelhouse.folder / wheel.name)
 
 
 def _open_or_create(folder: Path, remote: RemoteIndex) -> Wheelhouse:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from packaging.version import Version
-from pydantic import ValidationError, field_validator
+from pydantic import ConfigDict, ValidationError, field_validator
 
 from driftbisect.model import parsing
 from driftbisect.model.base import Model, Text
@@ -79,6 +79,9 @@ class Regression(Model):
 
 
 class State(Model):
+    # A file with other keys is the user's own, or holds something that saving would lose.
+    model_config = ConfigDict(extra="forbid")
+
     format: int
     packages: dict[str, Watched] = {}
     regressions: list[Regression] = []
@@ -136,4 +139,6 @@ def parse(content: bytes, name: str) -> State:
 
 
 def save(state: State, file: Path) -> None:
-    write_atomically(file, state.text())
+    """Write the state, through a link if the path is one. Refuse to replace any other file."""
+    load(file)
+    write_atomically(file.resolve(), state.text())

@@ -6,6 +6,8 @@ from driftbisect.cache import folders, traces
 def test_traces_are_listed_and_pruned_unless_a_run_is_using_them(tmp_path, monkeypatch):
     monkeypatch.setenv("DRIFTBISECT_CACHE", str(tmp_path))
     unused, in_use = traces.location("old"), traces.folder("current")
+    unused.with_suffix(".lease").touch()
+    os.utime(unused.with_suffix(".lease"), (0, 0))
     for folder in (unused, in_use):
         folder.mkdir()
         (folder / "case.npz").write_bytes(os.urandom(50_000))
@@ -15,3 +17,13 @@ def test_traces_are_listed_and_pruned_unless_a_run_is_using_them(tmp_path, monke
     ]
     assert [entry.folder for entry in folders.prune(0)] == [unused]
     assert (unused.exists(), in_use.exists()) == (False, True)
+
+
+def test_pruning_leaves_the_users_folders_in_a_cache_that_holds_other_things(tmp_path, monkeypatch):
+    monkeypatch.setenv("DRIFTBISECT_CACHE", str(tmp_path))
+    mine = [tmp_path / name / "data" for name in ("slurm/logs", "environments/conda", "ops")]
+    for file in mine:
+        file.parent.mkdir(parents=True)
+        file.write_bytes(os.urandom(50_000))
+    assert folders.prune(0) == []
+    assert all(file.exists() for file in mine)

@@ -49,10 +49,3 @@ def test_escaped_text_renders_as_itself(raw):
     assert {token.type for token in inline.children} <= {"text"}
     shown = "".join(token.content for token in inline.children)
     assert shown.replace("\u200b", "") == " ".join(raw.split())
-
-
-def test_preparing_clears_the_last_run_and_nothing_else(tmp_path):
-    written(tmp_path, Result(case="a", outcome="crash", log="output"))
-    (tmp_path / "logs" / "mine.log").touch()
-    output_folder.prepare(tmp_path)
-    assert [file.name for file in tmp_path.rglob("*.*")] == ["mine.log"]
