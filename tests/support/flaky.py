@@ -3,6 +3,7 @@
 import random
 from dataclasses import dataclass
 
+from driftbisect.search.bisection import State
 from driftbisect.search.evidence import Evidence
 
 
@@ -24,7 +25,7 @@ def simulate(searches, releases, repeat, chance, background=0.0, seed=0):
         def run(release, cases, attempt, first_bad=first_bad):
             score.runs += 1
             fails = dice.random() < (chance if release >= first_bad else background)
-            return {"case": "off" if fails else "pass"}
+            return {"case": State(passed=not fails)}
 
         settled = Evidence(run, repeat).settle(range(releases), ["case"])
         score.blamed += bool(settled.confirmed)

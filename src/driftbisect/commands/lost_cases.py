@@ -88,7 +88,7 @@ class LostCases:
         # No release is blamed for a skip, so only an entry that names the case can accept it.
         entries = [entry for entry in self.matrix.accepted if entry.cases]
         lost = []
-        for case in [case for case in skipped if before[case].state]:
+        for case in [case for case in skipped if before[case].tested]:
             reasons = [e.reason for e in entries if e.may_cover(case, (old, stack))]
             lost.append(
                 Difference(

@@ -6,15 +6,16 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from driftbisect.investigation.axis import Axis
-from driftbisect.investigation.moves import Moves
+from driftbisect.investigation.judge import NOISY, Judge
+from driftbisect.model.failure import same_failure
 from driftbisect.model.finding import Change, Runs
-from driftbisect.model.judgement import Distance
-from driftbisect.model.result import UNLIKE_THE_BASELINE, Result, Results
+from driftbisect.model.judgement import Different, Distance, Judgement, NotJudged
+from driftbisect.model.result import Result, Results
 from driftbisect.model.stack import Stack
 from driftbisect.model.variant import ProjectCommit, Variant
 from driftbisect.probes.baseline import Baseline
 from driftbisect.probes.prober import Prober
-from driftbisect.search.bisection import Boundary, States, search, survey
+from driftbisect.search.bisection import Boundary, State, States, search, survey
 from driftbisect.search.evidence import CONFIRMING_RUNS, Evidence, Settled
 from driftbisect.util.errors import Unbuildable
 
@@ -22,7 +23,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 # For each case, the states that a search expects to meet.
-Expected = Mapping[str, Collection[str | None]]
+Expected = Mapping[str, Collection[State | None]]
 
 
 class Bisector(Generic[T]):
@@ -37,10 +38,8 @@ class Bisector(Generic[T]):
         )
         # Why a point could not be installed.
         self.problems: dict[T, str] = {}
-        self._moves = Moves(baseline)
+        self.judge = Judge(baseline)
         self._expected: Expected | None = None
-        # Whether a result may count. Any other makes its point untestable.
-        self.counts: Callable[[Result], bool] = lambda result: True
         # The commit of the user's that every point gets, if the axis does not choose one.
         self.commit: ProjectCommit | None = None
         self._variant: Callable[..., Variant] = functools.cache(self._variant_at)
@@ -52,7 +51,7 @@ class Bisector(Generic[T]):
         With `expected`, a case counts as untestable wherever it has any other state.
         """
         other = Bisector(axis, self.prober, self.baseline)
-        other._moves, other._expected = self._moves, expected
+        other.judge, other._expected = self.judge, expected
         other.commit = self.commit
         other.evidence.flaky = self.evidence.flaky
         return other
@@ -91,12 +90,15 @@ class Bisector(Generic[T]):
         """Confirm, with that many runs of each, that the two points differ in these cases."""
         return self._without_noise(self.evidence.tell_apart(before, after, cases, runs))
 
-    def differs(self, boundary: Boundary[T]) -> bool:
-        """Return whether the case was tested at both points, and changed its outcome or moved."""
+    def compare(self, boundary: Boundary[T]) -> Judgement:
+        """Judge the case's results at the boundary's two points."""
         before, after = self._around(boundary)
-        if not (before and after and before.state and after.state) or before.state == after.state:
-            return False
-        return not _only_values_differ(before, after) or self._move(boundary) is not None
+        if not (before and after):
+            return NotJudged("gave no result on one of the stacks")
+        return self.judge.compare(before, after)
+
+    def differs(self, boundary: Boundary[T]) -> bool:
+        return isinstance(self.compare(boundary), Different)
 
     def change(self, boundary: Boundary[T]) -> Change:
         """Return the results and the counts of runs before and after the boundary."""
@@ -107,13 +109,13 @@ class Bisector(Generic[T]):
             after=after,
             runs_before=self._runs(boundary.before, boundary.case),
             runs_after=self._runs(boundary.after, boundary.case),
-            distance=self._move(boundary) if _only_values_differ(before, after) else None,
+            distance=self._move(boundary),
         )
 
     def doubt(self, boundary: Boundary[T]) -> str:
         """Explain to the user why a boundary could not be confirmed."""
         case, points = boundary.case, (boundary.before, boundary.after)
-        if case not in self.evidence.flaky and self.differs(boundary) and self._move(boundary):
+        if case not in self.evidence.flaky and self._move(boundary):
             old, new = map(self.axis.label, points)
             return (
                 f"From {old} to {new}, {case} drifts in steps that are each too small to count, "
@@ -138,10 +140,8 @@ class Bisector(Generic[T]):
             if boundary.case not in self.evidence.flaky and self._is_noise(boundary)
         ]
         for boundary in noise:
-            self.prober.recorder.note(
-                f"{boundary.case} computes other values in each run of one stack, so a move of "
-                "that size cannot be seen in it."
-            )
+            if self.compare(boundary) == NOISY:
+                self.prober.recorder.note(f"Not judged: {boundary.case} {NOISY.reason}.")
         return Settled(
             confirmed=[b for b in settled.confirmed if b not in noise and self.differs(b)],
             doubtful=[boundary for boundary in settled.doubtful if boundary not in noise],
@@ -153,11 +153,11 @@ class Bisector(Generic[T]):
         assert before and after
         at_last = self.results(last, [boundary.case]).get(boundary.case)
         is_fixed = at_last is not None and at_last.outcome == "pass"
-        return is_fixed and before.failed and before.signature == after.signature
+        return is_fixed and same_failure(after, before.signature)
 
     def _is_noise(self, boundary: Boundary[T]) -> bool:
-        before, after = self._around(boundary)
-        return bool(before and after and before.group != after.group) and not self.differs(boundary)
+        states = {self.evidence.state(p, boundary.case) for p in (boundary.before, boundary.after)}
+        return len(states - {None}) == 2 and not self.differs(boundary)
 
     def _around(self, boundary: Boundary[T]) -> tuple[Result | None, Result | None]:
         case = boundary.case
@@ -165,10 +165,8 @@ class Bisector(Generic[T]):
         return before.get(case), after.get(case)
 
     def _move(self, boundary: Boundary[T]) -> Distance | None:
-        before, after = self._around(boundary)
-        assert before and after
-        old, new = self._variant(boundary.before), self._variant(boundary.after)
-        return self._moves.between((old, before), (new, after))
+        judgement = self.compare(boundary)
+        return judgement.distance if isinstance(judgement, Different) else None
 
     def _runs(self, point: T, case: str) -> Runs:
         failed, total = self.evidence.count(point, case)
@@ -199,21 +197,10 @@ class Bisector(Generic[T]):
         try:
             variant = self._variant(point)
             for result in self.prober.probe(name, variant, cases, attempt, self.baseline).values():
-                results[result.case] = self._moves.grouped(variant, result)
+                self.judge.add(variant, result)
+                results[result.case] = result
         except Unbuildable as problem:
             self._give_up(point, problem)
-        return {
-            case: results[case].state
-            for case in cases
-            if case in results
-            and self.counts(results[case])
-            and (not self._expected or results[case].state in self._expected[case])
-        }
-
-
-def _only_values_differ(before: Result, after: Result) -> bool:
-    """Return whether the results differ in no verdict that a reference or an exit code gave."""
-    if "skip" in (before.outcome, after.outcome):
-        return False
-    signatures = {before.signature, after.signature}
-    return len(signatures) == 1 or signatures <= {"", *UNLIKE_THE_BASELINE}
+        states = {case: self.judge.state(results[case]) for case in cases if case in results}
+        expected = self._expected
+        return {c: state for c, state in states.items() if not expected or state in expected[c]}

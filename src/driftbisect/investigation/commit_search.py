@@ -68,8 +68,9 @@ class CommitSearch:
             repository = Repository(source or self._repository_in_metadata(stack, package))
             old, new = (repository.release(package, v) for v in (finding.before, finding.after))
 
-        before = {change.before.case: change.before.state for change in finding.changes}
-        after = {change.after.case: change.after.state for change in finding.changes}
+        state = self.bisector.judge.state
+        before = {change.before.case: state(change.before) for change in finding.changes}
+        after = {change.after.case: state(change.after) for change in finding.changes}
         axis = CommitAxis(package, repository, stack, self.resolver, environments)
         commits = self.bisector.along(axis, {case: (before[case], after[case]) for case in after})
         _require_like_release(commits, old, finding.before, before)

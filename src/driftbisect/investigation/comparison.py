@@ -10,6 +10,7 @@ from driftbisect.investigation.ends import require_comparable
 from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.package_search import PackageSearch
 from driftbisect.model.finding import Change, Finding
+from driftbisect.model.judgement import Distance
 from driftbisect.model.report import Difference
 from driftbisect.model.result import UNLIKE_THE_BASELINE, Result
 from driftbisect.model.stack import Pair
@@ -57,7 +58,7 @@ class Comparison:
         settled = bisector.tell_apart(OLD, NEW, suspected)
         self.doubts += map(bisector.doubt, settled.doubtful)
 
-        lost = [Change(before=a, after=b) for a, b in self._results() if a.state and not b.state]
+        lost = [Change(before=a, after=b) for a, b in self._results() if a.tested and not b.tested]
         found = [
             Difference(case=c.after.case, kind=_kind(c), comparison=self._title, change=c)
             for c in [*map(bisector.change, settled.confirmed), *lost]
@@ -81,7 +82,7 @@ class Comparison:
 
     def blame(self, stacks: StackBuilder, differences: list[Difference], answer: Answer) -> None:
         """Find the package and the release behind each difference. A skip is never blamed."""
-        cases = [d.case for d in differences if d.change.after.state]
+        cases = [d.case for d in differences if d.change.after.tested]
         if not cases:
             return
         axis = PackageAxis.between(
@@ -106,7 +107,7 @@ class Comparison:
         """Mark the differences that the entries accept."""
         for difference in differences:
             candidates = self.may_accept(difference, entries)
-            if difference.change.after.state:
+            if difference.change.after.tested:
                 difference.accepted = reason_for(difference.case, findings, candidates)
             else:
                 # A lost case has no finding, so only an entry that names it can accept it.
@@ -121,7 +122,7 @@ class Comparison:
         return [(old[case], new[case]) for case in self._cases]
 
     def _has_distance(self, old: Result, new: Result) -> bool:
-        return self.bisector.baseline.distance(old, new) is not None
+        return isinstance(self.bisector.baseline.distance(old, new), Distance)
 
     def _note_the_rest(self, differing: set[str]) -> None:
         """Say what else the two stacks have in common, and what could not be compared."""
@@ -136,7 +137,7 @@ class Comparison:
             "failed alike on both stacks, which is no fault of this upgrade",
         )
         note(
-            [new.case for old, new in rest if not old.state and new.failed],
+            [new.case for old, new in rest if not old.tested and new.failed],
             "failed on the new stack, and could not run on the old one to be compared",
         )
         note(
@@ -148,7 +149,7 @@ class Comparison:
             "started from other weights, since parameters were renamed, so only their outcomes "
             "were compared",
         )
-        skipped = [new for _, new in rest if not new.state]
+        skipped = [new for _, new in rest if not new.tested]
         for reason in dict.fromkeys(result.message for result in skipped):
             note([r.case for r in skipped if r.message == reason], f"skipped on both ({reason})")
 
@@ -156,7 +157,7 @@ class Comparison:
 def _kind(change: Change) -> Literal["worse", "better", "moved"]:
     """Only a reference or an exit code can say which stack is right. A metric just moves."""
     before, after = change.before, change.after
-    if not after.state:
+    if not after.tested:
         return "worse"
     if before.failed == after.failed or after.signature in UNLIKE_THE_BASELINE:
         return "moved"

@@ -6,7 +6,6 @@ from driftbisect.investigation.axes.config_keys import ConfigAxis
 from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.findings import Answer
 from driftbisect.model.finding import Finding
-from driftbisect.model.result import Result
 from driftbisect.search.evidence import CONFIRMING_RUNS
 from driftbisect.search.subsets import Changes, Subsets
 from driftbisect.util.text import some
@@ -22,15 +21,8 @@ class ConfigSearch:
     def explain(self, cases: list[str]) -> None:
         """Blame each of these cases, whose results differ between the two files."""
         start, goal = (self.bisector.evidence.states(end, cases) for end in self.axis.ends)
-        ends = [self.bisector.results(end, cases) for end in self.axis.ends]
-
-        def fails_like_an_end(result: Result) -> bool:
-            """A library that refuses a mix may raise the same kind of error as the user's test."""
-            return result.raised_in in [end[result.case].raised_in for end in ends]
-
         # A mix that fails in a third way is untestable.
         mixes = self.bisector.along(self.axis, {case: (start[case], goal[case]) for case in cases})
-        mixes.counts = fails_like_an_end
         subsets = Subsets(Changes, mixes.evidence.states, start, goal)
         for keys, own in subsets.causes(list(self.axis.pair.keys), cases):
             self._confirm(mixes, keys, own)

@@ -23,7 +23,7 @@ def require_comparable(bisector: Bisector[T], ends: Sequence[T], cases: Sequence
         if not results:
             problem = bisector.problems[end]
             raise Error(f"{name} cannot be installed, so it cannot be an end.\n{problem}")
-        if not any(result.state for result in results.values()):
+        if not any(result.tested for result in results.values()):
             example = next(iter(results.values()))
             reason = f"{example.message}\n{last_lines(example.log)}".strip()
             raise Error(f"Nothing could be tested on {name}, so it cannot be an end: {reason}")
@@ -33,7 +33,7 @@ def require_comparable(bisector: Bisector[T], ends: Sequence[T], cases: Sequence
                 f"{bisector.axis.label(ends[0])} no longer matches its own baseline, so nothing "
                 f"is blamed. Has the machine become busy? {result.message}"
             )
-    if not any(first[case].state and last[case].state for case in first):
+    if not any(first[case].tested and last[case].tested for case in first):
         raise Error("No case could be tested at both ends.")
 
 
@@ -59,15 +59,15 @@ def note_limits(
     first, last = (bisector.results(end, cases) for end in ends)
     pairs = [(first[case], last[case]) for case in first]
 
-    if lost := [after for before, after in pairs if before.state and not after.state]:
+    if lost := [after for before, after in pairs if before.tested and not after.tested]:
         note(
             f"Lost coverage: {count(len(lost), 'case')} ran at {old} but not at {new} "
             f"({lost[0].message}): {some([result.case for result in lost])}"
         )
-    if unmatched := [after.case for before, after in pairs if not before.state and after.failed]:
+    if unmatched := [after.case for before, after in pairs if not before.tested and after.failed]:
         note(f"Failing at {new}, and skipped at {old}: {some(unmatched)}")
 
-    compared = [(before, after) for before, after in pairs if before.state and after.state]
+    compared = [(before, after) for before, after in pairs if before.tested and after.tested]
     changed = [case for case in first if bisector.differs(Boundary(case, ends[0], ends[1], ()))]
     failing = [after for _, after in compared if after.failed and after.case not in changed]
     if not changed:

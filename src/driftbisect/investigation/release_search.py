@@ -137,6 +137,6 @@ class _StepAxis:
 def _runs_as_well(again: Results, original: Results) -> bool:
     """Return whether every case was tested again, with no new failure to import."""
     return bool(again) and all(
-        result.state and (result.cause != "import" or original[case].cause == "import")
+        result.tested and (result.cause != "import" or original[case].cause == "import")
         for case, result in again.items()
     )

@@ -45,7 +45,7 @@ class Symptom(Table):
         return Expectation(signature=self.signature, link=link, error=self.error)
 
     def describes(self, result: Result) -> bool:
-        return listed_id(result) == self.id and same_failure(self, result)
+        return listed_id(result) == self.id and same_failure(result, self.signature, self.error)
 
 
 class Bug(Table):

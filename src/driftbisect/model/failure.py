@@ -1,4 +1,9 @@
-"""Says whether two failures are the same. Every way to excuse a failure asks this one question."""
+"""Says whether two failures are the same. Every way to excuse a failure asks this one question.
+
+A failure is known by its signature, such as "weights off" or "KeyError in torch:load". That of a
+job goes on after a colon, as in "exit 1, KeyError: 'lr' (in main)". Without the rest, a signature
+stands for every failure of its kind.
+"""
 
 from typing import Protocol
 
@@ -6,21 +11,23 @@ from typing import Protocol
 ERROR_RATIO = 1.25
 
 
-class Failure(Protocol):
-    """A failing result, or a description of one, such as an entry of `known_failures`."""
-
+class Run(Protocol):
     @property
-    def signature(self) -> str: ...
+    def failed(self) -> bool: ...
 
-    @property
-    def error(self) -> float | None: ...
+    signature: str
+    error: float | None
 
 
-def same_failure(known: Failure, seen: Failure) -> bool:
-    """Return whether `seen` has the signature of `known` and, if that gives one, about its size."""
-    if seen.signature != known.signature:
+def same_failure(run: Run, signature: str, error: float | None = None) -> bool:
+    """Return whether the run has the failure with this signature and, if given, about this size."""
+    if not run.failed or signature not in (run.signature, kind(run.signature)):
         return False
-    if known.error is None:
+    if error is None:
         return True
-    lowest, highest = known.error / ERROR_RATIO, known.error * ERROR_RATIO
-    return seen.error is not None and lowest <= seen.error <= highest
+    return run.error is not None and error / ERROR_RATIO <= run.error <= error * ERROR_RATIO
+
+
+def kind(signature: str) -> str:
+    """Return the signature without a job's message and place."""
+    return signature.partition(": ")[0]

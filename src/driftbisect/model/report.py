@@ -36,7 +36,7 @@ class Probe(Model):
 
     @property
     def tested(self) -> bool:
-        return any(result.state for result in self.results)
+        return any(result.tested for result in self.results)
 
 
 class Difference(Model):

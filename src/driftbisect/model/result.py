@@ -124,8 +124,6 @@ class Result(Model):
     reproduce: Text = ""
     expected: Expectation | None = None
     log_file: str | None = None
-    # Within one search, results with one signature that computed the same values share a group.
-    group: int = Field(default=0, exclude=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -142,12 +140,22 @@ class Result(Model):
         return fields
 
     @property
+    def tested(self) -> bool:
+        return self.outcome != "skip"
+
+    @property
+    def crashed(self) -> bool:
+        """Whether the run broke off, so that nothing says what it would have computed."""
+        return self.outcome in ("crash", "hang")
+
+    @property
     def failed(self) -> bool:
         return self.outcome not in ("pass", "skip")
 
     @property
     def known(self) -> bool:
-        return self.expected is not None and same_failure(self.expected, self)
+        expected = self.expected
+        return expected is not None and same_failure(self, expected.signature, expected.error)
 
     @property
     def unexpected(self) -> bool:
@@ -162,14 +170,6 @@ class Result(Model):
         if self.known:
             return "known"
         return "unexpected pass" if self.unexpected and not self.failed else self.outcome
-
-    @property
-    def state(self) -> str | None:
-        """What a search compares: equal for two results if nothing changed, and None for a skip."""
-        if self.outcome == "skip":
-            return None
-        verdict = self.signature or self.outcome
-        return f"{verdict}\t{self.group}" if self.group else verdict
 
 
 # By case id.

@@ -4,11 +4,14 @@ import functools
 from dataclasses import dataclass
 
 from driftbisect.cache import traces
-from driftbisect.model.judgement import Distance
+from driftbisect.model.judgement import Distance, NotJudged
 from driftbisect.model.result import Result
 from driftbisect.model.stack import Stack
 from driftbisect.workloads.command.baseline import MetricBaseline
 from driftbisect.workloads.command.tracing.baseline import TraceBaseline
+
+NO_VALUES = NotJudged("left no values to compare")
+OTHER_WEIGHTS = NotJudged("started from other weights, since parameters were renamed")
 
 
 @dataclass(frozen=True)
@@ -22,13 +25,13 @@ class Baseline:
         """Return the result with a verdict on its metrics or its trace, if it has either."""
         return self.command.judge(result) if self.command else result
 
-    def distance(self, old: Result, new: Result) -> Distance | None:
-        """Compare two results' metrics or traces. Return None if there is nothing to compare."""
+    def distance(self, old: Result, new: Result) -> Distance | NotJudged:
+        """Compare two results' metrics or traces."""
         if self.command:
-            return self.command.distance(old, new)
+            return self.command.distance(old, new) or NO_VALUES
         if old.trace and new.trace:
-            return _trace_distance(old.trace, new.trace)
-        return None
+            return _trace_distance(old.trace, new.trace) or OTHER_WEIGHTS
+        return NO_VALUES
 
 
 @functools.cache

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from driftbisect.model import case_id
+from driftbisect.model.failure import same_failure
 from driftbisect.model.finding import Change, Commit, Finding
 from driftbisect.model.report import Advisory, Difference, Probe
 from driftbisect.model.result import UNLIKE_THE_BASELINE, Result
@@ -22,7 +23,7 @@ def detail(result: Result) -> str:
     signature, link = result.expected.signature, result.expected.link
     if result.known:
         return f"{result.message} ({link})"
-    if result.signature == signature:
+    if same_failure(result, signature):
         return f"{result.message} (known to fail with an error of {result.expected.error:.2g})"
     if result.failed:
         return f"{result.message} (known to fail as '{signature}', but is now '{result.signature}')"

@@ -1,8 +1,8 @@
 """Finds where results change in an ordered list of candidates, such as releases or commits.
 
-A case's *state* on a candidate is a text that is equal for equal results, such as "pass" or the
-signature of a failure. A *gap* is the positions between two candidates whose states differ. The
-search probes inside the gaps until each holds only candidates that cannot be tested, or none.
+A case's *state* on a candidate is equal for equal results. A *gap* is the positions between two
+candidates whose states differ. The search probes inside the gaps until each holds only candidates
+that cannot be tested, or none.
 """
 
 from collections import defaultdict
@@ -12,10 +12,19 @@ from itertools import pairwise
 from typing import Generic, Protocol, TypeVar
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class State:
+    passed: bool
+    # Tells one failure from another, and one set of computed values from another.
+    number: int = 0
+
+
 # Each case's state on one candidate. A case that is missing or None could not be tested there.
-States = Mapping[str, str | None]
+States = Mapping[str, State | None]
 # For each case, its state at each position that has been probed.
-_Seen = dict[str, dict[int, str | None]]
+_Seen = dict[str, dict[int, State | None]]
 
 
 @dataclass(frozen=True)

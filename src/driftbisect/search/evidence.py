@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from driftbisect.search.bisection import Boundary, States, search
+from driftbisect.search.bisection import Boundary, State, States, search
 
 T = TypeVar("T")
 
@@ -27,9 +27,8 @@ MOST_CHANCE, MOST_CHANCE_WITHOUT_REPEATS = 0.001, 0.0001
 MOST_ROUNDS, LEAST_BUDGET = 5, 10
 
 
-def is_pass(state: str | None) -> bool:
-    """Return whether the state is a pass. A tab and a label of the computed values may follow."""
-    return state is not None and state.partition("\t")[0] == "pass"
+def is_pass(state: State | None) -> bool:
+    return state is not None and state.passed
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class Evidence(Generic[T]):
         self._is_exact = is_exact
         self._most_chance = MOST_CHANCE if repeat > 1 else MOST_CHANCE_WITHOUT_REPEATS
         self._budget = max(MOST_ROUNDS * repeat, LEAST_BUDGET)
-        self._attempts: dict[tuple[T, str], list[str | None]] = defaultdict(list)
+        self._attempts: dict[tuple[T, str], list[State | None]] = defaultdict(list)
         # How often a failure has overturned a pass.
         self._reversals = 0
         # The cases that have had two different states on one candidate.
@@ -89,7 +88,7 @@ class Evidence(Generic[T]):
         }
         self._run_each(new)
 
-    def state(self, candidate: T, case: str) -> str | None:
+    def state(self, candidate: T, case: str) -> State | None:
         """Return the state by the runs so far, without making another."""
         attempts = self._attempts[candidate, case]
         return attempts[self.deciding_attempt(candidate, case) - 1] if attempts else None
@@ -215,7 +214,7 @@ class Evidence(Generic[T]):
         failures, total = own.count(state), len(own) + len(self._tested(rival, case))
         return math.comb(len(own), failures) / math.comb(total, failures)
 
-    def _tested(self, candidate: T, case: str) -> list[str | None]:
+    def _tested(self, candidate: T, case: str) -> list[State | None]:
         """Return the states of the runs in which the case could be tested."""
         return [state for state in self._attempts[candidate, case] if state]
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from packaging.version import Version
 
 from driftbisect.investigation.accepted import AcceptedChange, reason_for
+from driftbisect.model.failure import same_failure
 from driftbisect.model.finding import Finding
 from driftbisect.model.result import Result, Results
 from driftbisect.model.stack import Stack
@@ -66,7 +67,7 @@ def explains(state: State, stack: Stack, device: str, result: Result) -> bool:
     A fixed one counts too, since a backport may come from a branch that still has it.
     """
     return any(
-        regression.failing.get(result.case) == result.signature
+        same_failure(result, regression.failing.get(result.case, ""))
         for regression, _ in _covering(state, stack, device)
     )
 

@@ -10,6 +10,7 @@ from driftbisect.investigation.axes.releases import ReleaseRange, cases_using, p
 from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.release_search import ReleaseSearch
 from driftbisect.known_bugs.expected import Expectations
+from driftbisect.model.failure import same_failure
 from driftbisect.model.release import Release
 from driftbisect.model.result import UNLIKE_THE_BASELINE, Result, Results
 from driftbisect.model.stack import Stack
@@ -127,7 +128,7 @@ class Watcher:
         return (
             result.failed
             and not result.known
-            and self._watched.inherited.get(result.case) != result.signature
+            and not same_failure(result, self._watched.inherited.get(result.case, ""))
             and not regressions.explains(self._state, stack, self._device, result)
         )
 
@@ -211,8 +212,9 @@ class Watcher:
 
         # If the two releases agree on one stack, another package may explain what the watch saw.
         first, last = (bisector.results(end, cases) for end in (base, release))
-        agreed = [case for case in cases if first[case].state == last[case].state]
-        if elsewhere := [case for case in agreed if last[case].signature != now[case].signature]:
+        state = bisector.judge.state
+        agreed = [case for case in cases if state(first[case]) == state(last[case])]
+        if elsewhere := [c for c in agreed if not same_failure(last[c], now[c].signature)]:
             stacks = axis.stack(release), own_stack
             search.blame_other_package(bisector, release, stacks, elsewhere)
 
@@ -220,12 +222,16 @@ class Watcher:
         failing = [case for case in agreed if case not in elsewhere]
         if failing and (tried := self._try(base, failing)):
             base_stack, before = tried
-            turned = [c for c in failing if before[c].state not in (None, now[c].state)]
+            turned = [
+                c
+                for c in failing
+                if before[c].tested and not same_failure(before[c], now[c].signature)
+            ]
             if turned:
                 search.blame_other_package(bisector, base, (base_stack, axis.stack(base)), turned)
             failing = [case for case in failing if case not in turned]
 
-        failing += [case for case in cases if last[case].failed and not first[case].state]
+        failing += [case for case in cases if last[case].failed and not first[case].tested]
         if failing:
             self._watched.inherited |= {case: now[case].signature for case in failing}
             self._note(
@@ -239,7 +245,7 @@ class Watcher:
         try:
             stack = self._stack(release)
             results = self._run(release, stack, cases or self._cases)
-            if any(result.state for result in results.values()):
+            if any(result.tested for result in results.values()):
                 return stack, results
         except Unbuildable as problem:
             self._prober.recorder.add_unbuildable(str(release), str(problem))

@@ -4,6 +4,7 @@ import pytest
 
 from driftbisect.packages import forges
 from driftbisect.packages.git import tag_of
+from driftbisect.search.bisection import State
 from driftbisect.search.commit_graph import Culprit, locate
 from driftbisect.search.evidence import Evidence
 
@@ -26,7 +27,7 @@ class Graph:
 
 def culprits(graph, old, new, bad, untestable=""):
     def run(commit, cases, attempt):
-        return {} if commit in untestable else {"case": "off" if commit in bad else "pass"}
+        return {} if commit in untestable else {"case": State(passed=commit not in bad)}
 
     return locate(graph, Evidence(run, 1), old, new, ["case"]).get("case")
 

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from driftbisect.search.bisection import State
 from driftbisect.search.evidence import Evidence
 from support.flaky import simulate
 
@@ -13,7 +14,7 @@ def scripted(attempts, repeat=1):
     def run(candidate, cases, attempt):
         made.append((candidate, attempt))
         letter = attempts[candidate][min(attempt, len(attempts[candidate])) - 1]
-        return {"case": "pass" if letter == "p" else letter}
+        return {"case": State(letter == "p", ord(letter))}
 
     evidence = Evidence(run, repeat)
     return evidence, evidence.settle(range(len(attempts)), ["case"]), made
@@ -61,7 +62,7 @@ def test_runs_that_are_equal_bit_for_bit_need_only_one_more():
 
     def run(candidate, cases, attempt):
         made.append((candidate, attempt))
-        return {"case": "off" if candidate else "pass"}
+        return {"case": State(passed=not candidate)}
 
     settled = Evidence(run, 1, is_exact=lambda candidate, case: True).settle([0, 1], ["case"])
     assert (len(settled.confirmed), made) == (1, [(0, 1), (1, 1), (0, 2), (1, 2)])

@@ -88,7 +88,7 @@ class ReleaseRange:
         """Return whether the end can be imported, and some case can be tested on it."""
         results = self.bisector.results(end, self.cases).values()
         imports = not any(result.cause == "import" for result in results)
-        return imports and any(result.state for result in results)
+        return imports and any(result.tested for result in results)
 
 
 def probe_ends(
