@@ -1,5 +1,6 @@
 import pytest
 
+from driftbisect.model.failure import kind
 from driftbisect.workloads.command.exit_status import judge
 
 HEAD = 'Traceback (most recent call last):\n  File "train.py", line 1, in <module>\n    go()\n'
@@ -26,9 +27,9 @@ THEN = "\nDuring handling of the above exception, another exception occurred:\n\
 )
 def test_verdicts(code, output, outcome, signature, cause):
     result = judge(code, output)
-    assert (result.outcome, result.signature, result.cause) == (outcome, signature, cause)
+    assert (result.outcome, kind(result.signature), result.cause) == (outcome, signature, cause)
 
 
 def test_a_ranks_prefix_does_not_hide_its_exception():
     output = "".join(f"[rank1]: {line}\n" for line in (HEAD + "ValueError: x").splitlines())
-    assert judge(1, output).signature == "exit 1, ValueError"
+    assert judge(1, output).signature.startswith("exit 1, ValueError: ")

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from driftbisect.model.result import Result
 from driftbisect.workloads import causes, tracebacks
+from driftbisect.workloads.command import signatures
 from driftbisect.workloads.tracebacks import Raised
 
 CASE = "run"
@@ -48,6 +49,8 @@ def judge(code: int, output: str, ranks: Sequence[tuple[int, str]] = ()) -> Resu
     printed = [found for found in tracebacks.parse(own_output) if not _is_a_launchers(found)]
     if printed:
         _add_exception(result, printed[-1])
+    elif code < UNTESTABLE:
+        result.signature += f": {signatures.of_output(own_output)}"
     if fault := causes.machine_fault(code, _fatal(printed), output):
         result.outcome, result.cause = "crash", fault.cause
         result.message = f"exit {code}, {fault.message}"
@@ -67,12 +70,13 @@ def _fatal(printed: list[Raised]) -> list[Raised]:
 
 def _add_exception(result: Result, exception: Raised) -> None:
     text = f"{exception.name}: {exception.summary}" if exception.summary else exception.name
-    result.signature += f", {exception.name}"
     result.message += f", {text[:300]}"
     if frames := _FRAME.findall(exception.frames):
         file, function = frames[-1]
         package = file.partition("-packages/")[2].partition("/")[0]
         result.raised_in = f"{package}:{function}" if package else function
+    details = signatures.of_exception(exception, result.raised_in)
+    result.signature += f", {exception.name}: {details}"
     if exception.name != "AssertionError":
         result.outcome = "crash"
     if any(_IMPORTING.search(link.frames) for link in exception.chain):
