@@ -73,6 +73,12 @@ def is_secret(name: str, value: str) -> bool:
     return bool(value.strip()) and not _SWITCH.fullmatch(value) and not _is_path(value)
 
 
+def is_a_word(name: str, value: str) -> bool:
+    """Tell `monitor_key: val_loss`, and a vocabulary's `"secret": 123456`, from a secret."""
+    is_certain = re.search("PASS|PWD|SECRET|API|ACCESS|AUTH|CREDENTIAL", variable_name(name))
+    return value.isdigit() or not (is_certain or re.search(r"\d.*\d|[A-Za-z0-9]{16}", value))
+
+
 def variable_name(name: str) -> str:
     """Spell --api-key or apiKey as API_KEY."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", name).strip("_").upper()

@@ -36,10 +36,15 @@ class _Unquoted:
 
 def remember_secrets(command: str) -> str:
     """Hide the secrets that the command holds from all later output. Return it unchanged."""
-    unquoted = _unquote(command)
-    for secret in _find(unquoted.text):
-        redact.remember(secret.name, unquoted.text[secret.start : secret.end])
+    for name, value in secrets_in(command):
+        redact.remember(name, value)
     return command
+
+
+def secrets_in(command: str) -> list[tuple[str, str]]:
+    """Return the name and the value of each secret that the command holds."""
+    text = _unquote(command).text
+    return [(secret.name, text[secret.start : secret.end]) for secret in _find(text)]
 
 
 def with_variables(command: str) -> str:

@@ -11,7 +11,7 @@ def start() -> None:
     import os
     import sys
 
-    from . import events, exits, gpus, imports, reads
+    from . import events, exits, gpus, imports, reads, variables
 
     if "DRIFTBISECT_GPUS" in os.environ:
         gpus.confine()
@@ -23,6 +23,8 @@ def start() -> None:
         from . import tracing
 
         tracing.start()
+    if "DRIFTBISECT_INHERITED" in os.environ:
+        variables.watch()
     imports.watch(is_the_stacks)
     if "DRIFTBISECT_IS_JOB" in os.environ:
         reads.watch()

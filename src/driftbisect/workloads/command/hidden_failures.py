@@ -8,6 +8,7 @@ import signal
 from dataclasses import dataclass
 
 from driftbisect.environments.recording import Recording
+from driftbisect.util.redact import without_secrets
 from driftbisect.workloads.command import shell_line
 
 # The exit code of the `timeout` program.
@@ -44,7 +45,7 @@ def find(recording: Recording, line: str) -> list[Failure]:
         for kind, process, code in recording.events("exit", "timeout")
         if process in starts
     ]
-    recorded = recording.events("failure")
+    recorded = _failures(recording)
     tracebacks = {process: traceback for _, process, _, _, _, traceback in recorded}
 
     failures = []
@@ -77,5 +78,10 @@ def left_running(recording: Recording) -> list[str]:
 
 def of_ranks(recording: Recording) -> list[tuple[int, str]]:
     """Return the exit code and the traceback of each rank that failed, the earliest first."""
-    failures = recording.events("failure")
+    failures = _failures(recording)
     return [(int(code), text) for _, _, role, _, code, text in failures if role == "rank"]
+
+
+def _failures(recording: Recording) -> list[list[str]]:
+    """Return the failure events. Secrets go first, since a part of one is not recognised."""
+    return [list(map(without_secrets, event)) for event in recording.events("failure")]

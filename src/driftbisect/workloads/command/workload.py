@@ -16,7 +16,13 @@ from driftbisect.model.result import METRIC_NOT_FINITE, Result
 from driftbisect.util import files, paths
 from driftbisect.util.errors import UsageError
 from driftbisect.workloads.base import Workload
-from driftbisect.workloads.command import exit_status, hidden_failures, metrics, shell_line
+from driftbisect.workloads.command import (
+    exit_status,
+    hidden_failures,
+    job_secrets,
+    metrics,
+    shell_line,
+)
 from driftbisect.workloads.command.exit_status import CASE
 from driftbisect.workloads.command.file_use import FileUse
 from driftbisect.workloads.command.leftovers import Leftovers, require_no_shared_files
@@ -54,6 +60,7 @@ class Command(Workload):
             path for path in shell_line.paths_in(self._line) if path.suffix in (".py", ".sh")
         ]
         self._scripts = paths.digest([files.stamp(str(path)) for path in scripts])
+        job_secrets.learn_from_files(self._line, Path.cwd())  # a stored result may hold one
 
     def fingerprint(self, case: str) -> str:
         tracing = [_tracer_sources()] if self.options.trace else []
@@ -116,14 +123,22 @@ class Command(Workload):
     def _execute(self, folder: RunFolder, readings: metrics.Readings) -> Result:
         variables, started = folder.variables() | self.hardware.gpu_variables(), time.monotonic()
         variables["DRIFTBISECT_GPUS"] = variables["CUDA_VISIBLE_DEVICES"]
-        reader = readings.read_line if self._metrics else None
         if self.options.trace:
             variables |= folder.tracing_variables()
+        variables |= job_secrets.hook_variables(variables)
+
+        def reader(line: str) -> None:
+            job_secrets.learn_from_output(line)
+            if self._metrics:
+                readings.read_line(line)
+
         shell = ["/bin/sh", "-c", self._line]
         with Process(shell, variables, cwd=str(folder.current), reader=reader) as process:
             if self.options.trace:
                 process.stop_when(lambda: job_trace.is_complete(folder.trace))
             code = process.wait(self.timeout)
+        job_secrets.learn_from_files(self._line, folder.current)
+        job_secrets.learn_from_processes(folder.recording)
         if process.stopped:
             result = Result(case=CASE, outcome="pass")
         elif process.timed_out:
