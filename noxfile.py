@@ -137,9 +137,10 @@ def slurm(session: nox.Session) -> None:
 
 @nox.session
 def docs(session: nox.Session) -> None:
-    """Write docs/bad-releases.md from known_bugs.toml."""
+    """Write docs/bad-releases.md and docs/options.md, which are generated."""
     install(session)
     session.run("python", "docs/bad_releases.py")
+    session.run("python", "docs/options.py")
 
 
 @nox.session
