@@ -37,15 +37,15 @@ _ADVICE = (
 def blame(good: str, bad: str, dry_run: bool, options: Options) -> int:
     """Find the package and the release, or the config key, behind a change.
 
-    GOOD and BAD are requirements or lock files, environments, dates, or files at a git revision, as
-    in: blame main:uv.lock uv.lock
+    GOOD and BAD are stacks: requirements or lock files, environments, dates, or files at a git
+    revision, as in: blame main:uv.lock uv.lock
 
     They may also be two JSON, YAML or .env files, as in: blame good.json bad.json
     """
     if good == bad:
         raise UsageError(f"GOOD and BAD are both {good}, so nothing can be blamed.")
-    ends = read_stacks(good, bad, options)
-    files = [end.origin for end in ends if isinstance(end.origin, Path)]
+    sources = read_stacks(good, bad, options)
+    files = [source.origin for source in sources if isinstance(source.origin, Path)]
     if len(files) == 2 and any(map(config_pair.kind_of, filter(Path.is_file, files))):
         return blame_config((good, bad), (files[0], files[1]), dry_run, options)
     workload = options.workload(matrix_file.load(options.checks.matrix_file))
@@ -57,7 +57,7 @@ def blame(good: str, bad: str, dry_run: bool, options: Options) -> int:
         report, cases = recorder.report, list(workload.needs)
         stacks, prober = lifecycle.services(options, workload, recorder, files)
         report.title = f"{good} -> {bad}"
-        pair = stacks.pair_from(ends, requirements(workload))
+        pair = stacks.pair_from(sources, requirements(workload))
         changed = changed_packages(pair)
         if not changed:
             raise UsageError(f"{good} and {bad} give the same stack, so nothing can be blamed.")

@@ -66,4 +66,4 @@ def _describe(report: Report, names: tuple[str, str], pair: ConfigPair, stack: s
 def _advice(options: Options) -> str:
     if options.command.run is None:
         return "The checks do not see this failure. Give your own job with --run."
-    return "Does the command read the file that $DRIFTBISECT_CONFIG names?"
+    return "Does the job read the file that $DRIFTBISECT_CONFIG names?"

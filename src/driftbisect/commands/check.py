@@ -24,9 +24,9 @@ from driftbisect.workloads.base import requirements
 @flags.DRY_RUN
 @flags.run_options()
 def check(pins: tuple[str, ...], as_of: datetime | None, dry_run: bool, options: Options) -> int:
-    """Run the checks on one set of package versions.
+    """Run the checks on one stack.
 
-    PINS are requirements, as in: check deepspeed==0.14.1 torch==2.2.2
+    Each PIN fixes one package, as in: check deepspeed==0.14.1 torch==2.2.2
     """
     matrix = matrix_file.load(options.checks.matrix_file)
     workload = options.workload(matrix)

@@ -59,10 +59,10 @@ def of_range(
 
 
 def of_blame(
-    stacks: StackBuilder, prober: Prober, ends: Mapping[str, Stack], changed: Sequence[str]
+    stacks: StackBuilder, prober: Prober, compared: Mapping[str, Stack], changed: Sequence[str]
 ) -> None:
     note = prober.recorder.note
-    for name, stack in ends.items():
+    for name, stack in compared.items():
         note(_describe(name, stack))
     note(f"Changed: {', '.join(changed)}")
     probes = 2 + _halvings(max(1, len(changed))) + _confirming_probes(prober)
@@ -70,7 +70,7 @@ def of_blame(
         f"about {probes} if one package is to blame, and one more for each halving of its releases"
     )
     note(_probes(prober, how_many))
-    note(_downloads(stacks.sources, prober.environments.installed(), ends.values()))
+    note(_downloads(stacks.sources, prober.environments.installed(), compared.values()))
 
 
 def _describe(name: str, stack: Stack) -> str:

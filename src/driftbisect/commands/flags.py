@@ -110,6 +110,6 @@ AS_OF = flag(
     otherwise="the newest pin's release date",
     read=parsing.moment,
 )
-PINS = click.argument("pins", nargs=-1, type=parsing.pin)
+PINS = click.argument("pins", nargs=-1, type=parsing.pin, metavar="[PIN]...")
 PACKAGE = click.argument("package", type=parsing.package)
 CELLS = click.argument("names", nargs=-1, metavar="[CELL]...")

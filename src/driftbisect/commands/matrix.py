@@ -29,7 +29,7 @@ from driftbisect.workloads.base import Workload, requirements
 @flags.CELLS
 @flags.flag(
     "--base REV",
-    "The revision to take the old lock file and the old pins from.",
+    "The revision to take each cell's old stack from.",
     example="origin/main",
     otherwise="the base of the pull request, merge group or push, or else HEAD",
     see="matrix.md#cells",

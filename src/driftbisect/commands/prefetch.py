@@ -38,7 +38,7 @@ def prefetch() -> None:
 @flags.AS_OF
 @flags.run_options()
 def for_check(pins: tuple[str, ...], as_of: datetime | None, options: Options) -> int:
-    """Download what `check` needs for these PINS."""
+    """Download what `check` needs for the stack with these pins."""
     cell = Cell().model_copy(update={"pins": list(pins), "as_of": as_of})
     matrix = matrix_file.load(options.checks.matrix_file)
     return _fetch_cells({" ".join(pins) or "the newest stack": cell}, matrix, options)

@@ -20,7 +20,7 @@ def read_stacks(old: str, new: str, options: Options) -> tuple[StackSource, Stac
     has_date = not all(isinstance(source.origin, Path) for source in sources)
     if has_date and options.command.run and not (options.stack.extra or options.stack.from_path):
         raise UsageError(
-            "A date names no packages. Add those that --run needs, with --with or --from."
+            "A date names no packages. Add those that the job needs, with --with or --from."
         )
     return sources
 

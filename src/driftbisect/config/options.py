@@ -65,9 +65,9 @@ class Options:
         outputs: tuple[Path, ...] = (),
         packages: Collection[str] | None = None,
     ) -> Workload:
-        """Return the checks, or the user's command if there is one.
+        """Return the checks, or the user's job if there is one.
 
-        `outputs` are files that the tool itself writes, which are no input of that command.
+        `outputs` are files that the tool itself writes, which are no input of that job.
         With `packages`, only the cases that test those are selected, unless -k says otherwise.
         """
         command, timeout = self.command, self.probe.timeout or matrix.timeout
@@ -83,19 +83,19 @@ class Options:
         side_by_side = (self.probe.parallel or 1) > 1
         return Command(command, machine, timeout, [self.out, *outputs], side_by_side)
 
-    def checks_of(self, ends: Sequence[ConfigFile], matrix: MatrixFile) -> Workload:
+    def checks_of(self, files: Sequence[ConfigFile], matrix: MatrixFile) -> Workload:
         """Return the checks that train with two config files, and with any mix of them."""
         if self.checks.ds_configs or self.checks.accelerate_configs:
             raise UsageError("The files to blame take the place of --ds-config and its like.")
         if self.command.metrics or self.command.trace:
             raise UsageError("--metric and --trace need a command to --run.")
-        if not ends[0].name.lower().endswith("json") and "distributed_type" not in ends[0].text:
+        if not files[0].name.lower().endswith("json") and "distributed_type" not in files[0].text:
             raise UsageError(
                 "The checks read only DeepSpeed's and accelerate's files. For any other, give your "
                 "job with --run, and have it read the file that $DRIFTBISECT_CONFIG names."
             )
         machine, timeout = self.executor().hardware(), self.probe.timeout or matrix.timeout
-        return ChecksOfAConfig(ends, self.checks, _project_checks(matrix), machine, timeout)
+        return ChecksOfAConfig(files, self.checks, _project_checks(matrix), machine, timeout)
 
 
 def _project_checks(matrix: MatrixFile) -> ProjectChecks:
