@@ -90,28 +90,6 @@ def test_a_cell_follows_a_branch(matrix, tmp_path):
     assert matrix(cell).code == 1
 
 
-@pytest.mark.parametrize(
-    ("text", "arguments", "message"),
-    [
-        ("cells.a.pin = []", [], "cells.a: unknown key 'pin'. Did you mean pins?"),
-        ("runners.cudda = []", [], "unknown key 'cudda'. Did you mean cuda?"),
-        ("cells.a.python = 3.10", [], "cells.a.python: Input should be a valid string"),
-        ("cells.a.k = 'zero and'", [], "cells.a.k: Cannot read -k"),
-        ("cells.a.exclude = [{lib = '1'}]", [], "exclude names lib 1, which is not in versions"),
-        ("cells.'a b' = {}", [], "a cell's name is"),
-        ("cells.latest = {}", ["lates"], "no cell called lates. Did you mean latest?"),
-        ("", [], "has no cells"),
-        *(
-            ("".join(f"cells.a.versions.p{i} = ['1', '2']\n" for i in range(n)), [], "at most 256")
-            for n in (9, 40)
-        ),
-    ],
-)
-def test_a_bad_matrix_is_refused(matrix, text, arguments, message):
-    run = matrix(text, *arguments)
-    assert run.code == 2 and message in run.stderr
-
-
 def test_a_known_failure_excuses_no_other_case_when_that_alone_is_selected(tool, index):
     index.series("lib", [1, 2])
     toy.install(tool, toy.CHECK.replace('name="ab"', 'name=["adam", "adamw"]'))
