@@ -28,28 +28,18 @@ def cache(tool):
     return Path(tool.env["DRIFTBISECT_CACHE"])
 
 
-def test_an_environment_of_the_last_release_is_reused_unless_it_is_damaged(tool, index, cache):
-    def as_the_last_release_left_them():
-        for pattern in ("*/lib/*/*/driftbisect-hook.pth", "*/driftbisect-manifest.json"):
-            for file in (cache / "environments").glob(pattern):
-                file.unlink()
-        for ready in cache.glob("environments/*/driftbisect-ready"):
-            ready.touch()
-
+@pytest.mark.parametrize("lost", ["driftbisect-manifest.json", "lib/*/*/lib/__init__.py"])
+def test_an_environment_that_has_lost_a_file_is_built_anew(tool, index, cache, lost):
     index.series("lib", [1])
     tool(*CHECK)
     (module,) = cache.glob("environments/*/lib/*/*/lib/__init__.py")
-    inode = module.stat().st_ino
-    as_the_last_release_left_them()
+    files = list(cache.glob(f"environments/*/{lost}"))
+    for file in files:
+        file.unlink()
     run = tool(*CHECK)
-    assert (run.code, module.stat().st_ino, "Rebuilding" in run.stderr) == (0, inode, False)
+    assert (run.code, {file.exists() for file in files}) == (0, {True})
     imported = run.report["probes"][0]["imported"]
     assert imported == {"lib": {"version": "1.0", "place": str(module.relative_to(cache))}}
-
-    as_the_last_release_left_them()
-    module.unlink()
-    run = tool(*CHECK)
-    assert (run.code, run.stderr.count("Rebuilding")) == (0, 1)
 
 
 def test_a_job_that_edits_its_environment_gets_no_answer_and_harms_no_other(tool, index):

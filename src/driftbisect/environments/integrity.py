@@ -69,18 +69,6 @@ def changes(venv: Path, manifest: Manifest) -> list[str]:
     return sorted(changed + added)
 
 
-def changes_since(venv: Path, moment: int) -> list[str]:
-    """For an environment with no manifest: return what was modified after that time (in ns)."""
-    changed = []
-    for entry in _entries(venv):
-        if entry.stat(follow_symlinks=False).st_mtime_ns > moment:
-            # A folder's time shows that a file came or went, unless that was only bytecode.
-            has_bytecode = entry.is_dir() and Path(entry.path, "__pycache__").exists()
-            if not has_bytecode:
-                changed.append(os.path.relpath(entry.path, venv))
-    return sorted(changed)
-
-
 def incomplete_packages(site: Path, check_hashes: bool = False) -> list[str]:
     """Return the packages whose files differ from their RECORD, as when uv's cache is damaged."""
     records = {}

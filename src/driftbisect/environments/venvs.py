@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from driftbisect.cache.folders import READY, bytecode_of, hold
-from driftbisect.environments import integrity, keys
+from driftbisect.environments import integrity
 from driftbisect.environments.environment import Environment, packages_in, site_packages
 from driftbisect.environments.integrity import Manifest
 from driftbisect.environments.projects import Project
@@ -103,7 +103,7 @@ class Environments:
         interpreter = self._sources.uv_options(stack.recipe).interpreter
         key = [interpreter, stack.pins, built_on]
         while True:
-            venv = keys.folder("environments", self._sources, *key)
+            venv = self._folder / paths.digest(self._sources.identity, *key)
             hold(venv)
             if venv not in self._trusted:
                 with FileLock(venv.with_suffix(".lock")):
@@ -117,17 +117,14 @@ class Environments:
 
     def _intact(self, venv: Path) -> Manifest | None:
         """Return the manifest, unless the environment is missing, unfinished or damaged."""
-        if not (venv / READY).exists():
-            return None
-        manifest = integrity.load(venv)
-        changed = integrity.changes(venv, manifest) if manifest else _changes_of_an_old_one(venv)
-        if changed:
+        manifest = integrity.load(venv) if (venv / READY).exists() else None
+        if manifest and (changed := integrity.changes(venv, manifest)):
             names = [path.rpartition("site-packages/")[2] for path in changed]
             progress.say(f"Rebuilding {venv}, in which files have changed: {some(names, 2)}.")
             self._found_damage = True
             (venv / READY).unlink()
             return None
-        return manifest or finish(venv, toolchain="unknown")
+        return manifest
 
     def _create(
         self, venv: Path, interpreter: str, stack: Stack, fill: Callable[[Path], None]
@@ -198,15 +195,6 @@ def finish(venv: Path, toolchain: str) -> Manifest:
     direct_urls = [file.read_text("utf-8") for file in site.glob("*.dist-info/direct_url.json")]
     has_builds = any("/builds/" in url or '.whl"' not in url for url in direct_urls)
     return integrity.save(venv, toolchain if has_builds else None)
-
-
-def _changes_of_an_old_one(venv: Path) -> list[str]:
-    """Return what has changed in an environment from before there were manifests."""
-    sites = list(venv.glob("lib/python*/site-packages"))
-    if not sites or not (venv / "bin" / "python").exists():
-        return ["bin/python"]
-    finished = (venv / READY).stat().st_mtime_ns
-    return integrity.changes_since(venv, finished) or integrity.incomplete_packages(sites[0])
 
 
 def _require_versions(site: Path, stack: Stack) -> None:

@@ -13,7 +13,6 @@ from pathlib import Path
 from filelock import FileLock
 
 from driftbisect.cache.folders import hold
-from driftbisect.environments import keys
 from driftbisect.environments.projects import Project, unpack
 from driftbisect.machine.hardware import Hardware
 from driftbisect.machine.variables import build_flags
@@ -50,10 +49,10 @@ class Wheels:
             return False
         if any(self._folder(stack, stack.pin(name)).glob("*.whl")):
             return True
+        if self._sources.is_from_host(name, version):
+            return False
         files = self._sources.remote.installable(name, version, stack.python, stack.recipe.as_of)
-        if self._sources.is_from_host(name, version) or [f.package_type for f in files] != [
-            "sdist"
-        ]:
+        if [file.package_type for file in files] != ["sdist"]:
             return False
         with self._unpacked(stack, name) as source:
             return needs_torch(source)
@@ -123,7 +122,7 @@ class Wheels:
         torch = [pin for pin in stack.pins if re.match(r"torch[= ]|nvidia-cuda-runtime", pin)]
         machine = self._hardware.compilers, [gpu.capability for gpu in self._hardware.gpus[:1]]
         key = identity, stack.python, torch, machine, build_flags()
-        hold(folder := keys.folder("builds", self._sources, *key))
+        hold(folder := paths.cache() / "builds" / paths.digest(self._sources.identity, *key))
         return folder
 
     @contextlib.contextmanager

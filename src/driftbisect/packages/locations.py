@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from driftbisect.packages import credentials
+from driftbisect.util.paths import digest
 
 PYPI = PYPI_SIMPLE_ENDPOINT.rstrip("/")
 # uv's index strategies: the first index with the package, the first with a version that fits, and
@@ -62,6 +63,14 @@ class Locations:
             tuple(sorted((dict(other.ties) | dict(self.ties)).items())),
             tuple(dict.fromkeys([*self.trusted_hosts, *other.trusted_hosts])),
         )
+
+    @property
+    def identity(self) -> str:
+        """A digest of all that decides which file a name and a version stand for."""
+        addresses = [*(entry.url for entry in self.searched), *self.links]
+        if self.fallbacks or self.ties or self.merges_indexes:
+            return digest(addresses, [e.url for e in self.fallbacks], self.ties, self.strategy)
+        return digest(" ".join(addresses))
 
     @property
     def entries(self) -> list[IndexEntry]:

@@ -28,7 +28,6 @@ from driftbisect.packages.index_client import REFUSED, IndexClient
 from driftbisect.packages.locations import IndexEntry, Locations, local_path
 from driftbisect.packages.uv import LOGIN_ADVICE
 from driftbisect.util.errors import MachineError
-from driftbisect.util.paths import digest
 
 # A release's files take hours to upload. Those that come later are wheels for newer Pythons.
 UPLOAD_WINDOW = timedelta(days=2)
@@ -43,12 +42,7 @@ class RemoteIndex:
 
     def __init__(self, locations: Locations) -> None:
         self.locations = locations
-        # `main_identity` leaves out ties and fallbacks. Older wheelhouses record that one.
-        addresses = [entry.url for entry in locations.searched] + list(locations.links)
-        self.main_identity = self.identity = digest(" ".join(addresses))
-        others = [entry.url for entry in locations.fallbacks]
-        if others or locations.ties or locations.merges_indexes:
-            self.identity = digest(addresses, others, locations.ties, locations.strategy)
+        self.identity = locations.identity
         self._client = IndexClient(locations.trusted_hosts)
         self._undated: set[str] = set()
         self._failures: dict[str, str] = {}

@@ -13,6 +13,7 @@ from packaging.version import Version
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from driftbisect.model.release import Release, ReleaseRecord
+from driftbisect.packages.locations import Locations
 from driftbisect.util.errors import UsageError
 from driftbisect.util.files import write_atomically
 from driftbisect.util.validation import first_problem
@@ -48,6 +49,20 @@ class Wheelhouse:
             raise UsageError(
                 f"{file} is damaged, or from a newer driftbisect: {first_problem(error)}"
             ) from None
+
+    @classmethod
+    def to_fill(cls, folder: Path, places: Locations) -> "Wheelhouse":
+        """Open or create the wheelhouse that is to get wheels from these places."""
+        folder.mkdir(parents=True, exist_ok=True)
+        manifest = Manifest(format=FORMAT, index=places.identity)
+        if (folder / MANIFEST).exists():
+            manifest = cls.open(folder).manifest
+        # The first release recorded only the indexes and links that are searched for every package.
+        if manifest.index == Locations(tuple(places.searched), links=places.links).identity:
+            manifest.index = places.identity
+        if manifest.index != places.identity:
+            raise UsageError(f"{folder} was filled from another index. Use a new folder.")
+        return cls(folder, manifest)
 
     def save(self) -> None:
         """Write the manifest, through a link if it is one. Refuse to replace any other file."""

@@ -11,18 +11,18 @@ from packaging.version import Version
 from driftbisect.environments.venvs import Environments
 from driftbisect.model.release import ReleaseRecord
 from driftbisect.model.stack import Stack, is_url, name_of
-from driftbisect.packages.remote_index import RemoteIndex, runs_on
+from driftbisect.packages.remote_index import runs_on
 from driftbisect.packages.sources import PackageSources
-from driftbisect.packages.wheelhouse import FORMAT, MANIFEST, Manifest, Wheelhouse
+from driftbisect.packages.wheelhouse import Wheelhouse
 from driftbisect.util import progress
-from driftbisect.util.errors import Unbuildable, UsageError
+from driftbisect.util.errors import Unbuildable
 
 
 class Prefetcher:
     def __init__(self, folder: Path, sources: PackageSources, environments: Environments) -> None:
         self._sources = sources
         self._environments = environments
-        self._wheelhouse = _open_or_create(folder, sources.remote)
+        self._wheelhouse = Wheelhouse.to_fill(folder, sources.remote.locations)
 
     def fetch(self, stack: Stack) -> None:
         """Download the stack's wheels, except those from --host-torch."""
@@ -69,13 +69,3 @@ class Prefetcher:
                 wheelhouse.save()
                 if not os.path.lexists(wheelhouse.folder / wheel.name):
                     wheel.replace(wheelhouse.folder / wheel.name)
-
-
-def _open_or_create(folder: Path, remote: RemoteIndex) -> Wheelhouse:
-    folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / MANIFEST).exists():
-        return Wheelhouse(folder, Manifest(format=FORMAT, index=remote.identity))
-    wheelhouse = Wheelhouse.open(folder)
-    if wheelhouse.identity not in (remote.identity, remote.main_identity):
-        raise UsageError(f"{folder} was filled from another index. Use a new folder.")
-    return wheelhouse
