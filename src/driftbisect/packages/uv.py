@@ -35,6 +35,10 @@ _MACHINE = re.compile(
     r"|Failed to download `|No space left on device|Disk quota exceeded|network was disabled"
 )
 _LOGIN = re.compile(r"valid authentication credentials|401 Unauthorized|403 Forbidden")
+_GIT_LOGIN = re.compile(
+    r"could not read (Username|Password)|Authentication failed for|Permission denied \(publickey"
+    r"|Host key verification failed|[Rr]epository not found|requested URL returned error: 40[13]"
+)
 _BUILD = re.compile(r"Failed to (?:download and )?build\s+`([\w.-]+)(?:==| @ )([^`]+)`")
 _UNDATED = re.compile(r"`(\S+?)-\d\S*` is missing an upload date")
 _NO_SOLUTION = re.compile(r"No solution found[^\n]*\s+(?:cause:|╰─▶)?(.*)", re.S)
@@ -44,6 +48,11 @@ LOGIN_ADVICE = (
     "The token may have expired. A login comes from the index's URL, UV_INDEX_NAME_USERNAME and "
     "UV_INDEX_NAME_PASSWORD, .netrc, `uv auth login` or a keyring. If the index answers 403 for "
     "packages that it lacks, set uv's ignore-error-codes."
+)
+_GIT_LOGIN_ADVICE = (
+    "A git repository refused access: its login is missing or has expired. Give git one, with a "
+    "credential helper, an SSH key, or `git config --global url.https://USER:TOKEN@HOST/.insteadOf "
+    "https://HOST/`. On GitHub, a workflow's own token reads no other private repository."
 )
 
 Variables = tuple[tuple[str, str], ...]
@@ -211,6 +220,8 @@ class _Answer:
         if self.code == 0:
             return self.output
         failed = _BUILD.search(self.log)
+        if _GIT_LOGIN.search(self.log):
+            raise MachineError(f"{_GIT_LOGIN_ADVICE}\n{self.message}")
         if _LOGIN.search(self.log):
             raise MachineError(f"An index refused access. {LOGIN_ADVICE}\n{self.message}")
         # `uv build` has one exit code for every failure.

@@ -92,7 +92,7 @@ class Resolver:
     def _fitting(self, stack: Stack) -> Stack:
         """Return the stack, unless this machine cannot run its CUDA build."""
         if not self.sources.host:
-            cuda_support.require(stack.versions, self._hardware)
+            cuda_support.require(stack, self._hardware)
         return stack
 
     def _other_torches(self, stack: Stack, older: bool) -> list[Release]:

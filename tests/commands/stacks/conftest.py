@@ -1,7 +1,9 @@
 """Builds stacks in this process, with real uv and the tiny index. No workload is run."""
 
 import os
+import shutil
 import subprocess
+import sys
 from importlib import metadata
 from pathlib import Path
 
@@ -80,8 +82,18 @@ class Project:
         subprocess.run([find_uv_bin(), *arguments], env=env, check=True)
 
 
+@pytest.fixture(scope="session")
+def uv_cache(tmp_path_factory):
+    """Holds only what uv has learnt of this Python, which it would start in every test."""
+    folder = tmp_path_factory.mktemp("uv")
+    find = ["python", "find", "--no-config", "--cache-dir", folder, Path(sys.executable).resolve()]
+    subprocess.run([find_uv_bin(), *find], check=True, capture_output=True)
+    return folder
+
+
 @pytest.fixture
-def project(tool, monkeypatch, tmp_path):
+def project(tool, monkeypatch, tmp_path, uv_cache):
+    shutil.copytree(uv_cache, tool.env["UV_CACHE_DIR"])
     for name in os.environ.keys() - tool.env.keys():
         monkeypatch.delenv(name)
     for name, value in tool.env.items():

@@ -136,3 +136,13 @@ def test_an_extra_place_of_pips_that_fails_stops_nothing(project, index, extra, 
     monkeypatch.setenv("PIP_FIND_LINKS", "no-such-folder")
     project.write("requirements.txt", "lib==1.1")
     assert project.installed_from("requirements.txt").keys() == {"lib", "dep"}
+
+
+def test_a_git_repository_that_wants_a_login_is_no_fault_of_its_package(
+    project, extra, monkeypatch
+):
+    extra.login = "me:s3cret"
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    project.write("requirements.txt", f"ours @ git+{extra.url}/ours.git@{'ab' * 20}")
+    with pytest.raises(MachineError, match="A git repository refused access: its login is missing"):
+        project.stack("requirements.txt")

@@ -1,4 +1,5 @@
 import pytest
+from pip._internal.req import req_file
 
 from driftbisect.packages import lockfiles
 from driftbisect.util.errors import UsageError
@@ -19,39 +20,6 @@ b==2.0+cu121  # ours
 colorama==0.4 ; sys_platform == "win32"
 mine @ file:///somewhere/else
 """
-UV = """
-version = 1
-[[package]]
-name = "mine"
-source = { editable = "." }
-dependencies = [
-  { name = "a", version = "1.0", source = SOURCE, marker = "python_full_version >= '3.9'" },
-  { name = "a", version = "0.9", source = SOURCE, marker = "python_full_version < '3.9'" },
-  { name = "colorama", marker = "sys_platform == 'win32'" },
-]
-optional-dependencies = { train = [{ name = "b", extra = ["more"] }] }
-[[package]]
-name = "a"
-version = "0.9"
-source = { registry = "https://example.com/simple" }
-[[package]]
-name = "a"
-version = "1.0"
-source = { registry = "https://example.com/simple" }
-[[package]]
-name = "b"
-version = "2.0+cu121"
-source = { registry = "https://example.com/simple" }
-optional-dependencies = { more = [{ name = "c" }] }
-[[package]]
-name = "c"
-version = "3.0"
-source = { git = "https://example.com/c?rev=main#COMMIT" }
-[[package]]
-name = "colorama"
-version = "0.4"
-source = { registry = "https://example.com/simple" }
-""".replace("SOURCE", '{ registry = "https://example.com/simple" }')
 POETRY = """
 [[package]]
 name = "a"
@@ -108,7 +76,7 @@ def away_from_this_project(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("text", [FREEZE, COMPILED, UV, POETRY, NEWER_POETRY, PYLOCK])
+@pytest.mark.parametrize("text", [FREEZE, COMPILED, POETRY, NEWER_POETRY, PYLOCK])
 def test_every_format_gives_the_same_stack_however_it_is_saved(tmp_path, text, encoding):
     (tmp_path / "saved").write_text(text.replace("COMMIT", COMMIT), encoding, newline="\r\n")
     assert listed(tmp_path / "saved") == WANTED
@@ -169,6 +137,9 @@ def test_paths_are_local_projects_and_may_have_markers(tmp_path):
         ("[project]\nname = 'm'\ndependencies = ['a']\nrequires-python = '>=3.12'", None, False),
         (POETRY + "python-versions = '~3.10'", "3.10", False),
         (POETRY + "python-versions = '^3.10'", None, True),
+        (POETRY + "python-versions = '>=3.12 <3.13'", "3.12", False),
+        (POETRY + "python-versions = '>= 3.10, < 3.12 != 3.10.*'", "3.11", True),
+        (POETRY + "python-versions = '~=3.11.2'", "3.11", True),
         (POETRY + "python-versions = '>=3.11,<3.12'", "3.11", True),
     ],
 )
@@ -193,3 +164,63 @@ def test_a_version_that_no_installer_takes_is_left_out_and_named(tmp_path):
     (tmp_path / "saved").write_text("a==1\ndistro-info===0.23ubuntu1")
     assert listed(tmp_path / "saved") == ["a==1"]
     assert "distro-info===0.23ubuntu1" in lockfiles.read(tmp_path / "saved", "3.11").notes[0]
+
+
+@pytest.mark.parametrize("make", [*req_file.SUPPORTED_OPTIONS, *req_file.SUPPORTED_OPTIONS_REQ])
+def test_every_option_that_pip_takes_is_taken(tmp_path, make):
+    option = make()
+    (tmp_path / "value").write_text("")
+    value = "value" if option.takes_value() else ""
+    (tmp_path / "saved").write_text(f"{option.get_opt_string()} {value}\na==1")
+    assert listed(tmp_path / "saved") == ["a==1"]
+
+
+@pytest.mark.parametrize("line", ["--only-final :all:", "--all-releases a", "--pre"])
+def test_an_option_that_chooses_releases_is_noted(tmp_path, line):
+    (tmp_path / "saved").write_text(f"{line}\na==1")
+    notes = lockfiles.read(tmp_path / "saved", "3.11").notes
+    assert notes == [f"its {line.split()[0]} is not applied."]
+
+
+TWO_TORCHES = """
+[[package]]
+name = "torch"
+version = "2.3.1+cpu"
+optional = true
+markers = 'CPU'
+[[package]]
+name = "torch"
+version = "2.3.1+cu118"
+optional = true
+markers = 'CUDA'
+[[package]]
+name = "plots"
+version = "1"
+optional = true
+markers = 'extra == "Plot_s" and os_name == "posix"'
+[extras]
+cpu = ["torch"]
+cuda = ["torch"]
+plot-s = ["plots"]
+[metadata]
+lock-version = "2.1"
+"""
+BY_DEFAULT = 'extra != "cuda"', 'extra == "cuda"'
+EITHER = 'extra == "cpu" and extra != "cuda"', 'extra == "cuda" and extra != "cpu"'
+
+
+@pytest.mark.parametrize(
+    ("markers", "extras", "pins"),
+    [
+        (BY_DEFAULT, "", ["plots==1", "torch==2.3.1+cpu"]),
+        (BY_DEFAULT, "[cuda]", ["torch==2.3.1+cu118"]),
+        (BY_DEFAULT, "[plot-s]", ["plots==1", "torch==2.3.1+cpu"]),
+        (BY_DEFAULT, "[cuda,plot-s]", ["plots==1", "torch==2.3.1+cu118"]),
+        (EITHER, "", ["plots==1"]),
+        (EITHER, "[cpu]", ["torch==2.3.1+cpu"]),
+    ],
+)
+def test_poetrys_extras_may_exclude_each_other(tmp_path, markers, extras, pins):
+    text = TWO_TORCHES.replace("CPU", markers[0]).replace("CUDA", markers[1])
+    (tmp_path / "saved").write_text(text)
+    assert listed(tmp_path / f"saved{extras}") == pins

@@ -11,53 +11,69 @@ from driftbisect.packages.locations import PYPI, address
 from driftbisect.packages.lockfiles.declared import DeclaredRequirements, git_url
 
 Table = dict[str, Any]
+_EXTRA = re.compile(r"""\bextra\s*(==|!=)\s*["']([^"']*)["']""")
+_CLAUSE = re.compile(r"([<>=!~^]*)\s*(\d[\w.*]*)")
 
 
 def read(lock: Table, declared: DeclaredRequirements) -> None:
-    offered = set(map(canonicalize_name, lock.get("extras", {})))
-    groups = {group for package in lock["package"] for group in package.get("groups", [])}
-    declared.require_extras(offered | groups)
-    if not declared.extras:
-        declared.note_default_extras(offered)
-    extras = declared.extras or offered
     # Before format 2.1, only this table says which packages belong to an extra.
-    by_extra = {canonicalize_name(extra): names for extra, names in lock.get("extras", {}).items()}
-    unwanted = {name for extra in offered - extras for name in by_extra[extra]}
-    unwanted -= {name for extra in offered & extras for name in by_extra[extra]}
-
-    for package in lock["package"]:
-        markers = _markers(package, lock)
-        if package.get("optional") and package["name"] in unwanted:
-            continue
-        if any(declared.applies(m, extra=extra) for m in markers for extra in ["", *extras]):
-            _add(package, declared)
+    by_extra = {str(canonicalize_name(e)): names for e, names in lock.get("extras", {}).items()}
+    groups = {group for package in lock["package"] for group in package.get("groups", [])}
+    declared.require_extras(by_extra.keys() | groups)
     declared.pythons = _pythons(lock["metadata"].get("python-versions", "*"))
+    packages = [(package, _markers(package, lock)) for package in lock["package"]]
+
+    extras = set(declared.extras)
+    if not extras:
+        tests = _EXTRA.findall(" ".join(marker for _, markers in packages for marker in markers))
+        conflicting = {canonicalize_name(name) for operator, name in tests if operator == "!="}
+        extras = by_extra.keys() - conflicting
+        declared.note_default_extras(extras, by_extra.keys() - extras)
+    unwanted = {name for extra in by_extra.keys() - extras for name in by_extra[extra]}
+    unwanted -= {name for extra in by_extra.keys() & extras for name in by_extra[extra]}
+
+    for package, markers in packages:
+        goes_by_table = package.get("optional") and not any(map(_EXTRA.search, markers))
+        if goes_by_table and package["name"] in unwanted:
+            continue
+        if any(declared.applies(_for_a_set(m), extras=frozenset(extras)) for m in markers):
+            _add(package, declared)
+
+
+def _for_a_set(marker: str) -> str:
+    """Spell `extra != "cuda"` as the standard does. Poetry means that no chosen extra is cuda."""
+    return _EXTRA.sub(lambda m: f'"{m[2]}" {"in" if m[1] == "==" else "not in"} extras', marker)
 
 
 def _pythons(constraint: str) -> SpecifierSet:
     """Translate Poetry's ^3.10, ~3.10 and 3.10.*. A choice of ranges is taken to allow any."""
-    if "|" in constraint or constraint == "*":
+    if "|" in constraint:
         return SpecifierSet()
-    constraint = re.sub(r"^~(3\.\d+).*", r"==\1.*", constraint.replace("^", ">="))
-    return SpecifierSet(re.sub(r"^(?=\d)", "==", constraint))
+    clauses = []
+    for operator, version in _CLAUSE.findall(constraint):  # a space or a comma means "and"
+        if operator == "~":
+            clauses.append(f"=={'.'.join(version.split('.')[:2])}.*")
+        else:
+            clauses.append({"^": ">=", "": "==", "=": "=="}.get(operator, operator) + version)
+    return SpecifierSet(",".join(clauses))
 
 
-def _markers(package: Table, lock: Table) -> list[str | None]:
-    """Return the markers of which one must hold for the package to be installed. None holds."""
+def _markers(package: Table, lock: Table) -> list[str]:
+    """Return the markers of which one must hold for the package to be installed. '' holds."""
     own = package.get("markers")
     if isinstance(own, dict):  # one for each group that has any
-        return [own.get(group) for group in package.get("groups", own)]
+        return [own.get(group, "") for group in package.get("groups", own)]
     if own or lock["metadata"].get("lock-version", "1") >= "2.1":
-        return [own]
+        return [own or ""]
     # Before format 2.1, the markers were on the packages that require this one.
-    markers: list[str | None] = []
+    markers = []
     for user in lock["package"]:
         for name, needs in user.get("dependencies", {}).items():
             if canonicalize_name(name) == canonicalize_name(package["name"]):
                 for need in needs if isinstance(needs, list) else [needs]:
-                    marker = need.get("markers") if isinstance(need, dict) else None
-                    markers.append(None if marker and "extra" in marker else marker)
-    return markers or [None]
+                    marker = need.get("markers", "") if isinstance(need, dict) else ""
+                    markers.append("" if "extra" in marker else marker)
+    return markers or [""]
 
 
 def _add(package: Table, declared: DeclaredRequirements) -> None:

@@ -1,7 +1,8 @@
 """Reads requirements files, and the output of pip freeze, pip-compile and uv export.
 
-Neither uv nor pip can be asked to only parse such a file. The rules here are those of pip's
-documentation: a line is a requirement, a path or an address, followed by options.
+uv cannot be asked to only parse such a file. pip's parser is private to pip, and refuses lines that
+uv or an earlier pip takes. So the rules here are those of pip's documentation: a line is a
+requirement, a path or an address, followed by options. A test holds the options to pip's own list.
 """
 
 import argparse
@@ -48,13 +49,21 @@ class _Options(argparse.ArgumentParser):
             ["--trusted-host"],
             ["--no-binary"],
             ["--only-binary"],
+            ["--all-releases"],
+            ["--only-final"],
             ["-C", "--config-settings"],
             ["--global-option"],
             ["--install-option"],
         ):
             self.add_argument(*names, action="append", default=[])
         self.add_argument("-i", "--index-url", "--pypi-url")
-        for name in ("--no-index", "--pre", "--prefer-binary", "--require-hashes"):
+        for name in (
+            "--no-index",
+            "--pre",
+            "--prefer-binary",
+            "--require-hashes",
+            "--no-require-hashes",
+        ):
             self.add_argument(name, action="store_true")
 
     def error(self, message: str) -> NoReturn:
@@ -63,7 +72,16 @@ class _Options(argparse.ArgumentParser):
 
 _OPTIONS = _Options()
 # These change what pip installs, and driftbisect does not apply them.
-_UNUSED = ["pre", "prefer_binary", "no_binary", "only_binary", "config_settings", "global_option"]
+_UNUSED = [
+    "pre",
+    "all_releases",
+    "only_final",
+    "prefer_binary",
+    "no_binary",
+    "only_binary",
+    "config_settings",
+    "global_option",
+]
 
 
 def read(file: Path, declared: DeclaredRequirements, fetch: Fetch) -> None:
