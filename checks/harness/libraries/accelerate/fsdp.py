@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from ... import settings
+from ... import engines, settings
 from ...cases import Skip
 from ...stack import Model, accelerate, torch
 from .. import active_adapters
-from ..deepspeed import engines
 from ..torch import fsdp
 
 # What `accelerate launch` takes where a file says nothing.

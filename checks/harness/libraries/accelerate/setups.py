@@ -7,12 +7,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ... import training
+from ... import ds_config, engines, training
 from ...cases import Skip
 from ...failures import refusal_is_a_skip
 from ...stack import Model, Tensor, accelerate
-from ..deepspeed import config as ds_config
-from ..deepspeed import engines
 from ..torch import fsdp
 from . import fsdp as launcher
 

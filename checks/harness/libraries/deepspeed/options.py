@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ...cases import Skip
+from ...ds_config import Config, autocast_dtype, lookup
 from ...stack import deepspeed
-from .config import Config, autocast_dtype, lookup
 
 
 @dataclass(frozen=True)

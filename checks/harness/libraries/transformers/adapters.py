@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import importlib.metadata
 import importlib.util
 import inspect
 import sys
-from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -34,18 +32,6 @@ def _requirements_are_met() -> bool:
         for required in requirements
         if not required.marker
     )
-
-
-@contextlib.contextmanager
-def loading_for_zero(config: dict[str, Any]) -> Iterator[None]:
-    """Within this context, transformers loads models under zero.Init."""
-    if hasattr(transformers.integrations, "__path__"):
-        module = importlib.import_module("transformers.integrations.deepspeed")
-    else:
-        module = importlib.import_module("transformers.deepspeed")
-    held = module.HfDeepSpeedConfig(config)  # transformers keeps only a weak reference
-    yield
-    del held
 
 
 def training_arguments(device: str, kind: Any = None, **options: Any) -> Any:

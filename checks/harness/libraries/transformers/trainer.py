@@ -8,12 +8,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from ... import settings, training
+from ... import ds_config, engines, settings, training
 from ...cases import Reads, Skip
 from ...failures import refusal_is_a_skip
 from ...stack import Model, transformers
-from ..deepspeed import config as ds_config
-from ..deepspeed import engines
 from ..deepspeed.options import require_checkable
 from .adapters import training_arguments
 

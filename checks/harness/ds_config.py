@@ -6,12 +6,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ...models import HIDDEN
-from ...training import LOSS_SCALE, ROWS, Plan
+from .models import HIDDEN
+from .training import LOSS_SCALE, ROWS, Plan
 
 Config = dict[str, Any]
 
-FOLDER = Path(__file__).parents[4] / "ds_configs"
+FOLDER = Path(__file__).parents[2] / "ds_configs"
 # These replace whatever a file says.
 _SET_BY_THE_CASE = {
     "train_batch_size": "auto",

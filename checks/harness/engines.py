@@ -2,26 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import contextlib
+import importlib
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from ... import models, ranks, training
-from ...cases import Skip
-from ...failures import refusal_is_a_skip
-from ...stack import Model, Tensor, accelerate, deepspeed, dist, torch
-from ...trace import Trace
-from ...training import Plan
-from ..transformers.adapters import loading_for_zero
-from . import config as ds_config
-from .config import Config
+from . import ds_config, models, ranks, training
+from .cases import Skip
+from .ds_config import Config
+from .failures import refusal_is_a_skip
+from .stack import Model, Tensor, accelerate, deepspeed, dist, torch, transformers
+from .trace import Trace
+from .training import Plan
 
 
 def load_partitioned(model: Model, config: Config) -> Model:
     """Save the model and load it again under zero.Init, as one too large for a GPU is loaded."""
     save(model)
-    with loading_for_zero(config):
+    with _loading_for_zero(config):
         return load_saved_partitioned(model)
+
+
+@contextlib.contextmanager
+def _loading_for_zero(config: Config) -> Iterator[None]:
+    """Within this context, transformers loads models under zero.Init."""
+    if hasattr(transformers.integrations, "__path__"):
+        module = importlib.import_module("transformers.integrations.deepspeed")
+    else:
+        module = importlib.import_module("transformers.deepspeed")
+    held = module.HfDeepSpeedConfig(config)  # transformers keeps only a weak reference
+    yield
+    del held
 
 
 def save(model: Model) -> None:
