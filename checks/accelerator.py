@@ -6,11 +6,25 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Reads, Skip, Trace, Training, ds_config, engines, grid, models, ranks, training
+from harness import (
+    Reads,
+    Skip,
+    Title,
+    Trace,
+    Training,
+    ds_config,
+    engines,
+    grid,
+    models,
+    ranks,
+    training,
+)
 from harness.failures import refusal_is_a_skip
 from harness.libraries.deepspeed.options import require_checkable
 from harness.settings import ACCELERATE_CONFIGS, RANKS
 from harness.stack import Model, accelerate
+
+TITLE = Title("a training loop that accelerate prepared")
 
 # The bundled configs have the form of accelerate's YAML files, as the user's do.
 BUNDLED: dict[str, Any] = {

@@ -7,11 +7,13 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
-from harness import Reads, Skip, Trace, Training, ds_config, engines, grid, models, training
+from harness import Reads, Skip, Title, Trace, Training, ds_config, engines, grid, models, training
 from harness.failures import refusal_is_a_skip
 from harness.libraries.deepspeed import options as ds_options
 from harness.settings import RANKS
 from harness.stack import Model, Tensor
+
+TITLE = Title("DeepSpeed's gradient accumulation")
 
 ACCUM = 3
 # One function for each micro-batch, which runs its forward pass and returns its loss.

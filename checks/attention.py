@@ -8,10 +8,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Case, Reads, Skip, Trace, decoding, grid, models, trace
+from harness import Case, Reads, Skip, Title, Trace, decoding, grid, models, trace
 from harness.architectures import among
 from harness.failures import refusal_is_a_skip
 from harness.stack import Model, torch
+
+TITLE = Title("a model's forward pass")
 
 # The model's width, and the number of tokens in a prompt and in an answer.
 HIDDEN, PROMPT, NEW = 128, 14, 6

@@ -4,10 +4,24 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from harness import Reads, Skip, Trace, Training, ds_config, engines, grid, models, trace, training
+from harness import (
+    Reads,
+    Skip,
+    Title,
+    Trace,
+    Training,
+    ds_config,
+    engines,
+    grid,
+    models,
+    trace,
+    training,
+)
 from harness.architectures import among
 from harness.settings import RANKS
 from harness.stack import Model
+
+TITLE = Title("a model's buffers under DeepSpeed")
 
 # Enough positions that bf16 cannot tell the last ones apart.
 POSITIONS = 1024

@@ -10,6 +10,7 @@ from harness import (
     Case,
     Reads,
     Skip,
+    Title,
     Trace,
     Training,
     ds_config,
@@ -24,6 +25,8 @@ from harness.architectures import among
 from harness.failures import refusal_is_a_skip
 from harness.settings import RANKS
 from harness.stack import Model
+
+TITLE = Title("gradient checkpointing")
 
 # The arguments of each way to turn checkpointing on.
 WAYS = {

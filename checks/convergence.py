@@ -7,11 +7,13 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Case, Reads, Skip, Trace, grid, models, settings, training
+from harness import Case, Reads, Skip, Title, Trace, grid, models, settings, training
 from harness.libraries.transformers import corpus
 from harness.libraries.transformers import trainer as trainers
 from harness.settings import AXES, RANKS
 from harness.stack import torch, transformers
+
+TITLE = Title("a whole Trainer run")
 
 BATCH, ACCUM, SEEDS = 8, 2, 3
 # The DeepSpeed file of each way to train.

@@ -6,10 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Case, Reads, Skip, Trace, grid, pairs, settings, trace
+from harness import Case, Reads, Skip, Title, Trace, grid, pairs, settings, trace
 from harness.libraries.accelerate.adapters import make_accelerator
 from harness.settings import RANKS
 from harness.stack import datasets, np, torch
+
+TITLE = Title(
+    "a data loader that accelerate prepared",
+    quantities={"rows_seen": "rows", "resuming": "rows after resuming"},
+)
 
 BATCH, EPOCHS = 4, 2
 # A case that resumes starts its last epoch after this many batches.

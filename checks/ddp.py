@@ -5,9 +5,11 @@ from __future__ import annotations
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from harness import Reads, Trace, Training, grid, models, ranks, training
+from harness import Reads, Title, Trace, Training, grid, models, ranks, training
 from harness.settings import RANKS
 from harness.stack import torch
+
+TITLE = Title("DistributedDataParallel")
 
 
 @dataclass(frozen=True)

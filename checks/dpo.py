@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Reads, Trace, grid, trace, training
+from harness import Reads, Title, Trace, grid, trace, training
 from harness.architectures import among
 from harness.libraries.transformers.adapters import require_packed_attention
 from harness.libraries.trl import words
@@ -13,6 +13,8 @@ from harness.libraries.trl.trainers import TrlTraining, log_probabilities
 from harness.libraries.trl.words import EOS, text
 from harness.settings import RANKS
 from harness.stack import Model, Tensor, torch
+
+TITLE = Title("DPOTrainer")
 
 ROWS = 3
 BETA, SMOOTHING = 0.3, 0.1

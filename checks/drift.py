@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness import Case, Reads, models, settings
+from harness import Case, Reads, Title, models, settings
 from harness.architectures import among
 from harness.cases import SavedCase
 from harness.libraries.peft import saved_adapter
 from harness.libraries.transformers import config_options, saved_model, saved_tokenizer
+
+TITLE = Title("a saved model or tokenizer that is loaded again")
 
 
 @dataclass(frozen=True)

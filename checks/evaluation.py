@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Case, Reads, Skip, Trace, grid, models, trace, training
+from harness import Case, Reads, Skip, Title, Trace, grid, models, trace, training
 from harness.libraries import configs
 from harness.libraries.transformers import trainer as trainers
 from harness.libraries.transformers.tasks import IGNORED, TASKS, Row
 from harness.settings import RANKS
 from harness.stack import Model, Tensor, accelerate, np, torch, transformers
+
+TITLE = Title("evaluation")
 
 BATCH = 3
 # Named sets of TrainingArguments. None of them should change what is reported.

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from harness import Reads, Skip, Trace, Training, edits, grid, models, ranks, training
+from harness import Reads, Skip, Title, Trace, Training, edits, grid, models, ranks, training
 from harness.failures import refusal_is_a_skip
 from harness.libraries.accelerate import fsdp as launcher
 from harness.libraries.torch import fsdp
@@ -16,6 +16,8 @@ from harness.libraries.torch.fsdp import VERSIONS
 from harness.libraries.transformers import trainer as trainers
 from harness.settings import ACCELERATE_CONFIGS, NODES, RANKS
 from harness.stack import Model, Tensor, accelerate, torch, transformers
+
+TITLE = Title("FSDP training")
 
 FILES = {name: file for name, file in ACCELERATE_CONFIGS.items() if file.get("fsdp_config")}
 MODELS = {

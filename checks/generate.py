@@ -9,6 +9,7 @@ from harness import (
     Case,
     Reads,
     Skip,
+    Title,
     Trace,
     decoding,
     ds_config,
@@ -21,6 +22,8 @@ from harness import (
 from harness.architectures import among
 from harness.settings import RANKS
 from harness.stack import Model, Tensor, accelerate, torch
+
+TITLE = Title("generate()")
 
 STAGES = {"stage2": 2, "stage3": 3}
 LONG_PROMPT, LONG_ANSWER = 300, 24

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Reads, grid
+from harness import Reads, Title, grid
 from harness.architectures import among
 from harness.libraries import configs
 from harness.libraries.trl import sampling, words
@@ -16,6 +16,8 @@ from harness.libraries.trl.trainers import Options, TrlTraining, log_probabiliti
 from harness.libraries.trl.words import EOS
 from harness.settings import RANKS
 from harness.stack import Model, Tensor, torch, trl
+
+TITLE = Title("GRPOTrainer")
 
 GROUP, LONGEST = 4, 6
 # The options whose default has changed between releases. Each is set wherever it exists.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from harness import (
     Reads,
     Skip,
+    Title,
     Trace,
     Training,
     decoding,
@@ -19,6 +20,8 @@ from harness import (
 )
 from harness.architectures import among
 from harness.settings import RANKS
+
+TITLE = Title("DeepSpeed's hybrid engine")
 
 STEPS = 2
 

@@ -7,11 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Case, Reads, Skip, Trace, decoding, grid, models
+from harness import Case, Reads, Skip, Title, Trace, decoding, grid, models
 from harness.architectures import among
 from harness.failures import refusal_is_a_skip
 from harness.settings import RANKS
 from harness.stack import Model, Tensor, deepspeed, dist, transformers
+
+TITLE = Title("DeepSpeed's kernel injection")
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,22 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from harness import Reads, Trace, Training, decoding, ds_config, engines, grid, models, training
+from harness import (
+    Reads,
+    Title,
+    Trace,
+    Training,
+    decoding,
+    ds_config,
+    engines,
+    grid,
+    models,
+    training,
+)
 from harness.settings import RANKS
 from harness.stack import Model, deepspeed, dist, peft
+
+TITLE = Title("LoRA training under DeepSpeed")
 
 
 def add_adapter(model: Model) -> Model:

@@ -7,10 +7,24 @@ import importlib
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Reads, Skip, Trace, Training, ds_config, engines, grid, models, ranks, training
+from harness import (
+    Reads,
+    Skip,
+    Title,
+    Trace,
+    Training,
+    ds_config,
+    engines,
+    grid,
+    models,
+    ranks,
+    training,
+)
 from harness.failures import refusal_is_a_skip
 from harness.settings import RANKS
 from harness.stack import Model, Tensor, deepspeed, torch
+
+TITLE = Title("training a mixture of experts", labels={"expert_ranks1": ""})
 
 EXPERTS = 2 * RANKS
 # The module that the mixture of experts replaces.

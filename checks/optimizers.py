@@ -8,6 +8,7 @@ from typing import Any
 from harness import (
     Reads,
     Skip,
+    Title,
     Trace,
     Training,
     ds_config,
@@ -21,6 +22,8 @@ from harness.failures import refusal_is_a_skip
 from harness.libraries.torch.groups import join_alone
 from harness.settings import RANKS
 from harness.stack import Model, Tensor, deepspeed, torch
+
+TITLE = Title("an optimizer that DeepSpeed's config names")
 
 # A large epsilon keeps a gradient near zero from moving its weight wherever rounding left it.
 ADAPTIVE = {"lr": 3e-3, "eps": 1e-3, "weight_decay": 0.1}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Case, Reads, Skip, Trace, grid, models, trace
+from harness import Case, Reads, Skip, Title, Trace, grid, models, trace
 from harness.architectures import among
 from harness.libraries.transformers.adapters import require_packed_attention
 from harness.libraries.transformers.tasks import IGNORED
@@ -14,6 +14,8 @@ from harness.libraries.trl.examples import FORMATS, Example, example, labelled_l
 from harness.libraries.trl.trainers import TrlTraining
 from harness.settings import RANKS
 from harness.stack import Model, Tensor, np, torch, transformers
+
+TITLE = Title("training on packed rows")
 
 ROWS = 7
 # A pack holds a few rows, and no row is longer than this.

@@ -8,10 +8,24 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from harness import Reads, Skip, Trace, Training, ds_config, engines, grid, models, ranks, training
+from harness import (
+    Reads,
+    Skip,
+    Title,
+    Trace,
+    Training,
+    ds_config,
+    engines,
+    grid,
+    models,
+    ranks,
+    training,
+)
 from harness.failures import refusal_is_a_skip
 from harness.models import HIDDEN, VOCABULARY
 from harness.stack import Model, Tensor, deepspeed, dist, torch
+
+TITLE = Title("pipeline parallelism")
 
 STAGES = 2
 # Each layer's name and the shape of its weight. Two stages cannot share them evenly.

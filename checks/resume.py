@@ -6,9 +6,11 @@ import importlib
 from dataclasses import dataclass, replace
 from typing import Any
 
-from harness import Reads, Trace, Training, ds_config, edits, engines, grid, models, training
+from harness import Reads, Title, Trace, Training, ds_config, edits, engines, grid, models, training
 from harness.settings import RANKS
 from harness.stack import Model, dist
+
+TITLE = Title("resuming from a DeepSpeed checkpoint")
 
 FOLDER = "checkpoint"
 

@@ -13,6 +13,7 @@ from functools import cache
 from harness import (
     Case,
     Reads,
+    Title,
     Trace,
     decoding,
     ds_config,
@@ -27,6 +28,8 @@ from harness.architectures import among
 from harness.decoding import Text
 from harness.settings import RANKS
 from harness.stack import Model, Tensor, torch
+
+TITLE = Title("a PPO loop under DeepSpeed")
 
 # Each round samples ROWS answers for each rank, and trains on them for EPOCHS steps.
 ROUNDS, EPOCHS, ROWS = 4, 2, 8

@@ -12,7 +12,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from harness import Reads, Trace, Training, ds_config, edits, engines, grid, models, training
+from harness import Reads, Title, Trace, Training, ds_config, edits, engines, grid, models, training
 from harness.failures import refusal_is_a_skip
 from harness.libraries.accelerate import setups
 from harness.libraries.deepspeed import converters
@@ -22,6 +22,8 @@ from harness.libraries.torch.groups import each_rank_alone
 from harness.settings import RANKS
 from harness.stack import Model, accelerate, dist, torch
 from harness.training import STEPS
+
+TITLE = Title("saving and loading a checkpoint")
 
 MODELS = {
     "tied": models.Blueprint(fields={"tie_word_embeddings": True}),

@@ -10,7 +10,7 @@ import inspect
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Case, Reads, Skip, Trace, ds_config, engines, grid, training
+from harness import Case, Reads, Skip, Title, Trace, ds_config, engines, grid, training
 from harness.failures import refusal_is_a_skip
 from harness.libraries.accelerate import setups
 from harness.libraries.accelerate.adapters import loader_options
@@ -20,6 +20,8 @@ from harness.libraries.transformers import schedules as of_trainer
 from harness.libraries.transformers.adapters import training_arguments
 from harness.settings import RANKS
 from harness.stack import Model, Tensor, deepspeed, torch, transformers
+
+TITLE = Title("a learning rate schedule")
 
 SIZES = {"first": 5, "second": 7}
 

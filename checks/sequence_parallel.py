@@ -13,6 +13,7 @@ from harness import (
     Case,
     Reads,
     Skip,
+    Title,
     Trace,
     Training,
     ds_config,
@@ -26,6 +27,8 @@ from harness import (
 from harness.failures import refusal_is_a_skip
 from harness.stack import Model, Tensor, deepspeed, dist, torch
 from harness.training import LENGTH, ROWS
+
+TITLE = Title("sequence parallelism")
 
 ULYSSES = "deepspeed.runtime.sequence_parallel.ulysses_sp"
 # The tiny models have four heads, which not every number of ranks can share.

@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Reads, grid
+from harness import Reads, Title, grid
 from harness.architectures import among
 from harness.libraries.trl import words
 from harness.libraries.trl.examples import FORMATS, Example, example, labelled_log_probabilities
 from harness.libraries.trl.trainers import TrlTraining
 from harness.settings import RANKS
 from harness.stack import Model, Tensor
+
+TITLE = Title("SFTTrainer")
 
 ROWS = 3
 

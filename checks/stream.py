@@ -6,10 +6,16 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Case, Reads, Trace, grid, trace
+from harness import Case, Reads, Title, Trace, grid, trace
 from harness.failures import refusal_is_a_skip
 from harness.libraries.datasets import streams
 from harness.libraries.datasets.streams import FURTHER_OPERATIONS, OPERATIONS
+
+TITLE = Title(
+    "an IterableDataset",
+    labels={"table": ""},
+    quantities={"row_count": "number of rows", "starved_nodes": "share of rows for a node"},
+)
 
 # At most this many rows are read, so that an endless stream is a mismatch and not a hang.
 MOST_ROWS = 1000

@@ -9,6 +9,7 @@ from harness import (
     Case,
     Reads,
     Skip,
+    Title,
     Trace,
     Training,
     decoding,
@@ -23,6 +24,8 @@ from harness.architectures import among
 from harness.failures import refusal_is_a_skip
 from harness.settings import RANKS
 from harness.stack import Model, deepspeed
+
+TITLE = Title("DeepSpeed's AutoTP")
 
 # Config fields that make a model awkward to split.
 SHAPES: dict[str, dict[str, int]] = {

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness import Case, Reads, Skip, Trace, grid
+from harness import Case, Reads, Skip, Title, Trace, grid
 from harness.libraries.transformers import tiny_tokenizers
 from harness.libraries.transformers.saved_tokenizer import TEXTS, WIDTH
 from harness.stack import tokenizers, transformers
+
+TITLE = Title("tokenization")
 
 # Texts with the tokens that were added to the vocabulary, which are split off before all else.
 ADDED = {

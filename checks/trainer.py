@@ -5,7 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from harness import Case, Reads, Trace, Training, ds_config, grid, models, ranks, trace, training
+from harness import (
+    Case,
+    Reads,
+    Title,
+    Trace,
+    Training,
+    ds_config,
+    grid,
+    models,
+    ranks,
+    trace,
+    training,
+)
 from harness.libraries import configs
 from harness.libraries.transformers import trainer as trainers
 from harness.libraries.transformers.options import OPTIONS, prove_options
@@ -13,6 +25,8 @@ from harness.libraries.transformers.tasks import IGNORED, TASKS, Row
 from harness.settings import DS_CONFIGS, RANKS
 from harness.stack import Model, Tensor, np, torch, transformers
 from harness.training import ROWS, STEPS
+
+TITLE = Title("Trainer", labels={"plain": ""}, quantities={"rows_seen": "rows"})
 
 
 @dataclass(frozen=True)

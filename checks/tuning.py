@@ -9,10 +9,12 @@ import importlib
 from dataclasses import dataclass, replace
 from typing import Any
 
-from harness import Case, Reads, Skip, Trace, decoding, grid, models, trace, training
+from harness import Case, Reads, Skip, Title, Trace, decoding, grid, models, trace, training
 from harness.failures import refusal_is_a_skip
 from harness.libraries import configs
 from harness.stack import Model, Tensor, peft, torch, transformers
+
+TITLE = Title("a peft adapter")
 
 LORA: dict[str, Any] = {"r": 4, "lora_alpha": 12}
 # For each method, the name of its config class and the arguments for it.

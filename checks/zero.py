@@ -8,6 +8,7 @@ from typing import Any
 from harness import (
     Reads,
     Skip,
+    Title,
     Trace,
     Training,
     ds_config,
@@ -22,6 +23,8 @@ from harness.libraries.deepspeed import options as ds_options
 from harness.libraries.deepspeed.options import OPTIONS
 from harness.settings import DS_CONFIGS, NODES, RANKS
 from harness.stack import np, torch
+
+TITLE = Title("DeepSpeed training")
 
 MODELS = {
     "tied": models.Blueprint(fields={"tie_word_embeddings": True}),

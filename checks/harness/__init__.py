@@ -19,6 +19,7 @@ from . import (
     training,
 )
 from .cases import Case, Reads, SavedCase, Skip, grid, pairs
+from .titles import Title
 from .trace import Trace
 from .training import Training
 
@@ -27,6 +28,7 @@ __all__ = [
     "Reads",
     "SavedCase",
     "Skip",
+    "Title",
     "Trace",
     "Training",
     "architectures",

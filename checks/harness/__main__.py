@@ -10,7 +10,8 @@ there if "may_save" is true. The cases in "warm" may run in the processes of ear
 "nodes", it starts an agent on each, whose own request says where to "serve".
 
 A request may instead ask for the "options" of a library, or for the "parameters" of some cases. The
-answer is one line that lists them.
+answer is one line that lists them. Or it gives parsed "configs", each with the name of its library,
+and the answer is one line with what the libraries make of them.
 """
 
 from __future__ import annotations
@@ -25,23 +26,27 @@ from pathlib import Path
 from typing import Any
 
 from . import libraries, settings
-from .cases import Case, Reads, SavedCase, declared_reads, rank_count
+from .cases import BrokenCheck, Case, Reads, SavedCase, declared_reads, rank_count
 from .runner import catalogue
 
 
-def describe(entry: catalogue.Entry) -> dict[str, Any]:
-    """Return what the outer tool must know of a case to select it and to store its result."""
-    reads = declared_reads(entry.case)
+def describe(name: str, entry: catalogue.Entry) -> dict[str, Any]:
+    """Return what the outer tool must know to select a case, store its result and report it."""
+    declared = declared_reads(entry.case)
+    reads, needs = declared or Reads(), entry.case.needs
     return {
         "file": str(entry.file),
         "quick": entry.quick,
-        "needs": [*libraries.ALWAYS_NEEDED, *entry.case.needs],
+        "needs": [*libraries.ALWAYS_NEEDED, *needs],
+        "tests": [package for package in needs if package not in libraries.ALWAYS_NEEDED],
         "ranks": rank_count(entry.case),
         "discovers": entry.discover is not None,
         "saves": isinstance(entry.case, SavedCase),
         # A case that has not declared what it reads may read any setting.
-        "declared": reads is not None,
-        "reads": dataclasses.asdict(reads or Reads()),
+        "declared": declared is not None,
+        "configs": [*reads.configs, *reads.ds_configs, *reads.accelerate_configs],
+        "training_run": reads.training_run,
+        "wording": entry.title.for_case(name, libraries.labels(needs)),
     }
 
 
@@ -52,14 +57,28 @@ def listing(entries: dict[str, catalogue.Entry], request: dict[str, Any]) -> dic
 
         preload.preload([], "cpu")
         entries, _ = discovery.find(entries, "cpu")
-    return {name: describe(entry) for name, entry in entries.items()}
+    return {name: describe(name, entry) for name, entry in entries.items()}
+
+
+def config(name: str, contents: Any) -> dict[str, Any]:
+    """Return what the library makes of the contents of one of its config files."""
+    library = libraries.registry().get(name) or libraries.Library(name, modules=())
+    try:
+        read = library.read_config(contents)
+    except libraries.BadConfig as error:
+        return {"problem": str(error)}
+    return {
+        "contents": read,
+        "traits": library.traits(read) if library.traits else {},
+        "most_like": library.most_like and library.most_like(read),
+    }
 
 
 def options(name: str) -> dict[str, list[str]]:
     """Return the names of the library's options, by the class that takes them."""
     from .runner import preload
 
-    library = libraries.REGISTRY.get(name)
+    library = libraries.registry().get(name)
     if not (library and library.options):
         return {}
     preload.preload([name], "cpu")
@@ -74,6 +93,8 @@ def parameters(case: Case) -> dict[str, Any]:
 def answers_to(request: dict[str, Any]) -> Iterable[dict[str, Any]]:
     if "options" in request:
         return [options(request["options"])]
+    if "configs" in request:
+        return [{"configs": [config(*file) for file in request["configs"]]}]
     entries = catalogue.load(map(Path, request["files"]))
     if "parameters" in request:
         return [{name: parameters(entries[name].case) for name in request["parameters"]}]
@@ -118,12 +139,12 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     request = json.loads(Path(sys.argv[1]).read_bytes())
-    settings.take(request["settings"])
+    settings.take({**request["settings"], "folders": request["folders"]})
     sys.path += request["folders"]  # last, so that a user's file never hides a library
     try:
         for answer in answers_to(request):
             print(json.dumps(answer), file=answers, flush=True)
-    except catalogue.BrokenCheck as error:
+    except BrokenCheck as error:
         sys.exit(str(error))
     except Exception:
         traceback.print_exc()

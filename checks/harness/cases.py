@@ -19,6 +19,10 @@ class Unfit(Skip):
     """Raised when this machine lacks something that the case needs. The result is not stored."""
 
 
+class BrokenCheck(Exception):
+    """Raised when a check's file or a library's folder cannot be used on any stack."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Reads:
     """The user's settings that a case depends on, besides the seed and the model, which all do.
@@ -31,6 +35,8 @@ class Reads:
     accelerate_configs: tuple[str, ...] = ()
     # Whether it reads settings.DATASET, settings.STEPS or settings.AXES.
     training_run: bool = False
+    # The labels of any other library's files in settings.CONFIGS.
+    configs: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Any
 
 # The number of processes for multi-rank cases.
@@ -27,14 +28,19 @@ TINY = False
 DATASET: str | None = None
 STEPS = 40
 AXES: dict[str, dict[str, Any]] = {}
-# The contents of DeepSpeed's and accelerate's config files, by their label in case ids.
-DS_CONFIGS: dict[str, Any] = {}
-ACCELERATE_CONFIGS: dict[str, Any] = {}
+# The folders with the user's own checks.
+FOLDERS: list[str] = []
+# For each library, what it has read from its config files, by their labels in case ids.
+CONFIGS: dict[str, dict[str, Any]] = defaultdict(dict)
+DS_CONFIGS = CONFIGS["deepspeed"]
+ACCELERATE_CONFIGS = CONFIGS["accelerate"]
 
 
 def take(given: dict[str, Any]) -> None:
     """Set the values above from a request, whose keys are their names in lower case."""
-    globals().update({name.upper(): value for name, value in given.items()})
+    globals().update({name.upper(): given[name] for name in given.keys() - {"configs"}})
+    for library, files in given.get("configs", {}).items():
+        CONFIGS[library].update(files)
     if TINY and not LAYERS:
         # Checks tell a shrunk model from a pretrained one by this setting.
         globals().update(LAYERS=2)

@@ -1,22 +1,25 @@
-"""The registry of libraries. Each has a folder here, whose `LIBRARY` describes it to the runner."""
+"""Finds the libraries by their folders, here and in `libraries/` beside the user's own checks.
+
+A folder's `library.toml` describes the library to the outer tool. Its `__init__.py`, if it has
+one, describes it to the runner in a value called `LIBRARY`.
+"""
 
 from __future__ import annotations
 
+import functools
+import graphlib
 import importlib
 import importlib.util
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 from .. import settings
-from ..cases import Case
-from . import accelerate, datasets, deepspeed, numpy, peft, torch, transformers, trl
-from .library import Adapter, Library
+from ..cases import BrokenCheck, Case
+from .library import Adapter, BadConfig, Library
 
-# In the order in which they are imported.
-REGISTRY = {
-    folder.LIBRARY.name: folder.LIBRARY
-    for folder in (numpy, torch, deepspeed, accelerate, transformers, peft, datasets, trl)
-}
+__all__ = ["BadConfig", "Library"]
+
 # Traces hold numpy arrays, so every case needs it.
 ALWAYS_NEEDED = ("numpy",)
 
@@ -24,15 +27,46 @@ ALWAYS_NEEDED = ("numpy",)
 active_adapters: list[str] = []
 
 
+@functools.cache
+def registry() -> dict[str, Library]:
+    """Return the libraries by name, in the order of import. The user's own come last."""
+    found = _in_folder(Path(__file__).parent, __name__)
+    for folder in settings.FOLDERS:
+        found |= _in_folder(Path(folder, "libraries"), "libraries")
+    return found
+
+
+def _in_folder(folder: Path, package: str) -> dict[str, Library]:
+    files = [toml.with_name("__init__.py") for toml in sorted(folder.glob("*/library.toml"))]
+    loaded = [_load(file, package) for file in files if file.exists()]
+    found = {library.name: library for library in loaded}
+    try:
+        order = list(graphlib.TopologicalSorter({n: found[n].after for n in found}).static_order())
+    except graphlib.CycleError as error:
+        raise BrokenCheck(f"in {folder}, each comes after the next: {error.args[1]}") from None
+    return {name: found[name] for name in order if name in found}
+
+
+def _load(file: Path, package: str) -> Library:
+    try:
+        library: Library = importlib.import_module(f"{package}.{file.parent.name}").LIBRARY
+        name = library.name
+    except Exception as error:
+        raise BrokenCheck(f"cannot load {file}: {type(error).__name__}: {error}") from error
+    if name != (expected := re.sub(r"[-_.]+", "-", file.parent.name).lower()):
+        raise BrokenCheck(f"{file} must call its library {expected}, after the folder.")
+    return library
+
+
 def needed(needs: Iterable[str]) -> list[Library]:
     """Return the description of each of these packages, in the order in which to import them."""
     names = dict.fromkeys([*ALWAYS_NEEDED, *needs])
-    registered = [library for name, library in REGISTRY.items() if name in names]
-    return registered + [_default(name) for name in names if name not in REGISTRY]
+    registered = [library for name, library in registry().items() if name in names]
+    return registered + [_default(name) for name in names if name not in registry()]
 
 
 def _default(name: str) -> Library:
-    """Describe a package that has no folder. Each of a case's processes imports it for itself."""
+    """Describe a package with no `LIBRARY`. Each of a case's processes imports it for itself."""
     module = re.sub(r"[-.]", "_", name)
     # A package such as pillow has no module of its own name. Then the case does the importing.
     modules = (module,) if importlib.util.find_spec(module) else ()
@@ -42,10 +76,16 @@ def _default(name: str) -> Library:
 def variables(device: str) -> dict[str, str]:
     """Return the environment variables that the registered libraries ask for."""
     found: dict[str, str] = {}
-    for library in REGISTRY.values():
+    for library in registry().values():
         if library.variables:
             found.update(library.variables(device))
     return found
+
+
+def labels(needs: Iterable[str]) -> dict[str, str]:
+    """Return the words that these libraries have for the labels of case ids."""
+    known = [registry()[name] for name in needs if name in registry()]
+    return {pattern: words for library in known for pattern, words in library.labels.items()}
 
 
 def import_first_module(library: Library, device: str) -> None:
@@ -82,7 +122,7 @@ def compiler_flags(flags: list[str]) -> list[str]:
     """Return the flags with which to compile an op. They change only with --adapt."""
     if not settings.ADAPT:
         return flags
-    for library in REGISTRY.values():
+    for library in registry().values():
         for adapter in library.compiler_adapters:
             adapted = adapter(flags)
             if adapted != flags:

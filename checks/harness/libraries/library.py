@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from ..cases import Case
 
@@ -11,6 +12,13 @@ from ..cases import Case
 # and looks at what the library does, never at its version number. It returns whether it had to act.
 # Reports list the adapters that acted by their function names, so those names must not change.
 Adapter = Callable[[], bool]
+# How a team with some config file trains, in the terms of a bug's `needs` in known_bugs.toml: for
+# each, the values that the file allows. "unused" lists the packages that such a run never calls.
+Traits = dict[str, list[Any]]
+
+
+class BadConfig(Exception):
+    """Raised for a config file that the checks cannot use. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +28,9 @@ class Library:
     # If the first module cannot be imported, neither can the library. The others are optional: the
     # library would import them late, once in every rank, so importing them early saves time.
     modules: tuple[str, ...]
-    # Runs after those modules, and makes the library import what no fixed list of modules can name.
+    # The libraries that are imported before it, where a case needs both.
+    after: tuple[str, ...] = ("torch",)
+    # Runs after its modules, and makes the library import what no fixed list of modules can name.
     warm_up: Callable[[], None] | None = None
     # Whether it is safe to import the library once, and then fork each case's processes.
     preload: bool = True
@@ -47,3 +57,13 @@ class Library:
     compiled_settings: Callable[[], object] | None = None
     # Returns the names of the installed release's options, by the class that takes them.
     options: Callable[[], dict[str, list[str]]] | None = None
+    # Words for the labels that any check of this library may have, as in a `Title`.
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+    # These run with no stack installed.
+    # Turns a parsed config file into the checks' entry in settings.CONFIGS, or raises BadConfig.
+    read_config: Callable[[Any], Any] = lambda contents: contents
+    # Given that entry, says which known bugs can reach the team.
+    traits: Callable[[Any], Traits] | None = None
+    # Given that entry, names the bundled file whose cases stand for it in the list of known bugs.
+    most_like: Callable[[Any], str] | None = None

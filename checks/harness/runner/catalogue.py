@@ -9,11 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
-from ..cases import Case, case_id
-
-
-class BrokenCheck(Exception):
-    """Raised when a check file cannot be used on any stack."""
+from ..cases import BrokenCheck, Case, case_id
+from ..titles import Title
 
 
 @dataclass(frozen=True)
@@ -21,6 +18,7 @@ class Entry:
     case: Case
     file: Path
     quick: bool
+    title: Title
     # The file's function that returns more cases when it is called inside a stack.
     discover: Callable[[], Iterable[Case]] | None = None
 
@@ -36,8 +34,11 @@ def load(files: Iterable[Path]) -> dict[str, Entry]:
         except Exception as error:
             raise BrokenCheck(f"cannot load {file}: {type(error).__name__}: {error}") from error
         discover = getattr(module, "discover", None)
+        title = getattr(module, "TITLE", None)
+        if not isinstance(title, Title):
+            title = Title(file.stem)
         for name, case in cases:
-            first = entries.setdefault(name, Entry(case, file, case in quick, discover))
+            first = entries.setdefault(name, Entry(case, file, case in quick, title, discover))
             if first.file != file:
                 raise BrokenCheck(f"{first.file} and {file} both define {name}")
             if first.case != case:

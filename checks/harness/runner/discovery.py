@@ -6,14 +6,15 @@ A check file offers them through a function `discover()`, which runs inside the 
 from __future__ import annotations
 
 import traceback
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ..cases import case_id
+from ..cases import BrokenCheck, case_id
 from ..judging import errors
 from ..judging.verdict import Verdict
 from . import preload
-from .catalogue import BrokenCheck, Entry
+from .catalogue import Entry
 from .workers import Exited, Workers
 
 SECONDS = 600.0
@@ -41,7 +42,7 @@ def find(entries: dict[str, Entry], device: str) -> tuple[dict[str, Entry], dict
             failures[file.stem] = reply
         elif isinstance(reply, list):
             for case in reply:
-                found.setdefault(case_id(file, case), Entry(case, file, False, entry.discover))
+                found.setdefault(case_id(file, case), replace(entry, case=case, quick=False))
         else:
             how = errors.from_exit(reply).message if isinstance(reply, Exited) else reply
             log = workers.log.decode(errors="replace")

@@ -58,7 +58,10 @@ def remember(needs: Iterable[str]) -> None:
     """In a worker, note the state to go back to after the case that needs these packages."""
     global _before
     needed = libraries.needed(needs)
-    patterns = [_OURS, *(library.state for library in libraries.REGISTRY.values() if library.state)]
+    patterns = [
+        _OURS,
+        *(library.state for library in libraries.registry().values() if library.state),
+    ]
     _before = needed, Snapshot(patterns), _compiled_settings(needed)
 
 

@@ -12,14 +12,14 @@ from driftbisect.commands.stack_arguments import read_stack
 from driftbisect.known_bugs import bug_list
 from driftbisect.known_bugs.audit import Audit
 from driftbisect.known_bugs.bug_list import Bug, BugList
-from driftbisect.known_bugs.reach import Setup
+from driftbisect.known_bugs.reach import reaches
 from driftbisect.model import parsing
 from driftbisect.model.report import Report, Verdict
 from driftbisect.packages import lockfiles, pythons
 from driftbisect.stacks.stack_source import StackSource
 from driftbisect.util.errors import UsageError, did_you_mean
 from driftbisect.util.text import count, some
-from driftbisect.workloads.checks import library_configs
+from driftbisect.workloads.checks.library_configs import Reader
 
 _flag = functools.partial(flags.flag, default=(), see="audit.md")
 _file_flag = functools.partial(_flag, read=parsing.path, kind=Path)
@@ -55,11 +55,13 @@ def audit(
         raise UsageError(
             f"--ignore: no known bug is called {name}.{did_you_mean(name, known.bugs)}"
         )
-    setups = [Setup(library_configs.deepspeed(file)) for file in ds_config]
-    setups += [Setup.of_accelerate(library_configs.accelerate(file)) for file in accelerate_config]
+    files = [("deepspeed", file) for file in ds_config]
+    configs = Reader().read([*files, *(("accelerate", file) for file in accelerate_config)])
+    for config in configs:
+        config.require_usable()
 
     def counts(name: str, bug: Bug) -> bool:
-        return name not in ignore and (not setups or any(s.is_reached_by(bug) for s in setups))
+        return name not in ignore and (not configs or any(reaches(bug, c.traits) for c in configs))
 
     with lifecycle.reporting("audit", out) as recorder:
         report = recorder.report

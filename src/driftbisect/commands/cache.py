@@ -8,7 +8,7 @@ from rich.filesize import decimal
 from driftbisect.cache import folders
 from driftbisect.commands import flags
 from driftbisect.model import parsing
-from driftbisect.model.release import WELL_KNOWN
+from driftbisect.model.library import well_known
 from driftbisect.model.stack import name_of
 from driftbisect.util import paths
 from driftbisect.util.errors import Error
@@ -46,5 +46,5 @@ def cache(limit: int | None) -> int:
 
 
 def _contents(entry: folders.Entry) -> str:
-    main = [pin for pin in entry.pins if name_of(pin) in WELL_KNOWN]
+    main = [pin for pin in entry.pins if name_of(pin) in well_known()]
     return some(main or entry.pins or [wheel.name for wheel in entry.folder.glob("*.whl")], 8)

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from driftbisect.commands import flags
+from driftbisect.config import matrix_file
 from driftbisect.onboarding import action_address, checkout, templates
 from driftbisect.onboarding.survey import Survey, survey
 from driftbisect.util import paths
@@ -26,12 +27,12 @@ WORKFLOW = Path(".github/workflows/driftbisect.yml")
 def init(action: str | None) -> int:
     """Set up a check for pull requests that change the lock file.
 
-    Finds the lock file and the DeepSpeed and accelerate files, and writes version_matrix.toml and
+    Finds the lock file and the libraries' config files, and writes version_matrix.toml and
     .github/workflows/driftbisect.yml at the top of the repository. Overwrites nothing.
     """
     top = checkout.top(Path.cwd())
     os.chdir(top)  # where the workflow runs, and what the matrix file's paths are relative to
-    found = survey(checkout.files(top))
+    found = survey(checkout.files(top), matrix_file.load(None).checks)
     action = action or action_address.of_this_installation() or action_address.PLACEHOLDER
     _describe(top, found)
 
@@ -55,8 +56,8 @@ def init(action: str | None) -> int:
 def _describe(top: Path, found: Survey) -> None:
     print(f"In {top}:")
     print(f"  lock file         {found.lock_file}")
-    print(f"  DeepSpeed files   {', '.join(map(str, found.ds_configs)) or 'none'}")
-    print(f"  accelerate files  {', '.join(map(str, found.accelerate_configs)) or 'none'}")
+    for title, files in found.by_library.items():
+        print(f"  {title + ' files':17} {', '.join(map(str, files)) or 'none'}")
     print(*found.remarks, "", sep="\n")
 
 

@@ -15,7 +15,7 @@ from driftbisect.model.flags import options_of
 def list_cases(options: Options) -> int:
     """List the cases, and the packages that each needs. Nothing is installed."""
     checks = options.checks
-    is_narrowed = checks.suite or checks.ds_configs or checks.accelerate_configs
+    is_narrowed = checks.suite or checks.names_config_files
     if not is_narrowed:
         options = replace(options, checks=replace(checks, suite="full"))
     needs = options.workload(matrix_file.load(checks.matrix_file)).needs

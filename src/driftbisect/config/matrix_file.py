@@ -10,7 +10,7 @@ from driftbisect.config.option_keys import in_folder, table_of
 from driftbisect.investigation.accepted import AcceptedChange
 from driftbisect.investigation.options import UpgradeOptions
 from driftbisect.known_bugs.expected import Expectations, KnownFailure
-from driftbisect.model import parsing
+from driftbisect.model import library, parsing
 from driftbisect.model.parsing import Moment, Package, RequirementText, Versions
 from driftbisect.probes.options import ProbeOptions
 from driftbisect.stacks.options import StackOptions
@@ -34,7 +34,9 @@ class RunSettings(_RunKeys, Table):  # type: ignore[misc, valid-type]
     def _either_checks_or_a_command(self) -> "RunSettings":
         if self.run is not None and (self.expression or self.suite or self.model):
             raise ValueError("run replaces the checks, so it cannot go with k, suite or model.")
-        if self.run is not None and (self.ds_configs or self.accelerate_configs):
+        if self.run is not None and (
+            self.ds_configs or self.accelerate_configs or self.library_configs
+        ):
             raise ValueError("run replaces the checks, so it cannot go with their config files.")
         if (self.metrics or self.trace) and self.run is None:
             raise ValueError(f"{'metric' if self.metrics else 'trace'} needs a command in run.")
@@ -71,15 +73,8 @@ class Cell(RunSettings, _UpgradeKeys):  # type: ignore[misc, valid-type]
 
 
 class Watch(RunSettings):
-    packages: list[Package] = [
-        "deepspeed",
-        "transformers",
-        "accelerate",
-        "trl",
-        "peft",
-        "tokenizers",
-        "torch",
-    ]
+    # Without this key, `load` asks the libraries.
+    packages: list[Package] = []
 
 
 class Convergence(Table):
@@ -136,4 +131,6 @@ def load(chosen: Path | None) -> MatrixFile:
     for folder in config.checks:
         if not Path(folder).is_dir():
             raise UsageError(f"{file}: checks: {folder} is not a folder.")
+    if "packages" not in config.watch.model_fields_set:
+        config.watch.packages = library.watched(library.find(config.checks))
     return config

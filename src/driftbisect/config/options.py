@@ -85,15 +85,10 @@ class Options:
 
     def checks_of(self, files: Sequence[ConfigFile], matrix: MatrixFile) -> Workload:
         """Return the checks that train with two config files, and with any mix of them."""
-        if self.checks.ds_configs or self.checks.accelerate_configs:
+        if self.checks.names_config_files:
             raise UsageError("The files to blame take the place of --ds-config and its like.")
         if self.command.metrics or self.command.trace:
             raise UsageError("--metric and --trace need a command to --run.")
-        if not files[0].name.lower().endswith("json") and "distributed_type" not in files[0].text:
-            raise UsageError(
-                "The checks read only DeepSpeed's and accelerate's files. For any other, give your "
-                "job with --run, and have it read the file that $DRIFTBISECT_CONFIG names."
-            )
         machine, timeout = self.executor().hardware(), self.probe.timeout or matrix.timeout
         return ChecksOfAConfig(files, self.checks, _project_checks(matrix), machine, timeout)
 
@@ -102,7 +97,7 @@ def _project_checks(matrix: MatrixFile) -> ProjectChecks:
     convergence = matrix.convergence
     return ProjectChecks(
         folders=matrix.checks,
-        ds_config_folder=matrix.folder / "ds_configs",
+        home=matrix.folder,
         dataset=matrix.folder / convergence.dataset if convergence.dataset else None,
         steps=convergence.steps,
         axes=convergence.axes,

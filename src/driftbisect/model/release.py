@@ -9,10 +9,6 @@ from pydantic import AwareDatetime, BaseModel
 
 from driftbisect.model.parsing import ReleaseNumber
 
-# Reports name these packages first, and a misspelt name is compared with them.
-WELL_KNOWN = """accelerate bitsandbytes datasets deepspeed diffusers flash-attn huggingface-hub
-numpy peft safetensors tokenizers torch transformers trl""".split()  # noqa: SIM905
-
 
 @dataclass(frozen=True)
 class Release:

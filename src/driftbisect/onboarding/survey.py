@@ -1,16 +1,15 @@
-"""Finds the lock file, and the DeepSpeed and accelerate files, among a repository's files."""
+"""Finds the lock file, and the config files of libraries, among a repository's files."""
 
-import json
-import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from driftbisect.model import library
 from driftbisect.packages import lockfiles, pythons
 from driftbisect.util.errors import UsageError
 from driftbisect.util.text import some
-from driftbisect.workloads.checks import library_configs
+from driftbisect.workloads.checks.library_configs import Reader, start_of
 
 # The names of lock files, from the most exact kind to the least.
 _LOCK_FILES = (
@@ -23,37 +22,31 @@ _LOCK_FILES = (
     "*requirements*.txt",
     "requirements/*.txt",
 )
-_CHECKED_LIBRARY = re.compile(
-    r'^(name = ")?(accelerate|datasets|deepspeed|peft|torch|transformers|trl)(?![\w.-])',
-    re.MULTILINE | re.IGNORECASE,
-)
-# Keys that only DeepSpeed's files have. Trainer's files have train_batch_size and fp16 too.
-_DEEPSPEED_KEYS = {"hybrid_engine", "train_micro_batch_size_per_gpu", "zero_optimization"}
-_DEEPSPEED_SECTIONS = ("bf16", "fp16", "optimizer")
-_MAY_BE_DEEPSPEED = re.compile(
-    rf"{'|'.join(_DEEPSPEED_KEYS)}|train_batch_size|(bf16|bfloat16|fp16)\W?\s*:\s*\{{"
-)
-# The key is at the top level: at the start of a line in YAML, and quoted in JSON.
-_IS_ACCELERATE = re.compile(r'^distributed_type\s*:|"distributed_type"\s*:', re.MULTILINE)
 
 
 @dataclass
 class Survey:
     lock_file: Path
-    ds_configs: list[Path] = field(default_factory=list)
-    accelerate_configs: list[Path] = field(default_factory=list)
+    # The config files, by the key under which a cell lists them, and by their library's title.
+    by_key: dict[str, list[Path]] = field(default_factory=dict)
+    by_library: dict[str, list[Path]] = field(default_factory=dict)
     # What the user should know: which files were left out, and why.
     remarks: list[str] = field(default_factory=list)
 
 
-def survey(all_files: Sequence[Path]) -> Survey:
-    """Look through these files, whose paths are relative to the current folder."""
-    files = _outside_environments(all_files)
-    found = _with_lock_file(files)
-    json_files = [file for file in files if file.suffix.lower() in (".json", ".hjson", ".jsonc")]
-    yaml_files = [file for file in files if file.suffix.lower() in (".yaml", ".yml", ".json")]
-    found.ds_configs = _usable(json_files, _is_deepspeed_file, found.remarks)
-    found.accelerate_configs = _usable(yaml_files, _is_accelerate_file, found.remarks)
+def survey(all_files: Sequence[Path], own_checks: Sequence[str] = ()) -> Survey:
+    """Look through these files, whose paths are relative to the current folder.
+
+    The folders of the user's own checks may describe further libraries.
+    """
+    files, reader = _outside_environments(all_files), Reader(own_checks)
+    found = _with_lock_file(files, library.find(own_checks))
+    for name, kind in reader.formats.items():
+        candidates = [file for file in files if file.suffix.lower() in kind.suffixes]
+        usable = _usable(reader, name, candidates, found.remarks)
+        found.by_library[kind.title or name] = usable
+        if usable:
+            found.by_key.setdefault(kind.key, []).extend(usable)
     return found
 
 
@@ -70,13 +63,17 @@ def _outside_environments(files: Sequence[Path]) -> list[Path]:
     ]
 
 
-def _with_lock_file(files: Sequence[Path]) -> Survey:
+def _with_lock_file(files: Sequence[Path], libraries: library.Libraries) -> Survey:
     """Choose the lock file: one with a checked library, nearest the top, of the most exact kind."""
+    # A library that serves only as a tool, and that the watch ignores, is not under test.
+    checked = [name for name, one in libraries.items() if not (one.is_tool and one.watched == [])]
+    names = "|".join(name.replace("-", "[-_.]") for name in checked)
+    mention = re.compile(rf'^(name = ")?({names})(?![\w.-])', re.MULTILINE | re.IGNORECASE)
     ranks = {}
     for file in files:
         kinds = [number for number, name in enumerate(_LOCK_FILES) if file.match(name)]
         if kinds and file.is_file():
-            has_library = _CHECKED_LIBRARY.search(_start_of(file, lockfiles.MOST_BYTES))
+            has_library = mention.search(start_of(file, lockfiles.MOST_BYTES))
             ranks[file] = (not has_library, len(file.parts), kinds[0])
 
     candidates, remarks = sorted(ranks, key=ranks.__getitem__), []
@@ -88,9 +85,9 @@ def _with_lock_file(files: Sequence[Path]) -> Survey:
             continue
         if others := [str(other) for other in candidates[position + 1 :]]:
             remarks.append(f"To gate {some(others)} as well, add a cell for each.")
-        if not _CHECKED_LIBRARY.search(_start_of(file, lockfiles.MOST_BYTES)):
+        if not mention.search(start_of(file, lockfiles.MOST_BYTES)):
             remarks.append(
-                f"{file} names no library that the bundled checks cover. "
+                f"{file} names no library that the checks cover. "
                 "Give the cell your own command in `run`."
             )
         return Survey(file, remarks=remarks)
@@ -101,20 +98,17 @@ def _with_lock_file(files: Sequence[Path]) -> Survey:
     raise UsageError("\n".join([problem, *remarks]))
 
 
-def _usable(
-    files: Iterable[Path], is_config: Callable[[Path], bool], remarks: list[str]
-) -> list[Path]:
-    """Return the config files that the checks accept, and add a remark for each that they don't."""
+def _usable(reader: Reader, name: str, files: Sequence[Path], remarks: list[str]) -> list[Path]:
+    """Return the library's files that the checks accept, and add a remark for each other one."""
     by_label: dict[str, Path] = {}
-    for file in sorted(files, key=lambda file: len(file.parts)):
-        try:
-            if not file.is_file() or not is_config(file):
-                continue
-        except UsageError as error:
-            remarks.append(f"Left out {file}: {_reason(error, file)}")
-            continue
-        (label,) = library_configs.by_label([file])
-        if label in by_label:
+    nearest_first = sorted(files, key=lambda file: len(file.parts))
+    for config in reader.read((name, f) for f in nearest_first if reader.recognises(name, f)):
+        file, label = config.file, config.label
+        if config.problem:
+            remarks.append(f"Left out {file}: {_reason(config.problem, file)}")
+        elif isinstance(config.contents, dict) and (keys := config.contents.get("not_applied")):
+            remarks.append(f"Left out {file}: the checks cannot apply {', '.join(keys)}.")
+        elif label in by_label:
             remarks.append(
                 f"Left out {file}: cases are named after their file, and {by_label[label]} has "
                 "the same name. Rename one of them, or give it a cell of its own."
@@ -124,37 +118,5 @@ def _usable(
     return sorted(by_label.values())
 
 
-def _is_deepspeed_file(file: Path) -> bool:
-    """Raise an error for a file that looks like DeepSpeed's, but that the checks would refuse."""
-    text = _start_of(file, library_configs.MOST_BYTES)
-    if not _MAY_BE_DEEPSPEED.search(text):
-        return False
-    try:
-        config = library_configs.deepspeed(file)
-    except UsageError:
-        if any(key in text for key in _DEEPSPEED_KEYS):
-            raise
-        return False
-    has_section = any(isinstance(config.get(key), dict) for key in _DEEPSPEED_SECTIONS)
-    return has_section or not _DEEPSPEED_KEYS.isdisjoint(config)
-
-
-def _is_accelerate_file(file: Path) -> bool:
-    """Raise an error for a file of accelerate's that the checks would refuse, or always skip."""
-    if not _IS_ACCELERATE.search(_start_of(file, library_configs.MOST_BYTES)):
-        return False
-    if settings := library_configs.accelerate(file).get("not_applied"):
-        raise UsageError(f"the checks cannot apply {', '.join(settings)}.")
-    return True
-
-
-def _start_of(file: Path, most_bytes: int) -> str:
-    if not os.access(file, os.R_OK):
-        return ""
-    with file.open("rb") as stream:
-        data = stream.read(most_bytes)
-    return data.decode(json.detect_encoding(data), "replace")
-
-
-def _reason(error: UsageError, file: Path) -> str:
-    return str(error).removeprefix(f"{file}: ")
+def _reason(problem: object, file: Path) -> str:
+    return str(problem).removeprefix(f"{file}: ")

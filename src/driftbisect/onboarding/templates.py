@@ -46,10 +46,7 @@ def matrix_file(found: Survey) -> str:
         "[cells.upgrade]",
         f"compare = {_string(found.lock_file)}",
     ]
-    if found.ds_configs:
-        lines.append(f"ds_config = {_array(found.ds_configs)}")
-    if found.accelerate_configs:
-        lines.append(f"accelerate_config = {_array(found.accelerate_configs)}")
+    lines += [f"{key} = {_array(files)}" for key, files in found.by_key.items()]
     lines += [
         "# To check your own architecture in place of a few common ones, name its folder:",
         '# model = "models/ours"',

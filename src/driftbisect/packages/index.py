@@ -10,7 +10,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from driftbisect.model.release import WELL_KNOWN, Release
+from driftbisect.model.library import well_known
+from driftbisect.model.release import Release
 from driftbisect.model.stack import exact
 from driftbisect.util.errors import UsageError, did_you_mean
 
@@ -41,7 +42,7 @@ class Index:
         if current or name not in self._releases:
             self._releases[name] = self._source.releases(name, current)
         if not self._releases[name]:
-            hint = did_you_mean(name, set(WELL_KNOWN) - {name})
+            hint = did_you_mean(name, well_known() - {name})
             raise UsageError(f"The {self._source.name} has no package called {package}.{hint}")
         return self._releases[name]
 

@@ -13,7 +13,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from driftbisect.model.flags import as_flags
-from driftbisect.model.release import WELL_KNOWN, just_after, latest
+from driftbisect.model.library import well_known
+from driftbisect.model.release import just_after, latest
 from driftbisect.model.stack import Pair, Stack, is_url, name_of, unpinned
 from driftbisect.probes.options import ProbeOptions
 from driftbisect.stacks.options import StackOptions
@@ -136,7 +137,7 @@ class Reproducer:
 
         dates = sorted(start for start, _ in periods)
         # A file asks for all of its packages by name, which would make each a main one.
-        main = tuple(r for r in stack.recipe.requirements if name_of(r) in WELL_KNOWN)
+        main = tuple(r for r in stack.recipe.requirements if name_of(r) in well_known())
         recipe = replace(stack.recipe, requirements=main)
         return replace(stack, recipe=recipe, date=max(dates, key=number_newest_at, default=None))
 

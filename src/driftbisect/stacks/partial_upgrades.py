@@ -6,7 +6,8 @@ from importlib.metadata import Distribution
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from driftbisect.model.release import WELL_KNOWN, latest
+from driftbisect.model.library import well_known
+from driftbisect.model.release import latest
 from driftbisect.model.stack import Pair, Recipe, Stack, is_url
 from driftbisect.packages.lockfiles.declared import marker_facts
 
@@ -46,7 +47,9 @@ class PartialUpgrades:
 
     def order(self) -> list[str]:
         """List each package after those that it forces. Among equals, a well-known one is first."""
-        return sorted(self.changed, key=lambda n: (len(self.closure([n])), n not in WELL_KNOWN, n))
+        return sorted(
+            self.changed, key=lambda n: (len(self.closure([n])), n not in well_known(), n)
+        )
 
     def stack(self, upgraded: Upgraded) -> Stack:
         """Return the old stack, with these packages as in the new one."""
@@ -59,10 +62,10 @@ class PartialUpgrades:
             for name, version in sorted(partial.versions.items())
         }
         recipe = Recipe(
-            requirements=tuple(loose[name] for name in loose if name in WELL_KNOWN),
+            requirements=tuple(loose[name] for name in loose if name in well_known()),
             python=old.python,
             as_of=latest([old.recipe.as_of, new.recipe.as_of]) if upgraded else old.recipe.as_of,
-            secondary=tuple(loose[name] for name in loose if name not in WELL_KNOWN),
+            secondary=tuple(loose[name] for name in loose if name not in well_known()),
             overrides=tuple(partial.pin(name) for name in loose if name in self._conflicting),
         )
         return Stack(recipe, partial.versions)

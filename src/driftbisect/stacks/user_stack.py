@@ -9,8 +9,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from driftbisect.environments.venvs import Environments
+from driftbisect.model.library import well_known
 from driftbisect.model.recorder import Recorder
-from driftbisect.model.release import WELL_KNOWN, just_after, latest
+from driftbisect.model.release import just_after, latest
 from driftbisect.model.stack import Recipe, Stack, exact, name_of, unpinned
 from driftbisect.packages import lockfiles, pythons
 from driftbisect.stacks.built_projects import with_their_requirements
@@ -94,7 +95,7 @@ class UserStack:
     def _with_loose_pins(self, stack: Stack, needs: Sequence[str]) -> Stack:
         """Turn the file's pins into preferences, which hold until a release requires otherwise."""
         own = [_loose(r) for r in stack.recipe.wanted if r not in (*self.extra, *needs)]
-        main = [r for r in own if name_of(r) in WELL_KNOWN]
+        main = [r for r in own if name_of(r) in well_known()]
         recipe = replace(
             stack.recipe,
             requirements=(*self.extra, *needs, *main),

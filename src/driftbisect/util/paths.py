@@ -13,7 +13,6 @@ _PACKAGE = Path(__file__).parents[1]
 # The bundled checks and defaults lie inside the package in a wheel, and at the top of a checkout.
 DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1]
 CHECKS = DATA / "checks"
-DS_CONFIGS = DATA / "ds_configs"
 KNOWN_BUGS = DATA / "known_bugs.toml"
 MATRIX = DATA / "version_matrix.toml"
 

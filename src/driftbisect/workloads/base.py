@@ -7,6 +7,7 @@ from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments.environment import Environment
 from driftbisect.machine.hardware import Hardware
 from driftbisect.model.result import Result
+from driftbisect.model.wording import Wording
 
 
 class Workload(Protocol):
@@ -46,6 +47,10 @@ class Workload(Protocol):
 
     def flags(self, case: str) -> list[str]:
         """Return the flags that make `driftbisect check` run this case alone."""
+
+    def wording(self, case: str) -> Wording:
+        """Return the words for the title of the case's failure."""
+        return Wording(subject="a training job")
 
     def bundled_case(self, case: str) -> str | None:
         """For a case of the user's DeepSpeed file, return that of the bundled file most like it."""

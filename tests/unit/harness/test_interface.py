@@ -23,9 +23,9 @@ from harness import Case, Reads
 def listing(tmp_path):
     """Ask the harness for the cases of some files, with no packages installed."""
 
-    def ask(*files, **settings):
-        configs = {f.name: json.loads(f.read_text()) for f in CHECKS.parent.glob("ds_configs/*")}
-        settings = {"ds_configs": configs, **settings}
+    def ask(*files, **configs):
+        bundled = {f.name: json.loads(f.read_text()) for f in CHECKS.parent.glob("ds_configs/*")}
+        settings = {"configs": {"deepspeed": bundled, **configs}}
         request = {"settings": settings, "folders": [], "files": list(map(str, files))}
         (tmp_path / "request.json").write_text(json.dumps(request))
         command = [sys.executable, "-S", "-m", "harness", tmp_path / "request.json"]
@@ -45,9 +45,14 @@ def test_the_deepspeed_helpers_import_under_their_short_names():
 
 
 def test_the_runner_names_no_library_but_torch():
-    others = "|".join(libraries.REGISTRY.keys() - {"torch"})
+    others = "|".join(libraries.registry().keys() - {"torch"})
     for file in (CHECKS / "harness" / "runner").glob("*.py"):
         assert not re.findall(rf"{others}|\bDS_|\bHF_", file.read_text(), re.I), file
+
+
+def test_each_bundled_library_is_imported_before_those_that_import_it():
+    order = "numpy torch deepspeed accelerate transformers peft datasets trl"
+    assert " ".join(libraries.registry()) == order
 
 
 def test_libraries_are_imported_in_the_registrys_order_and_then_the_others():
@@ -61,18 +66,20 @@ def test_libraries_are_imported_in_the_registrys_order_and_then_the_others():
     ]
 
 
-def test_every_bundled_case_declares_what_it_reads(listing):
+def test_every_bundled_case_has_a_title_and_declares_what_it_reads(listing):
     launch = {"launch.yaml": {"mixed_precision": "no", "deepspeed_config": {}}}
-    cases = listing(*CHECKS.glob("*.py"), accelerate_configs=launch)
+    cases = listing(*CHECKS.glob("*.py"), accelerate=launch)
     assert [name for name, case in cases.items() if not case["declared"]] == []
     for name, expected in {
-        "zero[stage2,fp32,sgd,accum4,ranks2]": ([], [], False),
-        "zero[zero3.json,fp32,accum4,ranks2]": (["zero3.json"], [], False),
-        "trainer[zero2.json,accum2,rows12,ranks2]": (["zero2.json"], [], False),
-        "accelerator[launch.yaml,fp32,accum4,ranks2]": ([], ["launch.yaml"], False),
-        "convergence[stage1,fp32,ranks2]": (["zero1.json"], [], True),
+        "zero[stage2,fp32,sgd,accum4,ranks2]": ([], False),
+        "zero[zero3.json,fp32,accum4,ranks2]": (["zero3.json"], False),
+        "trainer[zero2.json,accum2,rows12,ranks2]": (["zero2.json"], False),
+        "accelerator[launch.yaml,fp32,accum4,ranks2]": (["launch.yaml"], False),
+        "convergence[stage1,fp32,ranks2]": (["zero1.json"], True),
     }.items():
-        assert tuple(cases[name]["reads"].values()) == expected
+        assert (cases[name]["configs"], cases[name]["training_run"]) == expected
+    subjects = {name.partition("[")[0]: case["wording"]["subject"] for name, case in cases.items()}
+    assert [check for check in subjects if subjects[check] == check] == ["evaluation"]
 
 
 def test_a_declaration_is_not_inherited(listing, tmp_path):

@@ -4,7 +4,7 @@ from driftbisect.known_bugs import bug_list, explaining
 from driftbisect.model.finding import Change, Finding
 from driftbisect.model.report import Probe, Report
 from driftbisect.model.result import Result
-from driftbisect.workloads.checks import library_configs
+from harness.libraries.deepspeed import config_file
 
 NAME = "zero2-accumulation"
 
@@ -29,7 +29,7 @@ def test_a_result_of_another_size_or_kind_is_not(changes):
 
 @pytest.mark.parametrize(("stage", "names"), [(2, [NAME]), (3, [])])
 def test_a_case_of_the_users_file_is_explained_by_the_bundled_file_like_it(stage, names):
-    like = library_configs.most_like({"zero_optimization": {"stage": stage}})
+    like = config_file.most_like({"zero_optimization": {"stage": stage}})
     case, bundled = (f"zero[{file},fp32,accum4,ranks2]" for file in ("mine.json", like))
     failure = {"outcome": "mismatch", "signature": "weights off", "error": 1.1}
     result = Result(case=case, bundled_case=bundled, **failure)

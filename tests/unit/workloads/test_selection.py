@@ -69,7 +69,7 @@ def test_a_comparison_runs_only_what_reaches_the_teams_packages_and_files():
     assert "drift[llama]" in without_deepspeed
     assert not any({"deepspeed", "datasets"} & set(needs) for needs in without_deepspeed.values())
 
-    own_file = chosen("torch", "deepspeed", ds_configs=(paths.DS_CONFIGS / "zero3.json",))
+    own_file = chosen("torch", "deepspeed", ds_configs=(paths.DATA / "ds_configs" / "zero3.json",))
     with_deepspeed = [case for case, needs in own_file.items() if "deepspeed" in needs]
     assert with_deepspeed and all("zero3.json" in case for case in with_deepspeed)
 

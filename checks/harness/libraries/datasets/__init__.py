@@ -23,6 +23,7 @@ LIBRARY = Library(
     "datasets",
     # Where torch is installed, making a stream imports it.
     modules=("datasets", "datasets.distributed", "torch"),
+    after=("peft",),
     variables=_variables,
     options=_methods_of_a_stream,
 )

@@ -7,7 +7,7 @@ import os
 from ...cases import Case
 from ...stack import deepspeed, dist
 from ..library import Library
-from . import config_keys, cpu_adapters, legacy_adapters
+from . import config_file, config_keys, cpu_adapters, legacy_adapters
 
 
 def _variables(device: str) -> dict[str, str]:
@@ -48,4 +48,12 @@ LIBRARY = Library(
     start_rank=_start_rank,
     state=r"deepspeed(\..*)?",
     options=config_keys.listed,
+    labels={
+        r"stage0": "no ZeRO",
+        r"stage(\d)|zero(\d)\.json": r"ZeRO-\1\2",
+        r"offload": "optimizer offload",
+    },
+    read_config=config_file.read,
+    traits=config_file.traits,
+    most_like=config_file.most_like,
 )

@@ -9,6 +9,7 @@ from ..transformers.adapters import overridden_pins
 LIBRARY = Library(
     "numpy",
     modules=("numpy",),
+    after=(),
     legacy_adapters=(overridden_pins,),
     seed=lambda seed: np.random.seed(seed),
 )

@@ -2,4 +2,4 @@
 
 from ..library import Library
 
-LIBRARY = Library("peft", modules=("peft",), state=r"peft(\..*)?")
+LIBRARY = Library("peft", modules=("peft",), after=("transformers",), state=r"peft(\..*)?")

@@ -21,6 +21,7 @@ def _compiled_settings() -> tuple[object, ...]:
 LIBRARY = Library(
     "torch",
     modules=("torch", "torch._dynamo", "torch.utils.cpp_extension"),
+    after=("numpy",),
     seed=lambda seed: torch.manual_seed(seed),
     # The modules that other libraries and adapters patch.
     state=r"torch|torch\.(distributed|nn(\..*)?|optim(\..*)?|utils\.(checkpoint|cpp_extension))",

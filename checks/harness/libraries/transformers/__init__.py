@@ -14,6 +14,7 @@ def build_an_empty_model() -> None:
 LIBRARY = Library(
     "transformers",
     modules=("transformers.modeling_utils", "transformers.models.llama.modeling_llama"),
+    after=("accelerate",),
     warm_up=build_an_empty_model,
     variables=lambda device: {"HF_HUB_OFFLINE": "1"},
     state=r"transformers\.(integrations\..*|modeling_utils|trainer.*|training_args)",

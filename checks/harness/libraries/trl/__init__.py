@@ -17,6 +17,7 @@ def _own_options() -> dict[str, list[str]]:
 LIBRARY = Library(
     "trl",
     modules=("trl", *(f"trl.trainer.{name}_trainer" for name in ("sft", "dpo", "grpo"))),
+    after=("datasets",),
     state=r"trl\..*",
     options=_own_options,
 )

@@ -1,10 +1,6 @@
 """Lists and runs the checks, through the harness that lives beside them."""
 
-import contextlib
-import json
 import signal
-import sys
-import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -16,25 +12,23 @@ from driftbisect.cache.folders import create, hold
 from driftbisect.cache.folders import scratch as shared_scratch
 from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments.environment import (
-    HOOK,
     Environment,
     packages_in,
     site_packages,
-    with_bytecode,
 )
 from driftbisect.environments.provenance import Provenance
 from driftbisect.environments.recording import Recording
 from driftbisect.machine.hardware import Hardware
-from driftbisect.machine.processes import Process
-from driftbisect.model import case_id
+from driftbisect.model import case_id, library
 from driftbisect.model.flags import as_flags
 from driftbisect.model.result import Result
+from driftbisect.model.wording import Wording
 from driftbisect.util import paths
-from driftbisect.util.errors import MachineError, UsageError
-from driftbisect.util.text import last_lines
+from driftbisect.util.errors import UsageError
 from driftbisect.workloads import causes
 from driftbisect.workloads.base import Workload
-from driftbisect.workloads.checks import library_configs, scripts
+from driftbisect.workloads.checks import harness_process, scripts
+from driftbisect.workloads.checks.harness_process import START_SECONDS, HarnessDied
 from driftbisect.workloads.checks.options import CheckOptions
 from driftbisect.workloads.checks.selection import Cases, Selection
 from driftbisect.workloads.checks.settings import ProjectChecks, Settings
@@ -42,26 +36,11 @@ from driftbisect.workloads.checks.settings import ProjectChecks, Settings
 TIMEOUT = 300.0
 # Most processors take minutes for a real model in bf16, and that is no hang.
 TIMEOUT_OF_A_REAL_MODEL = 3600.0
-# On top of a case's own limit, for importing the stack from a cold disk and compiling its ops.
-START_SECONDS = 3600.0
 # The time limit holds for each of a case's baselines, its subject and its plain runs.
 MOST_RUNS = 5
 MOST_PROBES = 4
 _CRASHES = {128 + number: number.name for number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL)}
-# With -S, Python hides installed packages, and so also does not load the startup hook by itself.
-_WITHOUT_A_STACK = [
-    *(sys.executable, "-S", "-c"),
-    f"import runpy; runpy.run_path({str(HOOK)!r}); "
-    "runpy.run_module('harness', run_name='__main__')",
-]
 _CASES = TypeAdapter(Cases)
-
-
-class HarnessDied(MachineError):
-    def __init__(self, code: int, log: str) -> None:
-        super().__init__(f"The harness ended early, with exit code {code}:\n{last_lines(log)}")
-        self.code = code
-        self.log = log
 
 
 class Checks(Workload):
@@ -72,12 +51,18 @@ class Checks(Workload):
         hardware: Hardware,
         timeout: float | None,
         packages: Collection[str] | None = None,
+        blamed: tuple[str, Path] | None = None,
     ) -> None:
-        """With `packages`, the default is to select only the cases that test those."""
+        """With `packages`, the default is to select only the cases that test those.
+
+        `blamed` is a library and a config file of its, which counts as named in the options.
+        """
         self.hardware = hardware
         self._options = options
-        self._selection = Selection(options, packages)
-        self._settings = Settings(options, project, _default_ranks(hardware, options.nodes or 1))
+        ranks = _default_ranks(hardware, options.nodes or 1)
+        self._settings = Settings(options, project, ranks, blamed)
+        libraries = library.find(project.folders)
+        self._selection = Selection(options, libraries, self._settings.named_files, packages)
         self._folders = list(dict.fromkeys([paths.CHECKS, *map(Path, project.folders)]))
         self._request = {
             "settings": self._settings.values,
@@ -96,7 +81,7 @@ class Checks(Workload):
         self._chosen_jobs = options.jobs or (1 if is_large else None)
         self._plain_runs = shared_scratch(self)
 
-        shared = [*(paths.CHECKS / "harness").rglob("*.py"), *paths.DS_CONFIGS.glob("*.json")]
+        shared = [*(paths.CHECKS / "harness").rglob("*.py"), *self._settings.bundled_files]
         # A check of the user's may import or read whatever lies beside it.
         shared += [file for folder in self._folders[1:] for file in _sources(folder)]
         self._fingerprints = {
@@ -124,14 +109,15 @@ class Checks(Workload):
         files = sorted({self._cases[case].file for case in cases if self.discovers_more(case)})
         if not files:
             return cases
-        listing = self._ask_inside(install(), files=files, discover=True)
+        question = {"files": files, "discover": True}
+        listing = harness_process.ask_inside(install(), self._request | question)
         found = self._selection.choose(_CASES.validate_python(listing))
         self._cases |= found
         self.needs = {name: case.needs for name, case in self._cases.items()}
         return [*(case for case in cases if self._cases[case].file not in files), *found]
 
     def library_options(self, install: Callable[[], Environment], package: str) -> set[str]:
-        by_class = self._ask_inside(install(), options=package)
+        by_class = harness_process.ask_inside(install(), self._request | {"options": package})
         return {f"{owner}.{name}" for owner, names in by_class.items() for name in names}
 
     def scripts(self, failures: Sequence[Result]) -> dict[str, str]:
@@ -140,17 +126,9 @@ class Checks(Workload):
             return {}
         files = sorted({self._cases[result.case].file for result in bundled})
         request = {**self._request, "files": files, "parameters": [r.case for r in bundled]}
-        with _scratch() as scratch:
-            (parameters,) = _ask(_WITHOUT_A_STACK, with_bytecode(), request, scratch, 60)
+        parameters = harness_process.ask_without_a_stack(request)
         programs = {r.case: scripts.render(r, parameters[r.case]) for r in bundled}
         return {case: program for case, program in programs.items() if program}
-
-    def _ask_inside(self, environment: Environment, **question: Any) -> dict[str, Any]:
-        """Return the harness's one answer to a question about the installed stack."""
-        harness, request = [str(environment.python), "-m", "harness"], self._request | question
-        with _scratch() as scratch:
-            (answer,) = _ask(harness, environment.variables(), request, scratch, START_SECONDS)
-        return answer
 
     def discovers_more(self, case: str) -> bool:
         return self._cases[case].discovers and self._selection.suite == "full"
@@ -189,11 +167,14 @@ class Checks(Workload):
         return str(file.relative_to(here)) if file.is_relative_to(here) else None
 
     def bundled_case(self, case: str) -> str | None:
-        configs = self._settings.values["ds_configs"]
-        for label in configs.keys() & case_id.labels(case):
-            if not (paths.DS_CONFIGS / label).exists():
-                return case.replace(label, library_configs.most_like(configs[label]))
+        labels, bundled = case_id.labels(case), {f.name for f in self._settings.bundled_files}
+        for config in self._settings.configs:
+            if config.most_like and config.label in labels and config.label not in bundled:
+                return case.replace(config.label, config.most_like)
         return None
+
+    def wording(self, case: str) -> Wording:
+        return self._cases[case].wording
 
     def flags(self, case: str) -> list[str]:
         options = replace(self._options, expression=case, suite=None, jobs=None)
@@ -225,7 +206,7 @@ class Checks(Workload):
         }
         if not confirms:
             request |= self._shortcuts(environment, cases)
-        with _scratch() as scratch:
+        with harness_process.scratch_folder() as scratch:
             recording = Recording(environment, scratch)
             provenance = Provenance(recording)
             variables = recording.variables() | self.hardware.gpu_variables()
@@ -262,7 +243,7 @@ class Checks(Workload):
         harness = [str(environment.python), "-u", "-m", "harness"]
         patience, answered = MOST_RUNS * self.timeout + START_SECONDS, False
         try:
-            for answer in _ask(harness, variables, request, scratch, patience):
+            for answer in harness_process.ask(harness, variables, request, scratch, patience):
                 answered = True
                 yield causes.classified(answer)
         except HarnessDied as death:
@@ -284,38 +265,9 @@ def _default_ranks(hardware: Hardware, nodes: int) -> int:
 def _catalogue(folders: Sequence[Path], request: Mapping[str, Any]) -> Cases:
     """List the cases of every check. A check must be able to do that with no stack installed."""
     files = [str(file) for folder in folders for file in sorted(folder.glob("[!_.]*.py"))]
-    request = {**request, "files": files}
-    try:
-        with _scratch() as scratch:
-            (cases,) = _ask(_WITHOUT_A_STACK, with_bytecode(), request, scratch, 60)
-    except HarnessDied as death:
-        raise UsageError(last_lines(death.log)) from None
-    return _CASES.validate_python(cases)
+    return _CASES.validate_python(harness_process.ask_without_a_stack({**request, "files": files}))
 
 
 def _sources(folder: Path) -> list[Path]:
-    return [file for pattern in ("*.py", "*.json", "*.yaml") for file in folder.rglob(pattern)]
-
-
-@contextlib.contextmanager
-def _scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="driftbisect-") as folder:
-        yield Path(folder).resolve()
-
-
-def _ask(
-    harness: Sequence[str | Path],
-    variables: Mapping[str, str],
-    request: Mapping[str, Any],
-    scratch: Path,
-    patience: float,
-) -> Iterator[dict[str, Any]]:
-    """Give the harness the request, and yield its answers until it is silent for too long."""
-    file = scratch / "request.json"
-    file.write_text(json.dumps(request))
-    variables = {**variables, "PYTHONPATH": str(paths.CHECKS), "TMPDIR": str(scratch)}
-    # Away from the user's folder, whose files could hide a library's modules.
-    with Process([*harness, file], variables, answers=True, cwd=str(scratch)) as process:
-        yield from map(json.loads, process.answers(patience))
-        if code := process.wait():
-            raise HarnessDied(code, process.log)
+    patterns = ("*.py", "*.json", "*.toml", "*.yaml")
+    return [file for pattern in patterns for file in folder.rglob(pattern)]

@@ -1,213 +1,186 @@
-"""Reads and validates DeepSpeed's and accelerate's config files, before any release is run."""
+"""Recognises and reads the config files of libraries, before any release is run.
+
+This module knows only syntax. What a file means is the business of its library's folder, which the
+harness asks with no stack installed.
+"""
 
 import json
+import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import hjson
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
+from driftbisect.model import library
+from driftbisect.model.library import ConfigFormat
 from driftbisect.util.errors import UsageError
-from driftbisect.util.validation import first_problem
+from driftbisect.util.text import some
+from driftbisect.util.validation import read_toml
+from driftbisect.workloads.checks import harness_process
 
 MOST_BYTES = 1_000_000
 Contents = dict[str, Any]
-_DISTRIBUTED_TYPES = ("NO", "MULTI_CPU", "MULTI_GPU", "DEEPSPEED", "FSDP")
-
-# The keys of accelerate's deepspeed_config section that the accelerator check applies.
-_APPLIED = (
-    "deepspeed_config_file",
-    "offload_optimizer_device",
-    "offload_optimizer_nvme_path",
-    "offload_param_device",
-    "offload_param_nvme_path",
-    "zero3_init_flag",
-    "zero_stage",
-)
-# The keys of its fsdp_config section that the fsdp check applies.
-_APPLIED_FSDP = (
-    "fsdp_activation_checkpointing",
-    "fsdp_auto_wrap_policy",
-    "fsdp_backward_prefetch",
-    "fsdp_backward_prefetch_policy",
-    "fsdp_cpu_ram_efficient_loading",
-    "fsdp_forward_prefetch",
-    "fsdp_min_num_params",
-    "fsdp_offload_params",
-    "fsdp_reshard_after_forward",
-    "fsdp_sharding_strategy",
-    "fsdp_state_dict_type",
-    "fsdp_sync_module_states",
-    "fsdp_transformer_layer_cls_to_wrap",
-    "fsdp_use_orig_params",
-    "fsdp_version",
-)
-# The keys that each case sets for itself, and those that say where and how processes start or what
-# they save. Any other key that is switched on may change the arithmetic, also one that is new.
-_NO_EFFECT_ON_A_CASE = re.compile(
-    r"gradient_accumulation_steps|gradient_clipping|num_processes|num_machines|use_cpu|gpu_ids"
-    r"|compute_environment|debug|machine_rank|main_process_\w+|main_training_function"
-    r"|rdzv_\w+|same_network|enable_cpu_affinity|num_cpu_threads_per_process|mpirun_config"
-    r"|tpu_\w+|downcast_bf16|commands|command_file|zero3_save_16bit_model"
-    r"|deepspeed_(hostfile|multinode_launcher|exclusion_filter|inclusion_filter)"
-)
 
 
-class _Switch(BaseModel, strict=True):
-    enabled: bool | Literal["auto"] = False
+class Config(BaseModel):
+    """A config file as its library has read it."""
+
+    library: str
+    file: Path
+    # What the checks get. For a file with a problem, only the reason for which they skip.
+    contents: Any = None
+    # Why the checks cannot use it. It starts with the file's name.
+    problem: str | None = None
+    # How a team with this file trains, in the terms of the list of known bugs.
+    traits: dict[str, list[Any]] = {}
+    # The bundled file that is most like it.
+    most_like: str | None = None
+
+    @property
+    def label(self) -> str:
+        return label_of(self.file)
+
+    def require_usable(self) -> None:
+        if self.problem:
+            raise UsageError(self.problem)
 
 
-class _Zero(BaseModel, strict=True):
-    stage: Literal[0, 1, 2, 3, "auto"] = 0
-    offload_optimizer: Contents | None = None
+class Reader:
+    """Reads the files of the bundled libraries, and of those beside the user's own checks."""
+
+    def __init__(self, own_checks: Sequence[str] = ()) -> None:
+        self._own_checks = list(own_checks)
+        self.formats = library.config_formats(library.find(own_checks))
+
+    def recognises(self, name: str, file: Path) -> bool:
+        """Return whether the file has the marks of this library's. It may still be broken."""
+        kind, text = self.formats[name], start_of(file)
+        keys = [(mark, ".".join(mark).split(".")) for mark in kind.marks]
+        marks = [mark for mark, words in keys if all(word in text for word in words)]
+        if not marks:
+            return False
+        try:
+            contents = _PARSERS[kind.syntax](file)
+        except UsageError:
+            # Only a key that is a mark all by itself is rare enough to tell.
+            return any(len(mark) == 1 and "." not in mark[0] for mark in marks)
+        return any(all(_section_with(key, contents) for key in mark) for mark in marks)
+
+    def library_of(self, *versions: Path) -> str | None:
+        """Return the library of a file that the user has named, in one or more versions."""
+        suffix = versions[0].suffix.lower()
+        marked = [n for n in self.formats if any(self.recognises(n, file) for file in versions)]
+        # One syntax may take in the text of another, as YAML does JSON.
+        marked = [name for name in marked if suffix in self.formats[name].suffixes] or marked
+        if len(marked) > 1:
+            raise UsageError(f"{versions[0]} may be a config file of {' or of '.join(marked)}.")
+        return marked[0] if marked else None
+
+    def require_library_of(self, file: Path) -> str:
+        """Return the library whose marks the file has. Raise an error if there is none."""
+        read_bytes(file)  # says why, if it cannot be read
+        if name := self.library_of(file):
+            return name
+        marks = {n: [" with ".join(mark) for mark in k.marks] for n, k in self.formats.items()}
+        known = "; ".join(f"{name} by {some(keys)}" for name, keys in marks.items())
+        raise UsageError(
+            f"{file} is no config file that a library recognises, or it cannot be parsed. "
+            f"Files are known by their keys: {known}."
+        )
+
+    def in_folders(self, parent: Path) -> list[tuple[str, Path]]:
+        """Return the files that lie in the libraries' folders of config files, by library."""
+        return [
+            (name, file)
+            for name, kind in self.formats.items()
+            if kind.folder
+            for file in sorted((parent / kind.folder).glob(f"[!.]*{kind.suffixes[0]}"))
+        ]
+
+    def parse(self, name: str, file: Path) -> Config:
+        """Return the file as it is written, with the files that it includes."""
+        kind = self.formats[name]
+        try:
+            contents = _as_json(file, _PARSERS[kind.syntax](file))
+        except UsageError as error:
+            return _with_problem(name, file, str(error))
+        _include(contents, kind, file.parent)
+        return Config(library=name, file=file, contents=contents)
+
+    def read(self, files: Iterable[tuple[str, Path]]) -> list[Config]:
+        """Have each file read by its library. One that cannot be used comes with its problem."""
+        configs = [self.parse(name, file) for name, file in files]
+        question = [(config.library, config.contents) for config in configs if not config.problem]
+        if not question:
+            return configs
+        request = {"settings": {}, "folders": self._own_checks, "configs": question}
+        answers = iter(harness_process.ask_without_a_stack(request)["configs"])
+        return [config if config.problem else _as_read(config, next(answers)) for config in configs]
 
 
-class _DeepSpeed(BaseModel, strict=True):
-    """The parts of a DeepSpeed file that the checks read. DeepSpeed validates the rest."""
-
-    zero_optimization: _Zero = _Zero()
-    bf16: _Switch = _Switch()
-    fp16: _Switch = _Switch()
-    torch_autocast: _Switch = _Switch()
-    hybrid_engine: _Switch = _Switch()
+def label_of(file: Path) -> str:
+    """Return what stands for the file in the ids of its cases."""
+    return re.sub(r"[^\w.-]", "_", file.name)
 
 
-def by_label(files: Iterable[Path]) -> dict[str, Path]:
-    """Return the files by their labels in case ids. Of two with one name, the later counts."""
-    return {re.sub(r"[^\w.-]", "_", file.name): file for file in files}
+def _as_read(config: Config, answer: Mapping[str, Any]) -> Config:
+    if "problem" in answer:
+        return _with_problem(config.library, config.file, f"{config.file}: {answer['problem']}")
+    return config.model_copy(update=answer)
 
 
-def deepspeed(file: Path) -> Contents:
-    """Return the contents of a DeepSpeed file. As in DeepSpeed, it may be JSON or Hjson."""
-    contents = parse_json(file)
-    if not isinstance(contents, dict):
-        raise UsageError(f"{file} is not a DeepSpeed config: it must hold one JSON object.")
-    if "bfloat16" in contents:  # the section's older name
-        contents.setdefault("bf16", contents.pop("bfloat16"))
+def _with_problem(name: str, file: Path, problem: str) -> Config:
+    return Config(library=name, file=file, contents={"unreadable": problem}, problem=problem)
+
+
+def _include(contents: Any, kind: ConfigFormat, folder: Path) -> None:
+    """Replace the names of other files with their contents, or with why those cannot be read."""
+    for dotted, syntax in kind.includes.items():
+        section, key = _section_with(dotted, contents), dotted.rpartition(".")[2]
+        if section and section[key] and isinstance(section[key], str):
+            # Libraries look in the current folder, which may not be the one that we run in.
+            file = Path(section[key] if Path(section[key]).exists() else folder / section[key])
+            try:
+                section[key] = _as_json(file, _PARSERS[syntax](file))
+                if not isinstance(section[key], dict):
+                    raise UsageError(f"{file} is not a config file: it has no keys.")
+            except UsageError as error:
+                section[key] = {"unreadable": str(error)}
+
+
+def _section_with(dotted: str, contents: Any) -> Contents | None:
+    """Return the section that holds the last part of this key, if the contents have the key."""
+    *parents, key = dotted.split(".")
+    for parent in parents:
+        contents = contents.get(parent) if isinstance(contents, dict) else None
+    return contents if isinstance(contents, dict) and key in contents else None
+
+
+def _as_json(file: Path, contents: Any) -> Any:
+    """Return the contents as the harness will get them. YAML has dates, and may repeat itself."""
+    text = ""
     try:
-        _DeepSpeed.model_validate(contents)
-    except ValidationError as error:
-        raise UsageError(f"{file}: {first_problem(error)}") from None
-    return contents
+        for part in json.JSONEncoder(skipkeys=True, default=str).iterencode(contents):
+            text += part
+            if len(text) > 10 * MOST_BYTES:
+                raise ValueError
+    except (ValueError, RecursionError):
+        raise UsageError(f"{file} repeats its own parts too often for a config file.") from None
+    return json.loads(text)
 
 
-def most_like(config: dict[str, Any]) -> str:
-    """Return the name of the bundled DeepSpeed file with this config's ZeRO stage and offload."""
-    zero = config.get("zero_optimization") or {}
-    offloads = (zero.get("offload_optimizer") or {}).get("device") in ("cpu", "nvme")
-    return f"zero{zero.get('stage', 0)}{'_offload' if offloads else ''}.json"
-
-
-def deepspeed_or_problem(file: Path) -> Contents:
-    """Read a file that was found in a folder, and that may have nothing to do with this run.
-
-    If it is broken, return only the reason, with which the harness skips that file's own cases.
-    """
-    try:
-        return deepspeed(file)
-    except UsageError as error:
-        return {"unreadable": str(error)}
-
-
-def accelerate(file: Path) -> Contents:
-    """Return what the accelerator and fsdp checks need from a file that `accelerate config` wrote.
-
-    The name of a DeepSpeed file is replaced with that file's contents. "not_applied" lists the
-    settings that the check cannot apply, and with which it therefore must not pass.
-    """
-    contents = parse_yaml(file)
-    if not isinstance(contents, dict) or "distributed_type" not in contents:
-        raise UsageError(f"{file} has no distributed_type, so it is not from `accelerate config`.")
-    kind = str(contents.pop("distributed_type") or "NO").upper()  # YAML reads a bare NO as false
-    if kind not in _DISTRIBUTED_TYPES:
-        covered = ", ".join(_DISTRIBUTED_TYPES)
-        raise UsageError(f"{file}: the checks cover {covered}, and not {kind}.")
-
-    section = contents.pop("deepspeed_config", None)
-    if kind != "DEEPSPEED":
-        section = {}
-    elif not isinstance(section, dict) or not section:
-        raise UsageError(f"{file} asks for DeepSpeed, but has no deepspeed_config section.")
-
-    fsdp = contents.pop("fsdp_config", None)
-    fsdp = _fsdp_section(file, fsdp) if kind == "FSDP" else {}
-
-    precision = str(contents.pop("mixed_precision", None) or "no").lower()
-    if contents.pop("fp16", False):  # how the oldest files ask for it
-        precision = "fp16"
-    given = {**contents, **section, **fsdp}
-    applied = {*_APPLIED, *_APPLIED_FSDP} - contents.keys()
-    not_applied = _switched_on({key: value for key, value in given.items() if key not in applied})
-    if precision not in ("no", "fp16", "bf16"):
-        not_applied.insert(0, f"mixed_precision: {precision}")
-    return {
-        "mixed_precision": precision,
-        "deepspeed_config": _applied_part(file, section) if section else {},
-        "not_applied": not_applied,
-        **({"fsdp_config": {k: v for k, v in fsdp.items() if k in applied}} if fsdp else {}),
-    }
-
-
-def _fsdp_section(file: Path, section: object) -> Contents:
-    """Return the keys of the fsdp_config section that have a value, as accelerate reads them."""
-    if not isinstance(section, dict) or not section:
-        raise UsageError(f"{file} asks for FSDP, but has no fsdp_config section.")
-    found: Contents = {}
-    for name, value in section.items():
-        key = f"fsdp_{str(name).removeprefix('fsdp_')}"
-        if key in _APPLIED_FSDP and not isinstance(value, str | int | None):
-            raise UsageError(f"{file}: {name} must be a word, a whole number, true or false.")
-        if value is not None:
-            found[key] = {"true": True, "false": False}.get(str(value).lower(), value)
-    version = str(found.get("fsdp_version", 1))
-    if version not in ("1", "2"):
-        raise UsageError(f"{file}: fsdp_version must be 1 or 2, and not {version}.")
-    return {**found, "fsdp_version": int(version)}
-
-
-def _applied_part(file: Path, section: Contents) -> Contents:
-    """Return the keys of the deepspeed_config section that the check applies."""
-    applied = {key: section[key] for key in _APPLIED if isinstance(section.get(key), str | int)}
-    stage = str(applied.get("zero_stage", 2))  # accelerate's default. It also takes "2".
-    applied["zero_stage"] = int(stage) if stage.isdecimal() else stage
-    if name := applied.pop("deepspeed_config_file", None):
-        named = Path(str(name))
-        # accelerate looks in the current folder.
-        config = deepspeed(named if named.exists() else file.parent / named)
-        _fill_as_accelerate_does(config.get("zero_optimization", {}), applied)
-        applied["deepspeed_config_file"] = config
-    return applied
-
-
-def _fill_as_accelerate_does(zero: Contents, section: Contents) -> None:
-    """Replace an "auto" stage or offload device with the value in accelerate's own section."""
-    if zero.get("stage") == "auto":
-        zero["stage"] = section["zero_stage"]
-    for name in ("offload_optimizer", "offload_param"):
-        offload = zero.get(name)
-        if isinstance(offload, dict) and offload.get("device") == "auto":
-            offload["device"] = section.get(f"{name}_device", "none")
-
-
-def _switched_on(settings: Contents) -> list[str]:
-    """Return the keys that may change the arithmetic and are not switched off."""
-    return [
-        str(key)
-        for key, value in settings.items()
-        if not _NO_EFFECT_ON_A_CASE.fullmatch(str(key)) and not _is_off(value)
-    ]
-
-
-def _is_off(value: object) -> bool:
-    if isinstance(value, dict):
-        if "dynamo_backend" in value:  # without a backend, the rest of its section does nothing
-            return _is_off(value["dynamo_backend"])
-        return not any(value.values())
-    return not value or str(value).lower() in ("no", "none")
+def start_of(file: Path, most_bytes: int = MOST_BYTES) -> str:
+    """Return the first bytes of any file as text, or nothing if it cannot be read."""
+    if not (file.is_file() and os.access(file, os.R_OK)):
+        return ""
+    with file.open("rb") as stream:
+        data = stream.read(most_bytes)
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def parse_json(file: Path) -> Any:
@@ -239,7 +212,10 @@ def read_bytes(file: Path) -> bytes:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Contents:
-    """Build a JSON object, and refuse a repeated key as DeepSpeed does."""
+    """Build a JSON object, and refuse a repeated key as the libraries do."""
     if repeated := [key for key, times in Counter(key for key, _ in pairs).items() if times > 1]:
         raise ValueError(f"the key '{repeated[0]}' comes twice")
     return dict(pairs)
+
+
+_PARSERS = {"json": parse_json, "yaml": parse_yaml, "toml": read_toml}

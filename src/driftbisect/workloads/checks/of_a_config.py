@@ -1,9 +1,7 @@
-"""Runs the checks that train with a DeepSpeed or accelerate file, on each variant's own file."""
+"""Runs the checks that train with a library's config file, on each variant's own file."""
 
-import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from driftbisect.cache.traces import TraceFolders
@@ -12,16 +10,14 @@ from driftbisect.machine.hardware import Hardware
 from driftbisect.model import case_id
 from driftbisect.model.result import Result
 from driftbisect.model.variant import ConfigFile
+from driftbisect.model.wording import Wording
 from driftbisect.util import paths
 from driftbisect.util.errors import UsageError
 from driftbisect.workloads.base import Workload
 from driftbisect.workloads.checks.client import Checks
-from driftbisect.workloads.checks.library_configs import by_label
+from driftbisect.workloads.checks.library_configs import Reader, label_of
 from driftbisect.workloads.checks.options import CheckOptions
 from driftbisect.workloads.checks.settings import ProjectChecks
-
-# The labels of a case id that follow from what the file says.
-_SET_BY_THE_FILE = re.compile(r",(fp32|fp16|bf16|recipe|stage\d)(?=[,\]])")
 
 
 class ChecksOfAConfig(Workload):
@@ -42,28 +38,34 @@ class ChecksOfAConfig(Workload):
             timeout,
         )
         with tempfile.TemporaryDirectory() as folder:
+            reader = Reader(project.folders)
+            files = [end.write(Path(folder, str(number))) for number, end in enumerate(ends)]
+            self._library = _library_of(files, reader)
+            self._set_by_the_file = reader.formats[self._library].sets_labels
             good, bad = (self._checks(end, Path(folder)) for end in ends)
-            (label,) = by_label([Path(ends[0].name)])
+            label = label_of(files[0])
             own = [case for case in bad.needs if label in case_id.labels(case)]
             self._fingerprint = paths.digest([bad.fingerprint(case) for case in own])
         if not own:
             raise UsageError(f"None of the selected cases trains with {label}.")
         self.timeout = bad.timeout
         self._is_cacheable = all(map(bad.is_cacheable, own))
-        in_both = {_general(case) for case in own if case in good.needs}
+        self._wordings = {self._general(case): bad.wording(case) for case in own}
+        in_both = {self._general(case) for case in own if case in good.needs}
         self.needs = {
-            case if case in good.needs else _general(case): bad.needs[case]
+            case if case in good.needs else self._general(case): bad.needs[case]
             for case in own
-            if case in good.needs or _general(case) not in in_both
+            if case in good.needs or self._general(case) not in in_both
         }
 
     def _checks(self, config: ConfigFile, folder: Path) -> Checks:
-        file = (config.write(folder),)
-        if config.name.lower().endswith("json"):
-            options = replace(self._options, ds_configs=file)
-        else:
-            options = replace(self._options, accelerate_configs=file)
-        return Checks(options, self._project, self.hardware, self._timeout)
+        blamed = self._library, config.write(folder)
+        return Checks(self._options, self._project, self.hardware, self._timeout, blamed=blamed)
+
+    def _general(self, case: str) -> str:
+        """Return the id without the labels that follow from what the file says."""
+        check, *labels = case_id.labels(case)
+        return f"{check}[{','.join(one for one in labels if one not in self._set_by_the_file)}]"
 
     def fingerprint(self, case: str) -> str:
         return self._fingerprint
@@ -73,6 +75,9 @@ class ChecksOfAConfig(Workload):
 
     def file(self, case: str) -> str | None:
         return None
+
+    def wording(self, case: str) -> Wording:
+        return self._wordings[self._general(case)]
 
     def flags(self, case: str) -> list[str]:
         return []
@@ -93,7 +98,7 @@ class ChecksOfAConfig(Workload):
                 return
             named = {}
             for case in cases:
-                matching = [own for own in checks.needs if case in (own, _general(own))]
+                matching = [own for own in checks.needs if case in (own, self._general(own))]
                 if matching:
                     named[matching[0]] = case
                 else:
@@ -105,8 +110,15 @@ class ChecksOfAConfig(Workload):
                 yield result.model_copy(update={"case": named[result.case], "trace": None})
 
 
-def _general(case: str) -> str:
-    return _SET_BY_THE_FILE.sub("", case)
+def _library_of(files: Sequence[Path], reader: Reader) -> str:
+    suffix = files[0].suffix.lower()
+    defaults = (name for name, kind in reader.formats.items() if suffix in kind.default_for)
+    if name := reader.library_of(*files) or next(defaults, None):
+        return name
+    raise UsageError(
+        f"The checks read only the files of {' and '.join(reader.formats)}. For any other, give "
+        "your job with --run, and have it read the file that $DRIFTBISECT_CONFIG names."
+    )
 
 
 def _skip(case: str, reason: str) -> Result:

@@ -125,6 +125,16 @@ class CheckOptions:
         lists_cases=True,
         see="own-checks.md",
     )
+    library_configs: tuple[Path, ...] = option(
+        "--library-config FILE",
+        "Check with this config file of any library, which is recognised by its keys.",
+        example="configs/ours.yaml",
+        default=(),
+        read=parsing.path,
+        key="library_config",
+        lists_cases=True,
+        see="own-checks.md",
+    )
     suite: str | None = option(
         "--suite quick|full",
         "The set of cases to select from.",
@@ -147,3 +157,7 @@ class CheckOptions:
         lists_cases=True,
         see="checks.md",
     )
+
+    @property
+    def names_config_files(self) -> bool:
+        return bool(self.ds_configs or self.accelerate_configs or self.library_configs)

@@ -6,45 +6,43 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from driftbisect.model import case_id
+from driftbisect.model.library import Libraries, config_formats
+from driftbisect.model.wording import Wording
 from driftbisect.util.errors import Error, UsageError, did_you_mean
 from driftbisect.util.text import some
-from driftbisect.workloads.checks.library_configs import by_label
 from driftbisect.workloads.checks.options import CheckOptions
 
-# The checks use these to build their models and references, whichever library they test.
-_TOOLS = {"numpy", "torch", "transformers"}
 
-
-class Reads(BaseModel):
-    """The settings that a case reads, besides those that all do. Files are given by label."""
-
-    ds_configs: list[str]
-    accelerate_configs: list[str]
-    training_run: bool
-
-
-class CaseInfo(BaseModel):
+class ListedCase(BaseModel):
     """What the harness says of a case before it runs."""
 
     file: str
     quick: bool
     needs: list[str]
+    # Those that the check itself names. The harness needs the others.
+    tests: list[str]
     ranks: int
     # Whether its file finds more cases when it is loaded inside a stack.
     discovers: bool
     # Whether it loads files that the older stack saved.
     saves: bool
-    # Whether it says what it `reads`. If not, it may read any setting.
+    # Whether it says which settings it reads, besides those that all do. If not, it may read any.
     declared: bool
-    reads: Reads
+    # The labels of the config files that it reads, and whether it reads a training run's settings.
+    configs: list[str]
+    training_run: bool
+    wording: Wording
 
 
-Cases = dict[str, CaseInfo]
+Cases = dict[str, ListedCase]
 
 
 @dataclass(frozen=True)
 class Selection:
     options: CheckOptions
+    libraries: Libraries
+    # The labels of the config files that the user has named.
+    named_files: Collection[str]
     # In a comparison, the packages that the user's two stacks hold.
     packages: Collection[str] | None = None
 
@@ -54,15 +52,15 @@ class Selection:
 
     @property
     def only_if_asked(self) -> frozenset[str]:
-        """trl brings torch, transformers and datasets, so `quick` does not add it to a stack."""
+        """The libraries that are not added to a stack for the sake of the selected cases."""
         is_default = self.suite == "quick" and self.options.expression is None
-        return frozenset(["trl"] if is_default else [])
+        return frozenset(n for n, one in self.libraries.items() if is_default and one.only_if_asked)
 
-    def choose(self, cases: Mapping[str, CaseInfo]) -> Cases:
+    def choose(self, cases: Mapping[str, ListedCase]) -> Cases:
         """Return the selected cases. Raise an error that says why, if there are none."""
         names = self._matching(cases)
         if self.packages is not None and self.options.expression is None:
-            names = [name for name in names if _tests_one_of(cases[name], self.packages)]
+            names = [name for name in names if self._tests_one_of(cases[name], self.packages)]
             if not names:
                 raise Error(
                     f"No check covers any of these packages: {some(sorted(self.packages), 8)}. "
@@ -72,7 +70,7 @@ class Selection:
             raise UsageError(self._why_nothing_matches(cases))
         return {name: cases[name] for name in names}
 
-    def to_discover(self, cases: Mapping[str, CaseInfo]) -> Cases:
+    def to_discover(self, cases: Mapping[str, ListedCase]) -> Cases:
         """Return the cases of the checks that -k names, and that find more inside a stack."""
         words = case_id.words(self.options.expression or "")
         named = {case_id.labels(word)[0] for word in words}
@@ -82,7 +80,7 @@ class Selection:
             if case.discovers and self.suite == "full" and case_id.labels(name)[0] in named
         }
 
-    def _matching(self, cases: Mapping[str, CaseInfo]) -> list[str]:
+    def _matching(self, cases: Mapping[str, ListedCase]) -> list[str]:
         in_suite = [name for name, case in cases.items() if self.suite == "full" or case.quick]
         if self.options.expression is not None or self.options.suite:
             return case_id.select(self.options.expression or "", in_suite)
@@ -90,18 +88,23 @@ class Selection:
         from_files = [name for name, case in cases.items() if self._is_from_named_file(case)]
         if self.packages is None or not from_files:
             return from_files or in_suite
-        # A team's own files say how it uses DeepSpeed, so no other way can reach it.
-        if any("deepspeed" in cases[name].needs for name in from_files):
-            in_suite = [name for name in in_suite if "deepspeed" not in cases[name].needs]
+        # Where a team's own files say all about how it uses a library, no other way can reach it.
+        complete = {n for n, kind in config_formats(self.libraries).items() if kind.is_complete}
+        configured = complete.intersection(n for name in from_files for n in cases[name].needs)
+        in_suite = [name for name in in_suite if configured.isdisjoint(cases[name].needs)]
         return list(dict.fromkeys([*from_files, *in_suite]))
 
-    def _is_from_named_file(self, case: CaseInfo) -> bool:
+    def _is_from_named_file(self, case: ListedCase) -> bool:
         """Whole training runs read such files too, but take too long to be chosen unasked."""
-        named = by_label([*self.options.ds_configs, *self.options.accelerate_configs])
-        reads = [*case.reads.ds_configs, *case.reads.accelerate_configs]
-        return not case.reads.training_run and any(label in named for label in reads)
+        return not case.training_run and any(label in self.named_files for label in case.configs)
 
-    def _why_nothing_matches(self, cases: Mapping[str, CaseInfo]) -> str:
+    def _tests_one_of(self, case: ListedCase, packages: Collection[str]) -> bool:
+        """Return whether the case tests some of these packages, and no library besides them."""
+        tools = {name for name, library in self.libraries.items() if library.is_tool}
+        tested = set(case.tests)
+        return tested - tools <= set(packages) and not tested.isdisjoint(packages)
+
+    def _why_nothing_matches(self, cases: Mapping[str, ListedCase]) -> str:
         expression = self.options.expression or ""
         names = [name for name, case in cases.items() if self.suite == "full" or case.quick]
         labels = {label for name in names for label in case_id.labels(name)}
@@ -109,9 +112,3 @@ class Selection:
         hint = did_you_mean(unknown[0], labels) if unknown else ""
         example = f" Case ids look like {names[-1]}."
         return f"-k '{expression}' matches no case of the {self.suite} suite.{hint or example}"
-
-
-def _tests_one_of(case: CaseInfo, packages: Collection[str]) -> bool:
-    """Return whether the case tests some of these packages, and no library besides them."""
-    needs = set(case.needs) - {"numpy"}
-    return needs - _TOOLS <= set(packages) and not needs.isdisjoint(packages)

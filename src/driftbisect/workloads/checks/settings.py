@@ -8,9 +8,10 @@ from typing import Any
 
 from driftbisect.util import files, paths
 from driftbisect.util.errors import UsageError
-from driftbisect.workloads.checks import library_configs, user_model
+from driftbisect.workloads.checks import user_model
+from driftbisect.workloads.checks.library_configs import Config, Reader, label_of
 from driftbisect.workloads.checks.options import CheckOptions
-from driftbisect.workloads.checks.selection import CaseInfo
+from driftbisect.workloads.checks.selection import ListedCase
 
 _DATA_FILES = (".txt", ".csv", ".json", ".jsonl", ".parquet")
 
@@ -19,9 +20,9 @@ _DATA_FILES = (".txt", ".csv", ".json", ".jsonl", ".parquet")
 class ProjectChecks:
     """What the matrix file adds to the bundled checks."""
 
-    # The folders with the user's own checks, and the one with their DeepSpeed files.
+    # The folders with the user's own checks, and the one that holds the matrix file.
     folders: Sequence[str] = ()
-    ds_config_folder: Path | None = None
+    home: Path | None = None
     # For whole training runs: the data, the length, and the Trainer arguments to try.
     dataset: Path | None = None
     steps: int | None = None
@@ -29,27 +30,29 @@ class ProjectChecks:
 
 
 class Settings:
-    def __init__(self, options: CheckOptions, project: ProjectChecks, default_ranks: int) -> None:
+    def __init__(
+        self,
+        options: CheckOptions,
+        project: ProjectChecks,
+        default_ranks: int,
+        blamed: tuple[str, Path] | None = None,
+    ) -> None:
+        """`blamed` is a library and a config file of its, in place of those in the options."""
         if (options.layers or options.tiny) and not options.model:
             shrinking = "--layers" if options.layers else "--tiny"
             raise UsageError(f"{shrinking} shrinks a model of yours, so it needs --model.")
         nodes = options.nodes or 1
         if options.ranks and options.ranks % nodes:
             raise UsageError(f"--ranks {options.ranks} cannot be spread evenly over {nodes} nodes.")
-        for named in (options.ds_configs, options.accelerate_configs):
-            if len(library_configs.by_label(named)) < len(set(named)):
-                raise UsageError("Two config files have one name, and so would their cases.")
 
-        folders = filter(None, [paths.DS_CONFIGS, project.ds_config_folder])
-        found = [file for folder in folders for file in sorted(folder.glob("[!.]*.json"))]
-        # A broken file that is only lying in the folder stops its own cases, and no others.
-        deepspeed = {
-            label: library_configs.deepspeed_or_problem(file)
-            for label, file in library_configs.by_label(found).items()
-        }
-        for label, file in library_configs.by_label(options.ds_configs).items():
-            deepspeed[label] = library_configs.deepspeed(file)
-        accelerate = library_configs.by_label(options.accelerate_configs)
+        reader = Reader(project.folders)
+        named = [blamed] if blamed else _named_files(options, reader)
+        self.named_files = {label_of(file) for _, file in named}
+        self.configs = _configs(reader, named, project.home)
+        self.bundled_files = [file for _, file in reader.in_folders(paths.DATA)]
+        by_library: dict[str, dict[str, Any]] = {}
+        for config in self.configs:
+            by_library.setdefault(config.library, {})[config.label] = config.contents
         model = options.model and user_model.locate(options.model, shrunk=True)
         dataset, steps = options.dataset or project.dataset, options.steps or project.steps
 
@@ -60,8 +63,7 @@ class Settings:
             "seed": options.seed,
             "adapt": options.adapt,
             "ops": str(paths.cache() / "ops"),
-            "ds_configs": deepspeed,
-            "accelerate_configs": {k: library_configs.accelerate(f) for k, f in accelerate.items()},
+            "configs": by_library,
             "model": model and str(model),
             "layers": options.layers,
             "tiny": options.tiny,
@@ -78,16 +80,13 @@ class Settings:
         if options.model and not (options.layers or options.tiny):
             self.values["model"] = str(user_model.locate(options.model, shrunk=False))
 
-    def fingerprint(self, case: CaseInfo) -> str:
+    def fingerprint(self, case: ListedCase) -> str:
         """Return a digest of the settings that the case reads."""
-        deepspeed, accelerate = self.values["ds_configs"], self.values["accelerate_configs"]
-        if not case.declared:
-            return paths.digest(self._common, deepspeed, accelerate, self._training_run)
+        configs = [c for c in self.configs if c.label in case.configs or not case.declared]
         return paths.digest(
             self._common,
-            [deepspeed.get(label) for label in case.reads.ds_configs],
-            [accelerate.get(label) for label in case.reads.accelerate_configs],
-            case.reads.training_run and self._training_run,
+            [(config.library, config.label, config.contents) for config in configs],
+            (case.training_run or not case.declared) and self._training_run,
         )
 
     @functools.cached_property
@@ -96,6 +95,31 @@ class Settings:
         model = self.values["model"] and user_model.identity(Path(self.values["model"]))
         names = ("seed", "adapt", "layers", "tiny", "nodes")
         return paths.digest(model, [self.values[name] for name in names])
+
+
+def _named_files(options: CheckOptions, reader: Reader) -> list[tuple[str, Path]]:
+    """Return the config files that the options name, each with its library."""
+    named = [("deepspeed", file) for file in options.ds_configs]
+    named += [("accelerate", file) for file in options.accelerate_configs]
+    named += [(reader.require_library_of(file), file) for file in options.library_configs]
+    if len({(name, label_of(file)) for name, file in named}) < len(set(named)):
+        raise UsageError("Two config files have one name, and so would their cases.")
+    return named
+
+
+def _configs(reader: Reader, named: list[tuple[str, Path]], home: Path | None) -> list[Config]:
+    """Return the bundled files, those beside the matrix file and the named ones.
+
+    Of two with one name, the later counts.
+    """
+    # The bundled files are written as the checks take them, which saves starting the harness.
+    bundled = [reader.parse(*found) for found in reader.in_folders(paths.DATA)]
+    lying = reader.in_folders(home) if home else []
+    own = reader.read([*lying, *named])
+    # A broken file that is only lying in a folder stops its own cases, and no others.
+    for config in own[len(lying) :]:
+        config.require_usable()
+    return list({(config.library, config.label): config for config in [*bundled, *own]}.values())
 
 
 def _contents(dataset: Path | None) -> list[str]:
