@@ -15,11 +15,11 @@ from driftbisect.investigation.commit_search import CommitSearch
 from driftbisect.investigation.comparison import Comparison
 from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.options import SearchOptions, UpgradeOptions
-from driftbisect.model.report import Verdict
+from driftbisect.investigation.verdict import no_answer
+from driftbisect.model.report import Difference
 from driftbisect.model.stack import Pair
 from driftbisect.probes.prober import Prober
 from driftbisect.probes.scripts import add_scripts
-from driftbisect.reports import phrases
 from driftbisect.reports.recorder import ReportRecorder
 from driftbisect.stacks.builder import StackBuilder
 from driftbisect.stacks.partial_upgrades import changed_packages
@@ -62,51 +62,66 @@ class Upgrade:
     """One comparison: that of the `compare` command, or of a cell with `compare`."""
 
     name: str
-    ends: tuple[StackSource, StackSource]
+    sources: tuple[StackSource, StackSource]
     options: Options
     matrix: MatrixFile
     recorder: ReportRecorder
 
     def forecast(self) -> None:
         stacks, prober, pair = self._prepare()
-        by_name = {end.name: stack for end, stack in zip(self.ends, pair, strict=True)}
+        by_name = {source.name: stack for source, stack in zip(self.sources, pair, strict=True)}
         forecast.of_blame(stacks, prober, by_name, sorted(changed_packages(pair)))
 
     def judge(self) -> None:
         """Add the verdict, the differences and their findings to the report."""
-        report, search = self.recorder.report, self.options.search
-        blame = not self.options.upgrade.no_blame
+        report = self.recorder.report
         stacks, prober, pair = self._prepare()
-        comparison = Comparison(prober, pair, (self.ends[0].name, self.ends[1].name), self.name)
-        differences = comparison.differences()
-        report.differences += differences
+        old, new = self.sources
+        comparison = Comparison(prober, pair, (old.name, new.name), self.name)
+        report.differences += comparison.differences
+        report.not_judged += comparison.not_judged
+        untested: list[str] = []
 
         # Only blame can show that a difference is the one which an entry accepts.
-        accepted, answer = self.matrix.accepted, Answer()
-        to_blame = [d for d in differences if blame or comparison.may_accept(d, accepted)]
+        accepted = self.matrix.accepted
+        undecided = [d for d in comparison.differences if comparison.may_accept(d, accepted)]
+        is_red = any(d.blocks and d not in undecided for d in comparison.differences)
+        if is_red:
+            self.recorder.publish(comparison.verdict(untested))
+
+        answer = Answer()
         try:
-            comparison.blame(stacks, to_blame, answer)
-            if not answer.doubts:
-                comparison.accept(differences, answer.findings, accepted)
-            CommitSearch(search, stacks.resolver, comparison.bisector, answer).name_commits()
-            add_scripts(prober, answer.findings, answer.pairs)
-        except Unbuildable as problem:
+            to_blame = undecided if self.options.upgrade.no_blame else comparison.differences
+            self._blame(stacks, comparison, to_blame, answer)
+        except Error as problem:
+            if not (is_red or isinstance(problem, Unbuildable)):
+                raise
             answer.doubts.append(f"Not every difference could be blamed. {problem}")
         finally:
             report.findings += answer.findings
 
-        safe = not any(difference.blocks for difference in differences)
-        if safe and comparison.doubts:
-            raise Error("\n".join(comparison.doubts))
+        report.set_verdict(comparison.verdict(untested, answer.findings))
         for doubt in [*comparison.doubts, *answer.doubts]:
             self.recorder.note(doubt)
-        text = phrases.verdict(differences, comparison.compared, answer.findings)
-        report.verdicts.append(Verdict(name=self.name, safe=safe, text=text))
+
+    def _blame(
+        self,
+        stacks: StackBuilder,
+        comparison: Comparison,
+        differences: list[Difference],
+        answer: Answer,
+    ) -> None:
+        comparison.blame(stacks, differences, answer)
+        if not answer.doubts:
+            comparison.accept(answer.findings, self.matrix.accepted)
+        bisector = comparison.bisector
+        CommitSearch(self.options.search, stacks.resolver, bisector, answer).name_commits()
+        add_scripts(bisector.prober, answer.findings, answer.pairs)
 
     def _prepare(self) -> tuple[StackBuilder, Prober, Pair]:
-        """Choose the cases by the packages that both ends hold, and resolve the two stacks."""
+        """Choose the cases by the packages that both stacks hold, and resolve them."""
         options, recorder = self.options, replace(self.recorder, comparison=self.name)
-        files = [end.origin for end in self.ends if isinstance(end.origin, Path)]
+        files = [source.origin for source in self.sources if isinstance(source.origin, Path)]
         stacks, environments = lifecycle.stack_builder(options, recorder, files)
 
         packages = None
@@ -120,18 +135,13 @@ class Upgrade:
                     "with --model, or with `model` in the matrix file."
                 )
             if files:
-                old, new = stacks.packages_of(self.ends)
+                old, new = stacks.packages_of(self.sources)
                 packages = old & new if len(files) == 2 else old | new
 
         workload = options.workload(self.matrix, packages=packages)
         prober = lifecycle.prober(options, workload, stacks, environments, recorder, compares=True)
-        pair = stacks.pair_from(self.ends, requirements(workload), add_missing=True)
+        pair = stacks.pair_from(self.sources, requirements(workload), add_missing=True)
         changed = count(len(changed_packages(pair)), "package")
         setting = f"{changed} changed   Python {pair[0].python}, {workload.hardware}"
         recorder.report.setting = recorder.report.setting or setting
         return stacks, prober, pair
-
-
-def no_answer(name: str, error: Error) -> Verdict:
-    """Return the verdict of a comparison that ended with this error."""
-    return Verdict(name=name, safe=False, text=f"NO ANSWER: {str(error).splitlines()[0]}")

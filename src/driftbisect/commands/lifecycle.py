@@ -33,7 +33,7 @@ def services(
 ) -> tuple[StackBuilder, Prober]:
     """Build what chooses stacks, and what runs the workload on them.
 
-    A command that compares two ends gives the `files` among them, which may name indexes.
+    A command that compares two stacks gives their `files`, which may name indexes.
     """
     stacks, environments = stack_builder(options, recorder, files or [])
     compares = files is not None
@@ -70,7 +70,7 @@ def prober(
     recorder: Recorder,
     compares: bool,
 ) -> Prober:
-    """Build what runs the workload. If the command `compares`, its two ends give the stacks."""
+    """Build what runs the workload. If the command `compares`, its arguments give the stacks."""
     reproducer = Reproducer(
         options.stack,
         options.probe,
@@ -121,7 +121,7 @@ def reporting(command: str, out: Path, dry_run: bool = False) -> Iterator[Report
 def answering(report: Report) -> Iterator[Answer]:
     """Give a search an answer to fill, whose findings reach the report however the search ends.
 
-    If the search ends with doubts, raise them as an error.
+    If the search ends with doubts, or no case ran to its end, raise an error.
     """
     answer = Answer()
     try:
@@ -130,6 +130,9 @@ def answering(report: Report) -> Iterator[Answer]:
         report.findings += answer.findings
     if answer.doubts:
         raise Error("\n".join(answer.doubts))
+    crashes = [result for probe in report.probes for result in probe.results if result.crashed]
+    if crashes and not any(probe.tested for probe in report.probes):
+        raise Error(f"Every case crashed on every stack that was tried: {crashes[-1].message}")
 
 
 def exit_code(report: Report) -> int:
@@ -146,7 +149,7 @@ def exit_code(report: Report) -> int:
         raise Error("\n".join(unanswered))
     tested = {probe.name for probe in probes if probe.tested}
     reasons = [
-        f"{probe.name}: {'cannot be run' if probe.problem else 'every case was skipped'}"
+        f"{probe.name}: {'cannot be run' if probe.problem else 'every case was skipped or crashed'}"
         for probe in probes
         if probe.name not in tested
     ]

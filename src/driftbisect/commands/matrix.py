@@ -7,7 +7,7 @@ import click
 from driftbisect.commands import dry_run as forecast
 from driftbisect.commands import flags, lifecycle
 from driftbisect.commands.check import check_stack
-from driftbisect.commands.compare import Upgrade, no_answer
+from driftbisect.commands.compare import Upgrade
 from driftbisect.commands.lost_cases import LostCases
 from driftbisect.commands.stack_arguments import stacks_since
 from driftbisect.config import cells, matrix_file
@@ -15,6 +15,7 @@ from driftbisect.config.base_revision import default_base
 from driftbisect.config.matrix_file import Cell, MatrixFile
 from driftbisect.config.options import Options
 from driftbisect.investigation.options import UpgradeOptions
+from driftbisect.investigation.verdict import no_answer
 from driftbisect.model.report import Verdict
 from driftbisect.model.stack import Stack
 from driftbisect.packages import lockfiles, pythons

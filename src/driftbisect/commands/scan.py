@@ -52,8 +52,10 @@ def scan(package: str, a: str, b: str, dry_run: bool, options: Options) -> int:
             releases=[str(release.version) for release in releases],
             outcomes={case: [row[case].outcome if row else None for row in rows] for case in cases},
         )
-        if not any(probe.tested for probe in report.probes):
-            raise Error("No release could be tested.")
+        results = [result for row in rows for result in row.values()]
+        if not (answer.findings or any(result.can_be_compared for result in results)):
+            reason = f": {results[-1].message}" if results else "."
+            raise Error(f"No release could be tested{reason}")
         CommitSearch(options.search, stacks.resolver, bisector, answer).name_commits(package)
         add_scripts(prober, answer.findings, answer.pairs)
     return 0

@@ -1,26 +1,30 @@
 """Runs the workload on two stacks, says how they differ, and blames each difference."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from driftbisect.investigation.accepted import AcceptedChange, reason_for
 from driftbisect.investigation.axes.packages import PackageAxis, overlay_for
 from driftbisect.investigation.bisector import Bisector
-from driftbisect.investigation.ends import require_comparable
+from driftbisect.investigation.ends import nothing_judged, require_comparable
 from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.package_search import PackageSearch
+from driftbisect.investigation.verdict import Basis, verdict
 from driftbisect.model.finding import Change, Finding
-from driftbisect.model.judgement import Distance
-from driftbisect.model.report import Difference
+from driftbisect.model.judgement import Different, Judgement, NotJudged, Same
+from driftbisect.model.report import CaseNotJudged, Difference, Verdict
 from driftbisect.model.result import UNLIKE_THE_BASELINE, Result
 from driftbisect.model.stack import Pair
 from driftbisect.model.variant import Variant
+from driftbisect.probes.baseline import OTHER_WEIGHTS
 from driftbisect.probes.calibration import calibrate
 from driftbisect.probes.prober import Prober
 from driftbisect.search.bisection import Boundary
 from driftbisect.stacks.builder import StackBuilder
 from driftbisect.util.errors import Error
-from driftbisect.util.text import count, last_lines, some
+from driftbisect.util.text import count, some
+from driftbisect.workloads.command.exit_status import CASE as JOB
 
 OLD, NEW = ENDS = 0, 1
 
@@ -47,42 +51,42 @@ class Comparison:
         self.bisector = Bisector(self._axis, prober, calibrate(prober, names[OLD], old))
         self._cases = prober.discover(old, list(prober.workload.needs))
         require_comparable(self.bisector, ENDS, self._cases)
-        # The differences that further runs did not bear out.
+        # Why the upgrade cannot be called safe, although no difference is confirmed.
         self.doubts: list[str] = []
+        self.differences = self._confirmed_differences()
 
-    def differences(self) -> list[Difference]:
-        """Return the cases that differ, once further runs of both stacks have confirmed that."""
-        bisector = self.bisector
-        bisector.evidence.confirm_agreement(ENDS, self._cases)
-        suspected = [c for c in self._cases if bisector.differs(Boundary(c, OLD, NEW, ()))]
-        settled = bisector.tell_apart(OLD, NEW, suspected)
-        self.doubts += map(bisector.doubt, settled.doubtful)
-
-        lost = [Change(before=a, after=b) for a, b in self._results() if a.tested and not b.tested]
-        found = [
-            Difference(case=c.after.case, kind=_kind(c), comparison=self._title, change=c)
-            for c in [*map(bisector.change, settled.confirmed), *lost]
+        differing = {difference.case for difference in self.differences}
+        self.not_judged = [
+            CaseNotJudged(case=case, reason=judgement.reason, comparison=title)
+            for case in self._cases
+            if case not in differing and isinstance(judgement := self._compare(case), NotJudged)
         ]
-        self._note_the_rest({*suspected, *(change.after.case for change in lost)})
-        if not (found or self.doubts or self.compared):
-            failure = next(new for _, new in self._results() if new.failed)
-            raise Error(
-                "Both stacks fail before there is anything to compare, so this says nothing about "
-                f"the upgrade: {failure.message}\n{last_lines(failure.log)}"
-            )
-        return found
-
-    @property
-    def compared(self) -> int:
-        """The number of cases that pass on both stacks, or whose values could be compared."""
-        return sum(
-            old.outcome == new.outcome == "pass" or self._has_distance(old, new)
+        # The two results of each case that is the same on both stacks, or differs.
+        self.judged = [
+            (old, new)
             for old, new in self._results()
-        )
+            if not isinstance(self._compare(new.case), NotJudged)
+        ]
+        self._note_what_is_the_same()
+
+    def verdict(self, untested: Sequence[str], findings: Sequence[Finding] = ()) -> Verdict:
+        """Return the answer, or raise an error if there is none.
+
+        `untested` are the changed packages that compute, and that nothing has run.
+        """
+        if not any(difference.blocks for difference in self.differences):
+            if self.doubts:
+                raise Error("\n".join(self.doubts))
+            if not self.judged:
+                raise nothing_judged(self.bisector, ENDS, self._cases)
+        hardware = self.bisector.prober.workload.hardware
+        device = "the CPU" if hardware.device == "cpu" else str(hardware)
+        basis = Basis(len(self.judged), device, is_a_job=self._cases == [JOB])
+        return verdict(self._title, basis, self.differences, untested, findings)
 
     def blame(self, stacks: StackBuilder, differences: list[Difference], answer: Answer) -> None:
         """Find the package and the release behind each difference. A skip is never blamed."""
-        cases = [d.case for d in differences if d.change.after.tested]
+        cases = [d.case for d in differences if _ran_on_both(d.change)]
         if not cases:
             return
         axis = PackageAxis.between(
@@ -101,64 +105,84 @@ class Comparison:
         """Return the entries that would accept the difference, if blame names their release."""
         return [entry for entry in entries if entry.may_cover(difference.case, self._axis.pair)]
 
-    def accept(
-        self, differences: list[Difference], findings: list[Finding], entries: list[AcceptedChange]
-    ) -> None:
+    def accept(self, findings: list[Finding], entries: list[AcceptedChange]) -> None:
         """Mark the differences that the entries accept."""
-        for difference in differences:
+        for difference in self.differences:
             candidates = self.may_accept(difference, entries)
-            if difference.change.after.tested:
-                difference.accepted = reason_for(difference.case, findings, candidates)
-            else:
-                # A lost case has no finding, so only an entry that names it can accept it.
+            if not _ran_on_both(difference.change):
+                # Such a case has no finding, so only an entry that names it can accept it.
                 difference.accepted = next((e.reason for e in candidates if e.cases), None)
+            elif self._is_all_explained(difference.change, findings):
+                difference.accepted = reason_for(difference.case, findings, candidates)
+
+    def _is_all_explained(self, whole: Change, findings: list[Finding]) -> bool:
+        """Return whether the new stack gives what a blamed release gave, and nothing further."""
+        reached = [
+            change.before if self._is_downgraded(finding) else change.after
+            for finding in findings
+            for change in finding.changes
+            if change.after.case == whole.after.case
+        ]
+        judgements = [self.bisector.judge.compare(result, whole.after) for result in reached]
+        return not all(isinstance(judgement, Different) for judgement in judgements)
 
     def _is_downgraded(self, finding: Finding) -> bool:
         old, new = (stack.version(finding.name) for stack in self._axis.pair)
         return old is not None and new is not None and new < old
 
+    def _compare(self, case: str) -> Judgement:
+        return self.bisector.compare(Boundary(case, OLD, NEW, ()))
+
     def _results(self) -> list[tuple[Result, Result]]:
         old, new = (self.bisector.results(end, self._cases) for end in ENDS)
-        return [(old[case], new[case]) for case in self._cases]
+        return [(old[case], new[case]) for case in self._cases if case in old and case in new]
 
-    def _has_distance(self, old: Result, new: Result) -> bool:
-        return isinstance(self.bisector.baseline.distance(old, new), Distance)
+    def _confirmed_differences(self) -> list[Difference]:
+        """Return the cases that differ, once further runs of both stacks have confirmed that."""
+        bisector = self.bisector
+        bisector.evidence.confirm_agreement(ENDS, self._cases)
+        suspected = [case for case in self._cases if isinstance(self._compare(case), Different)]
+        settled = bisector.tell_apart(OLD, NEW, suspected)
+        self.doubts += map(bisector.doubt, settled.doubtful)
+        if missing := sorted(set(self._cases) - {new.case for _, new in self._results()}):
+            self.doubts.append(f"One of the stacks gave no result for {some(missing)}.")
 
-    def _note_the_rest(self, differing: set[str]) -> None:
-        """Say what else the two stacks have in common, and what could not be compared."""
-        rest = [(old, new) for old, new in self._results() if new.case not in differing]
+        # A case that no longer runs may hide anything. Nothing excuses one that starts by failing.
+        on_one_stack = [
+            Change(before=old, after=new)
+            for old, new in self._results()
+            if old.tested != new.tested and new.outcome != "pass"
+        ]
+        return [
+            Difference(case=c.after.case, kind=_kind(c), comparison=self._title, change=c)
+            for c in [*map(bisector.change, settled.confirmed), *on_one_stack]
+        ]
 
-        def note(cases: list[str], what: str) -> None:
+    def _note_what_is_the_same(self) -> None:
+        """Name the cases whose agreement says less than a pass with equal values does."""
+        same = [(old, new) for old, new in self.judged if self._compare(new.case) == Same()]
+        distance = self.bisector.baseline.distance
+        notes = {
+            "failed alike on both stacks, which is no fault of this upgrade": [
+                new.case for _, new in same if new.failed
+            ],
+            f"{OTHER_WEIGHTS.reason}, so only their outcomes were compared": [
+                new.case for old, new in same if distance(old, new) == OTHER_WEIGHTS
+            ],
+        }
+        for what, cases in notes.items():
             if cases:
                 self._note(f"{count(len(cases), 'case')} {what}: {some(cases)}")
 
-        note(
-            [new.case for old, new in rest if old.failed and new.failed],
-            "failed alike on both stacks, which is no fault of this upgrade",
-        )
-        note(
-            [new.case for old, new in rest if not old.tested and new.failed],
-            "failed on the new stack, and could not run on the old one to be compared",
-        )
-        note(
-            [
-                new.case
-                for old, new in rest
-                if old.trace and new.trace and not self._has_distance(old, new)
-            ],
-            "started from other weights, since parameters were renamed, so only their outcomes "
-            "were compared",
-        )
-        skipped = [new for _, new in rest if not new.tested]
-        for reason in dict.fromkeys(result.message for result in skipped):
-            note([r.case for r in skipped if r.message == reason], f"skipped on both ({reason})")
+
+def _ran_on_both(change: Change) -> bool:
+    return change.before.tested and change.after.tested
 
 
 def _kind(change: Change) -> Literal["worse", "better", "moved"]:
     """Only a reference or an exit code can say which stack is right. A metric just moves."""
-    before, after = change.before, change.after
-    if not after.tested:
+    if not _ran_on_both(change):
         return "worse"
-    if before.failed == after.failed or after.signature in UNLIKE_THE_BASELINE:
+    if change.kind == "change" or change.after.signature in UNLIKE_THE_BASELINE:
         return "moved"
-    return "worse" if after.failed else "better"
+    return "worse" if change.kind == "regression" else "better"

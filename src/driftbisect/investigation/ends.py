@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from driftbisect.investigation.bisector import Bisector
+from driftbisect.model.judgement import Different, NotJudged
 from driftbisect.model.result import UNLIKE_THE_BASELINE
 from driftbisect.search.bisection import Boundary
 from driftbisect.util.errors import Error
@@ -33,7 +34,7 @@ def require_comparable(bisector: Bisector[T], ends: Sequence[T], cases: Sequence
                 f"{bisector.axis.label(ends[0])} no longer matches its own baseline, so nothing "
                 f"is blamed. Has the machine become busy? {result.message}"
             )
-    if not any(first[case].tested and last[case].tested for case in first):
+    if not any(first[case].tested and last[case].tested for case in first.keys() & last.keys()):
         raise Error("No case could be tested at both ends.")
 
 
@@ -53,12 +54,18 @@ def to_blame(bisector: Bisector[T], ends: Sequence[T], cases: Sequence[str]) -> 
 def note_limits(
     bisector: Bisector[T], ends: Sequence[T], cases: Sequence[str], advice: str
 ) -> None:
-    """Note the cases that no finding speaks for. The `advice` is given if nothing changed."""
+    """Note the cases that no finding speaks for, and raise an error if none could be judged.
+
+    The `advice` is given if nothing changed.
+    """
     note = bisector.prober.recorder.note
     old, new = map(bisector.axis.label, ends)
     first, last = (bisector.results(end, cases) for end in ends)
-    pairs = [(first[case], last[case]) for case in first]
+    judgements = {case: bisector.compare(Boundary(case, ends[0], ends[1], ())) for case in first}
+    if all(isinstance(judgement, NotJudged) for judgement in judgements.values()):
+        raise nothing_judged(bisector, ends, cases)
 
+    pairs = [(first[case], last[case]) for case in first]
     if lost := [after for before, after in pairs if before.tested and not after.tested]:
         note(
             f"Lost coverage: {count(len(lost), 'case')} ran at {old} but not at {new} "
@@ -67,17 +74,28 @@ def note_limits(
     if unmatched := [after.case for before, after in pairs if not before.tested and after.failed]:
         note(f"Failing at {new}, and skipped at {old}: {some(unmatched)}")
 
-    compared = [(before, after) for before, after in pairs if before.tested and after.tested]
-    changed = [case for case in first if bisector.differs(Boundary(case, ends[0], ends[1], ()))]
-    failing = [after for _, after in compared if after.failed and after.case not in changed]
+    changed = [case for case in first if isinstance(judgements[case], Different)]
+    failing = [new for old, new in pairs if old.failed and new.failed and new.case not in changed]
     if not changed:
-        verdict = "fail in the same way" if len(failing) == len(compared) else "agree"
-        note(f"Nothing changed: both ends {verdict if failing else 'pass'}. {advice}")
+        note(f"Nothing changed: both ends {'agree' if failing else 'pass'}. {advice}")
     if failing:
         lines = [f"\n  {result.case}   {result.message}" for result in failing[:MOST_SHOWN]]
         note(
             f"{count(len(failing), 'case')} failed in the same way at both ends:{''.join(lines)}",
             "" if changed else last_lines(failing[0].log),
         )
-    if all(before.cause == after.cause == "import" for before, after in compared):
-        raise Error("Neither end can be imported on any stack tried. Hold a package with --with.")
+
+
+def nothing_judged(bisector: Bisector[T], ends: Sequence[T], cases: Sequence[str]) -> Error:
+    """Return the error for two ends on which no case is either the same or different."""
+    last = bisector.results(ends[1], cases).values()
+    if failure := next((result for result in last if result.failed), None):
+        advice = " Hold a package with --with." if failure.cause == "import" else ""
+        return Error(
+            "Both stacks fail before there is anything to compare, so this says nothing about "
+            f"what changed: {failure.message}.{advice}\n{last_lines(failure.log)}".strip()
+        )
+    case = next(result.case for result in last if result.tested)
+    judgement = bisector.compare(Boundary(case, ends[0], ends[1], ()))
+    assert isinstance(judgement, NotJudged)
+    return Error(f"Nothing could be judged: {case} {judgement.reason}.")

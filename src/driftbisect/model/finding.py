@@ -57,7 +57,7 @@ class Finding(Model):
         validation_alias=AliasChoices("name", "package"), serialization_alias="package"
     )
     kind: Kind
-    # A key's two values, or a commit's title.
+    # A key's two values, a commit's title, or a remark on a package's releases.
     detail: Text = ""
     cases: list[Text] = []
     changes: list[Change] = []

@@ -36,7 +36,8 @@ class Probe(Model):
 
     @property
     def tested(self) -> bool:
-        return any(result.tested for result in self.results)
+        """Whether some case ran to its end. One that crashes checks nothing, known or not."""
+        return any(result.tested and not result.crashed for result in self.results)
 
 
 class Difference(Model):
@@ -53,6 +54,15 @@ class Difference(Model):
     @property
     def blocks(self) -> bool:
         return self.kind != "better" and self.accepted is None
+
+
+class CaseNotJudged(Model):
+    """A case that ran in a comparison, and says nothing about the upgrade."""
+
+    case: Text
+    reason: Text
+    # The `name` of the verdict that it belongs to.
+    comparison: Text
 
 
 class Advisory(Model):
@@ -76,6 +86,8 @@ class Verdict(Model):
 
     name: Text
     safe: bool
+    # False where it is not safe only for lack of evidence.
+    judged: bool = True
     text: Text
 
 
@@ -100,6 +112,7 @@ class Report(Model):
     error: Text | None = None
     verdicts: list[Verdict] = []
     differences: list[Difference] = []
+    not_judged: list[CaseNotJudged] = []
     findings: list[Finding] = []
     advisories: list[Advisory] = []
     divergence: Divergence | None = None
@@ -147,6 +160,10 @@ class Report(Model):
         holders = [x for c in changes for x in (c.distance, c.after, c.before) if x]
         holders += [result for probe in self.answers for result in probe.results]
         return next((holder.divergence for holder in holders if holder.divergence), None)
+
+    def set_verdict(self, verdict: Verdict) -> None:
+        """Add the verdict, in place of an earlier one with its name."""
+        self.verdicts = [*(v for v in self.verdicts if v.name != verdict.name), verdict]
 
     def note(self, text: str, output: str = "") -> None:
         """Add a note, unless the report already has it."""

@@ -153,6 +153,11 @@ class Result(Model):
         return self.outcome not in ("pass", "skip")
 
     @property
+    def can_be_compared(self) -> bool:
+        """Whether it passed or left values. Two bare failures may hide any difference."""
+        return self.outcome == "pass" or bool(self.trace or self.metrics.series)
+
+    @property
     def known(self) -> bool:
         expected = self.expected
         return expected is not None and same_failure(self, expected.signature, expected.error)

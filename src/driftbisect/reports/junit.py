@@ -35,10 +35,12 @@ def write(report: Report, file: Path) -> None:
 
 
 def _comparison(verdict: Verdict, report: Report) -> TestSuite:
-    """Build a suite with a test for the verdict, and one for each difference."""
+    """Build a suite with a test for the verdict, each difference and each case not judged."""
     tests = [TestCase("verdict", verdict.name)]
     if not verdict.safe:
-        tests[0].result = [Failure(verdict.text)]
+        tests[0].result = [
+            Failure(verdict.text) if verdict.judged else Error(verdict.text, "not judged")
+        ]
     for difference in report.differences:
         if difference.comparison != verdict.name:
             continue
@@ -49,6 +51,10 @@ def _comparison(verdict: Verdict, report: Report) -> TestSuite:
             tests[-1].result = [Failure(message, difference.kind)]
         elif difference.accepted:
             tests[-1].result = [Skipped(message)]
+    for found in report.not_judged:
+        if found.comparison == verdict.name:
+            tests.append(TestCase(found.case, verdict.name))
+            tests[-1].result = [Skipped(f"not judged: {found.reason}")]
     suite = TestSuite(verdict.name)
     suite.add_testcases(tests)
     return suite

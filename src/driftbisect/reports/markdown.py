@@ -42,6 +42,7 @@ def blocks(report: Report) -> Iterator[str]:
     for verdict in report.verdicts:
         cell = "" if verdict.name == report.title else f"{verdict.name}: "
         yield f"**{text(cell + verdict.text)}**"
+        yield _bullets(phrases.limits(report, verdict))
         for heading, differences in phrases.by_kind(report.differences, verdict.name).items():
             rows = [[d.case, phrases.difference(d), phrases.cause(d.change)] for d in differences]
             yield table([[heading, "old to new", "detail"], *rows])

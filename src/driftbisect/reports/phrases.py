@@ -1,12 +1,12 @@
 """Puts results and findings into words, so that every report says them in the same way."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from driftbisect.model import case_id
 from driftbisect.model.failure import same_failure
 from driftbisect.model.finding import Change, Commit, Finding
-from driftbisect.model.report import Advisory, Difference, Probe
+from driftbisect.model.report import Advisory, Difference, Probe, Report, Verdict
 from driftbisect.model.result import UNLIKE_THE_BASELINE, Result
 from driftbisect.util.text import count, some
 
@@ -51,14 +51,14 @@ def headline(finding: Finding) -> str:
     )
     verb = _VERBS["change" if moved else finding.kind]
     if finding.axis == "package":
-        return f"{verb} in {_release(finding)}"
+        return f"{verb} in {release(finding)}"
     if finding.axis == "commit":
         others = " or an untested one" if finding.untested else ""
         return f"{verb} by commit {finding.name[:9]}{others}"
     return f"{verb} by the {finding.axis} {finding.name}"
 
 
-def _release(finding: Finding) -> str:
+def release(finding: Finding) -> str:
     """Name the package and the release that is blamed, or all those that may be."""
     suspects = [*finding.untested, finding.after]
     if len(suspects) <= MOST_NAMED_RELEASES:
@@ -98,18 +98,16 @@ def about(bug: Advisory) -> list[str]:
     return [*lines, *bug.links[:1]]
 
 
-def verdict(differences: Sequence[Difference], compared: int, findings: Sequence[Finding]) -> str:
-    """Answer in one line whether an upgrade is safe and, if not, which releases are to blame."""
-    kinds = Counter("accepted" if d.accepted else d.kind for d in differences)
-    verbs = {**DIFFERENCES, "accepted": "changed as the matrix file accepts"}
-    counts = [f"{count(kinds[kind], 'case')} {verbs[kind]}" for kind in verbs if kinds[kind]]
-    if blocking := {difference.case for difference in differences if difference.blocks}:
-        blamed = dict.fromkeys(_release(f) for f in findings if blocking.intersection(f.cases))
-        cause = f"; see {some(list(blamed))}" if blamed else ""
-        return f"NOT SAFE: {', '.join(counts)}{cause}"
-    if not counts:
-        return f"SAFE: no difference in {count(compared, 'case')}"
-    return f"SAFE: {', '.join(counts)}, and nothing else differs ({compared} compared)"
+def limits(report: Report, verdict: Verdict) -> list[str]:
+    """Return the lines below a verdict, which name what it does not rest on."""
+    cases = defaultdict(list)
+    for found in report.not_judged:
+        if found.comparison == verdict.name:
+            cases[found.reason].append(found.case)
+    return [
+        f"Not judged: {count(len(own), 'case')} {reason}: {some(own)}"
+        for reason, own in cases.items()
+    ]
 
 
 def by_kind(differences: Sequence[Difference], comparison: str) -> dict[str, list[Difference]]:
@@ -123,8 +121,10 @@ def by_kind(differences: Sequence[Difference], comparison: str) -> dict[str, lis
 
 def difference(found: Difference) -> str:
     """Say how the case differs, and why that is accepted if it is."""
-    if found.change.after.outcome == "skip":
+    if not found.change.after.tested:
         text = f"ran before, and is skipped now: {found.change.after.message}"
+    elif not found.change.before.tested:
+        text = f"was skipped before, and fails now: {found.change.after.message}"
     else:
         text = movement(found.change)
     return f"{text} (accepted: {found.accepted})" if found.accepted else text
@@ -138,6 +138,8 @@ def caveats(finding: Finding) -> list[str]:
         lines.append(
             f"{len(finding.suspects)} commits are suspects, since only the last could be tested"
         )
+    if finding.detail and finding.axis == "package":
+        lines.append(finding.detail)
     if finding.together_with:
         lines.append(f"only together with: {', '.join(finding.together_with)}")
     if finding.untested and finding.axis == "commit":
@@ -185,7 +187,10 @@ def cause(change: Change) -> str:
     """Say what moved or, if the verdict changed, what failed."""
     if change.distance and change.before.failed == change.after.failed:
         return change.distance.message
-    return " -> ".join(result.message for result in (change.before, change.after) if result.failed)
+    failures = [result for result in (change.before, change.after) if result.failed]
+    if len(failures) == 2 and change.before.message == change.after.message:
+        return " -> ".join(result.signature for result in failures)
+    return " -> ".join(result.message for result in failures)
 
 
 def measure(result: Result) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from driftbisect.model.report import Probe, Report
+from driftbisect.model.report import Probe, Report, Verdict
 from driftbisect.model.result import Result
 from driftbisect.reports import output_folder
 from driftbisect.util import progress
@@ -28,6 +28,12 @@ class ReportRecorder:
 
     def add_result(self, result: Result) -> None:
         output_folder.add(self.report, result, self.out)
+
+    def publish(self, verdict: Verdict) -> None:
+        """Show a red verdict and write the reports now, since a time limit may end the run."""
+        self.report.set_verdict(verdict)
+        progress.say(verdict.text)
+        output_folder.write(self.report.model_copy(update={"exit_code": 1}), self.out)
 
     def add_unbuildable(self, name: str, problem: str) -> None:
         probe = Probe(name=name, problem=problem, comparison=self.comparison)

@@ -34,6 +34,7 @@ def _lines(report: Report) -> Iterator[Line]:
             yield ""
             yield Text(verdict.name, "bold")
             yield _verdict(verdict)
+        yield from phrases.limits(report, verdict)
         yield from _differences(phrases.by_kind(report.differences, verdict.name))
     if report.differences and report.divergence and not report.findings:
         yield f"  {report.divergence}"
@@ -62,7 +63,8 @@ def _lines(report: Report) -> Iterator[Line]:
 
 
 def _verdict(verdict: Verdict) -> Line:
-    return Text(verdict.text, "bold green" if verdict.safe else "bold red")
+    colour = "red" if verdict.judged else "yellow"
+    return Text(verdict.text, f"bold {'green' if verdict.safe else colour}")
 
 
 def _differences(groups: Mapping[str, list[Difference]]) -> Iterator[Line]:

@@ -33,6 +33,8 @@ class Watched(Model):
     inherited: dict[str, str] = {}
     # The cases that were skipped at the newest release.
     skipped: list[str] = []
+    # The release since which no change has been announced. Slow drift is measured from it.
+    steady_since: ReleaseNumber | None = None
 
 
 class Regression(Model):

@@ -6,13 +6,15 @@ from datetime import datetime
 
 from packaging.version import Version
 
+from driftbisect.investigation import findings
 from driftbisect.investigation.axes.releases import ReleaseRange, cases_using, probe_ends
 from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.release_search import ReleaseSearch
 from driftbisect.known_bugs.expected import Expectations
 from driftbisect.model.failure import same_failure
+from driftbisect.model.judgement import Distance
 from driftbisect.model.release import Release
-from driftbisect.model.result import UNLIKE_THE_BASELINE, Result, Results
+from driftbisect.model.result import Result, Results
 from driftbisect.model.stack import Stack
 from driftbisect.packages.index import Index
 from driftbisect.probes.baseline import Baseline
@@ -74,7 +76,10 @@ class Watcher:
         newest = [r for r in self._releases if not r.yanked or len(self._releases) == 1][-1]
         if tried := self._try(newest):
             _, results = tried
+            if not self._has_evidence(newest, results):
+                return
             self._record_passes(newest, results)
+            self._watched.steady_since = str(newest.version)
             self._watched.inherited = {c: r.signature for c, r in results.items() if r.failed}
             self._watched.seen = [str(release.version) for release in self._releases]
             self._state.packages[self._package] = self._watched
@@ -105,11 +110,8 @@ class Watcher:
         }
         for base, cases in self._by_base(release, worse, failed_before).items():
             self._bisect(found, base, release, stack, {case: results[case] for case in cases})
-        # A move shows in a trace. Metrics that pass have already been compared with a baseline.
         others = [
-            case
-            for case, result in results.items()
-            if case not in worse and (result.trace or result.signature in UNLIKE_THE_BASELINE)
+            case for case, result in results.items() if case not in worse and _has_values(result)
         ]
         self._find_moves(found, release, others)
 
@@ -121,7 +123,22 @@ class Watcher:
         self._record_passes(release, results)
         if found.doubts:
             self.unanswered[release] = "\n".join(found.doubts)
-        return not found.doubts
+            return False
+        is_announced = any(
+            regressions.explains(self._state, stack, self._device, r) for r in results.values()
+        )
+        return is_announced or self._has_evidence(release, results)
+
+    def _has_evidence(self, release: Release, results: Results) -> bool:
+        """Return whether a change would show. If not, the release is left for the next run."""
+        if any(result.can_be_compared for result in results.values()):
+            return True
+        failure = next(result for result in results.values() if result.failed)
+        self.unanswered[release] = (
+            f"On {release}, everything fails before there is anything to compare, so nothing is "
+            f"watched: {failure.message}"
+        )
+        return False
 
     def _is_new_failure(self, stack: Stack, result: Result) -> bool:
         """Return whether the case fails in a way that neither the user nor the watch knows of."""
@@ -182,6 +199,39 @@ class Watcher:
         news = [c.after.case for c in changes if c.distance or self._is_new_failure(stack, c.after)]
         if news:
             ReleaseSearch(self._stacks, answer).narrow(probed.axis, bisector, news)
+        since = self._steady_since(previous)
+        is_followed = since.version >= previous.version or self._find_drift(
+            answer, since, release, _moved_a_little(probed, news)
+        )
+        # A backport lies beside the line of releases that is followed.
+        if since.version < release.version:
+            is_steady = is_followed and not answer.findings
+            self._watched.steady_since = str((since if is_steady else release).version)
+
+    def _steady_since(self, previous: Release) -> Release:
+        known = (r for r in self._releases if str(r.version) == self._watched.steady_since)
+        return next(known, previous)
+
+    def _find_drift(
+        self, answer: Answer, since: Release, release: Release, cases: list[str]
+    ) -> bool:
+        """Compare with an older release, since small steps add up. Return whether that can run."""
+        if not cases:
+            return True
+        probed = self._probe_ends(since, release, cases)
+        if not probed:
+            self._note(f"{release.pin} cannot be run beside {since.pin}, so no drift would show.")
+            return False
+        bisector = probed.bisector
+        moved = [case for case in cases if bisector.differs(Boundary(case, since, release, ()))]
+        settled = bisector.tell_apart(since, release, moved)
+        seen = [change for change in map(bisector.change, settled.confirmed) if change.distance]
+        pair = bisector.stack(since), bisector.stack(release)
+        for finding in findings.between(bisector, self._package, seen, pair, pair):
+            finding.kind = "change"
+            finding.detail = f"it drifted since {since.version}, in steps too small to count"
+            answer.add(finding, pair)
+        return True
 
     def _note_new_options(self, probed: ReleaseRange) -> None:
         """Name the options that the later end adds. A case can only cover those that it knows."""
@@ -296,6 +346,21 @@ class Watcher:
                 f"{release} ({results[lost[0]].message}): {some(lost)}"
             )
         self._watched.skipped = skipped
+
+
+def _has_values(result: Result) -> bool:
+    return bool(result.trace or result.metrics.series)
+
+
+def _moved_a_little(probed: ReleaseRange, news: list[str]) -> list[str]:
+    """Return the cases whose values are not exactly alike at both ends, and made no `news`."""
+    old, new = (probed.bisector.results(end, probed.cases) for end in probed.ends)
+    distances = {case: probed.bisector.baseline.distance(old[case], new[case]) for case in new}
+    return [
+        case
+        for case, distance in distances.items()
+        if case not in news and isinstance(distance, Distance) and distance.ratio
+    ]
 
 
 def published(index: Index, package: str, as_of: datetime | None) -> list[Release]:

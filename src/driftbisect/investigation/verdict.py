@@ -1,0 +1,64 @@
+"""Answers in one line whether an upgrade is safe, and says what that rests on."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from driftbisect.model.finding import Finding
+from driftbisect.model.report import Difference, Verdict
+from driftbisect.reports import phrases
+from driftbisect.util.errors import Error
+from driftbisect.util.text import count, some
+
+_COUNTED = {**phrases.DIFFERENCES, "accepted": "changed as the matrix file accepts"}
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What was judged on both stacks."""
+
+    cases: int
+    device: str
+    is_a_job: bool
+
+    def __str__(self) -> str:
+        job = ": your own job" if self.is_a_job else ", without your own job"
+        return f"{count(self.cases, 'case')} on {self.device}{job}"
+
+
+def verdict(
+    name: str,
+    basis: Basis,
+    differences: Sequence[Difference],
+    untested: Sequence[str],
+    findings: Sequence[Finding],
+) -> Verdict:
+    """`untested` are the changed packages that compute, and that nothing has run."""
+    kinds = Counter("accepted" if found.accepted else found.kind for found in differences)
+    counts = [f"{count(kinds[k], 'case')} {verb}" for k, verb in _COUNTED.items() if kinds[k]]
+    if blocking := {found.case for found in differences if found.blocks}:
+        blamed = [phrases.release(f) for f in findings if blocking.intersection(f.cases)]
+        text = f"NOT SAFE: {', '.join(counts)}"
+        text += f"; see {some(list(dict.fromkeys(blamed)))}" if blamed else ""
+        text += f". {_not_tested(untested, basis)}" if untested else ""
+        return Verdict(name=name, safe=False, text=text)
+    if untested:
+        return Verdict(name=name, safe=False, judged=False, text=_not_tested(untested, basis))
+    seen = f"{', '.join(counts)}, and nothing else differs" if counts else "no difference"
+    return Verdict(name=name, safe=True, text=f"SAFE: {seen} in {basis}")
+
+
+def no_answer(name: str, error: Error) -> Verdict:
+    """Return the verdict of a comparison that ended with this error."""
+    text = f"NO ANSWER: {str(error).splitlines()[0]}"
+    return Verdict(name=name, safe=False, judged=False, text=text)
+
+
+def _not_tested(packages: Sequence[str], basis: Basis) -> str:
+    it = "it" if len(packages) == 1 else "them"
+    runner = "your job did not run" if basis.is_a_job else "no case ran"
+    waiver = ", ".join(f'"{package}"' for package in packages)
+    return (
+        f"NOT TESTED: {', '.join(packages)} changed, and {runner} {it}. Give a job that uses {it} "
+        f"with --run, or waive {it} with --untested or, in the cell, untested = [{waiver}]"
+    )
