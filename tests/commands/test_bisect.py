@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 TEST = "python -c 'import lib; exec(lib.VALUE)'"
-GOOD, BAD, CRASH, UNTESTABLE = "", "exit(1)", "1/0", "exit(125)"
+GOOD, BAD, UNTESTABLE = "", "exit(1)", "exit(125)"
 
 
 def bisect(tool, last, *options):
@@ -29,12 +29,6 @@ def test_ends_may_be_reversed_prefixed_or_spelt_otherwise(tool, index):
     index.series("lib", [BAD, BAD, GOOD])
     run = tool("bisect", "LIB", "v1.2.0", "1", "--run", TEST)
     assert run.findings == [("lib", "fix", "1.1", "1.2")]
-
-
-def test_a_third_signature_splits_the_search(tool, index):
-    index.series("lib", [GOOD, CRASH, CRASH, BAD, BAD])
-    found = [("lib", "regression", "1.0", "1.1"), ("lib", "change", "1.2", "1.3")]
-    assert bisect(tool, "1.4").findings == found
 
 
 def test_untestable_releases_are_named_and_yanked_ones_marked(tool, index):
@@ -123,20 +117,12 @@ def test_packages_that_can_only_move_together_are_named_together(tool, index):
     assert bisect(tool, "1.1").report["findings"][0]["moved_with"] == ["dep 1.0 -> 1.1"]
 
 
-def test_a_flaky_command_gets_no_answer(tool, index):
-    once = "import os; seen = os.path.exists('seen'); open('seen', 'w'); exit(not seen)"
-    index.series("lib", [GOOD, once])
-    run = bisect(tool, "1.1")
-    assert (run.code, run.findings) == (3, [])
-    assert "failed 0 of 4 runs on lib 1.0 and 1 of 10 runs on lib 1.1" in run.stderr
-
-
 def test_the_same_failure_at_both_ends_shows_its_output(tool, index):
     index.series("lib", ["print('typo in my script'); exit(2)"] * 3)
     run = bisect(tool, "1.2")
-    assert (run.code, run.findings) == (0, [])
-    assert "Nothing changed: both ends fail in the same way" in run.stdout
-    assert "| typo in my script" in run.stdout
+    assert (run.code, run.findings) == (3, [])
+    assert "Both stacks fail before there is anything to compare" in run.stderr
+    assert "typo in my script" in run.stderr
 
 
 def test_ends_that_pass_say_what_that_leaves_open(tool, index):

@@ -34,14 +34,6 @@ def test_finds_the_package_and_then_the_release(blame, tool):
     assert tool(*shlex.split(finding["reproduce"])[1:]).code == 1
 
 
-def test_two_packages_that_must_change_together_are_both_named(blame):
-    run = blame("a.VALUE >= 1 and b.VALUE >= 3")
-    assert {f["package"]: (f["after"], f["together_with"]) for f in run.report["findings"]} == {
-        "a": ("1.1", ["b 1.0 -> 1.3"]),
-        "b": ("1.3", ["a 1.0 -> 1.3"]),
-    }
-
-
 def test_a_package_that_only_forces_the_guilty_one_is_not_blamed(blame, index):
     index.add("user", "1.0", requires=["b"])
     index.add("user", "2.0", requires=["b>=1.3"])

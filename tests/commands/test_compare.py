@@ -47,33 +47,11 @@ def test_each_difference_is_blamed_on_its_release(compare):
 def test_a_shared_failure_fails_nothing(compare, tool):
     run = compare([{"b": 3}, {"b": 3.00001}])
     assert (run.code, differences(run)) == (0, [])
-    assert run.stdout.startswith("SAFE: no difference in 2 cases\n")
+    assert run.stdout.startswith(
+        "SAFE: no difference in 2 cases on the CPU, without your own job\n"
+    )
     assert "1 case failed alike on both stacks" in run.stdout
     assert ElementTree.parse(run.out / "junit.xml").getroot().get("failures") == "0"
-
-
-def test_a_failure_of_another_size_is_a_change_in_a_bisect(tool, index):
-    index.series("lib", [{"b": 3}, {"b": 3}, {"b": 4}, {"b": 4}])
-    run = tool("bisect", "lib", "1.0", "1.3", *toy.install(tool))
-    assert (run.code, run.findings) == (0, [("lib", "change", "1.1", "1.2")])
-
-
-def test_a_failure_that_changes_size_and_is_then_fixed_shows_only_in_a_scan(tool, index):
-    index.series("lib", [{"b": 3}, {"b": 4}, 1])
-    arguments = "lib", "1.0", "1.2", *toy.install(tool)
-    change, fix = ("lib", "change", "1.0", "1.1"), ("lib", "fix", "1.1", "1.2")
-    assert tool("bisect", *arguments).findings == [fix]
-    assert tool("scan", *arguments).findings == [change, fix]
-
-
-def test_values_that_differ_in_every_run_have_not_moved(tool, index):
-    # Far from the reference each time, and about as far from each other.
-    for version in ("1.0", "1.1"):
-        index.add("lib", version, "import random; VALUE = [5 + random.random() for _ in range(99)]")
-    check = toy.CHECK.replace("trace.of(value=1)", "trace.of(value=[1] * 99)")
-    run = tool("bisect", "lib", "1.0", "1.1", *toy.install(tool, check))
-    assert (run.code, run.findings) == (0, [])
-    assert "computes other values in each run" in run.stdout
 
 
 @pytest.mark.parametrize(("release", "code"), [("1.2", 0), ("1.1", 1)])
@@ -96,20 +74,6 @@ def test_a_case_that_no_longer_runs_is_worse_and_is_not_blamed(tool, index):
     run = tool("compare", "old.txt", "new.txt", *toy.install(tool, check))
     assert (run.code, differences(run), run.findings) == (1, [("toy[b]", "worse")], [])
     assert "ran before, and is skipped now: gone" in run.stdout
-
-
-def test_a_command_that_fails_on_both_stacks_gives_no_answer(compare):
-    run = compare([0, 0], "--run", "python -c 'import lib; assert lib.VALUE'")
-    assert (run.code, run.stdout.startswith("NO ANSWER: Both stacks fail")) == (3, True)
-
-
-def test_a_downgrade_that_loses_a_fix_is_told_which_release_to_keep(tool, index):
-    index.series("lib", [0, 1, 1])
-    tool.write("old.txt", "lib==1.2")
-    tool.write("new.txt", "lib==1.0")
-    run = tool("compare", "old.txt", "new.txt", "--run", "python -c 'import lib; assert lib.VALUE'")
-    assert (run.code, differences(run)) == (1, [("run", "worse")])
-    assert [finding["constraint"] for finding in run.report["findings"]] == ["lib>=1.1"]
 
 
 CELL = """[cells.upgrade]

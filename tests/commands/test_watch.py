@@ -142,6 +142,16 @@ def test_a_passing_case_that_moves_is_announced_and_can_be_accepted(watch, index
     assert len(github.chats["slack"]) == 2
 
 
+def test_steps_that_are_each_too_small_are_announced_once_they_add_up(watch, index, github, tool):
+    tool.write("job.py", "import lib\nfor step in range(9): print('loss:', lib.VALUE * (9 - step))")
+    job = "--run", "python job.py", "--metric", "loss"
+    index.series("lib", [1, 1.007, 1.014, 1.014])
+    watch(1, *job)
+    run = watch(4, *job)
+    assert (run.code, run.findings) == (0, [("lib", "change", "1.0", "1.2")])
+    assert "it drifted since 1.0" in github.issues[0]["body"]
+
+
 def test_a_case_that_can_no_longer_be_run_fails_one_run(watch, index, tool):
     skip = "from lib import VALUE\n        if VALUE == 0 and self.name == 'a': raise Skip('gone')"
     check = toy.CHECK.replace("from lib import VALUE", skip + "\n        VALUE = 1")

@@ -21,12 +21,11 @@ def require_comparable(bisector: Bisector[T], ends: Sequence[T], cases: Sequence
     first, last = (bisector.results(end, cases) for end in ends)
     for end, results in zip(ends, (first, last), strict=True):
         name = bisector.axis.label(end)
-        if not results:
-            problem = bisector.problems[end]
+        if problem := bisector.problems.get(end):
             raise Error(f"{name} cannot be installed, so it cannot be an end.\n{problem}")
         if not any(result.tested for result in results.values()):
-            example = next(iter(results.values()))
-            reason = f"{example.message}\n{last_lines(example.log)}".strip()
+            reasons = (f"{r.message}\n{last_lines(r.log)}".strip() for r in results.values())
+            reason = next(reasons, "it gave no result")
             raise Error(f"Nothing could be tested on {name}, so it cannot be an end: {reason}")
     for result in first.values():
         if result.signature in UNLIKE_THE_BASELINE:
