@@ -6,7 +6,7 @@ from driftbisect.model.variant import Variant
 from driftbisect.probes.baseline import Baseline
 from driftbisect.probes.prober import Prober
 from driftbisect.util.errors import Unbuildable, UsageError
-from driftbisect.util.text import count, last_lines
+from driftbisect.util.text import count, last_lines, some
 from driftbisect.workloads.base import Workload
 from driftbisect.workloads.command.baseline import (
     FEWEST_RUNS,
@@ -77,7 +77,7 @@ def _measure_traces(prober: Prober, name: str, variant: Variant) -> TraceBaselin
 
 
 def _measure_metrics(prober: Prober, name: str, variant: Variant) -> MetricBaseline | None:
-    """Return None if no metric is named, or if one is not finite even here."""
+    """Return None if no metric is named."""
     workload = prober.workload
     if not isinstance(workload, Command) or not workload.options.metrics:
         return None
@@ -89,16 +89,10 @@ def _measure_metrics(prober: Prober, name: str, variant: Variant) -> MetricBasel
         result = _run(prober, name, variant, attempt, _runs_needed(runs) - len(runs))
         if result.signature == NO_METRIC:
             raise UsageError(f"On {name}, {_with_its_log(result)}")
-        if not result.metrics.series:
+        if len(result.metrics.series) < len(workload.metrics):
             crashes += 1
             if not runs or crashes > MOST_CRASHES:
                 raise NoBaseline(f"{name} gives no baseline: {_with_its_log(result)}")
-        elif any(None in values for values in result.metrics.series.values()):
-            prober.recorder.note(
-                f"On {name}, {result.message}. So other stacks are judged only by being finite. "
-                "If fp16 skips its first steps, leave grad_norm out."
-            )
-            return None
         else:
             if not runs:
                 note_what_was_read(prober.recorder, result)
@@ -111,12 +105,13 @@ def _measure_metrics(prober: Prober, name: str, variant: Variant) -> MetricBasel
                 "Log it at fixed steps."
             )
     baseline = MetricBaseline(name, runs, workload.options.tolerance or TOLERANCE)
-    limits = ", ".join(f"{limit:.1%} in {metric}" for metric, limit in baseline.limits().items())
     alike = ", which were identical" if len(runs) == FEWEST_RUNS else ""
-    prober.recorder.note(
-        f"The baseline is {count(len(runs), 'run')} of {name}{alike}. "
-        f"A shift shows if it is over {limits}."
-    )
+    text = f"The baseline is {count(len(runs), 'run')} of {name}{alike}."
+    if limits := [f"{limit:.1%} in {metric}" for metric, limit in baseline.limits().items()]:
+        text += f" A shift shows if it is over {', '.join(limits)}."
+    if baseline.broken:
+        text += f" There, {some(baseline.broken)} ends as NaN or infinity, so it sets no limit."
+    prober.recorder.note(text)
     return baseline
 
 

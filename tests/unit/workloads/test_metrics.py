@@ -239,3 +239,19 @@ def test_names_may_be_typed_as_they_are_logged():
 def test_a_pattern_needs_one_group(metric):
     with pytest.raises(UsageError, match="regular expression"):
         parse([metric])
+
+
+def test_a_curve_that_is_too_long_is_refused_and_not_cut(monkeypatch):
+    monkeypatch.setattr("driftbisect.workloads.command.metrics.MOST_VALUES", 2)
+    result = run("loss", *TRAINING)
+    assert (result.outcome, "loss has over 2 values" in result.message) == ("skip", True)
+
+
+def test_an_overflow_hides_neither_a_missing_metric_nor_a_crash():
+    lines = ["step 1 norm=inf", "step 2 norm=1"]
+    assert run("loss,norm", *lines).signature == NO_METRIC
+    readings, crash = Readings(parse(["norm"])), Result(case="run", outcome="crash")
+    for line in lines:
+        readings.read_line(line)
+    readings.finish(crash, Path("output").absolute())
+    assert (crash.outcome, crash.metrics.series) == ("crash", {})

@@ -53,7 +53,7 @@ class Command(Workload):
         self._line = options.run or ""
         if not self._line.strip():
             raise UsageError("--run needs a command, such as --run 'python train.py'.")
-        self._metrics = metrics.parse(options.metrics)
+        self.metrics = metrics.parse(options.metrics)
         self._outputs = outputs
         # They may lie outside the current folder, where `unfinished.py` sees no edit.
         scripts = [
@@ -95,14 +95,14 @@ class Command(Workload):
 
     def _failed_before_its_metrics(self, result: Result) -> bool:
         """Return whether metrics are to be judged, and the command failed for another reason."""
-        if not self._metrics or result.cause in ("machine", "memory"):
+        if not self.metrics or result.cause in ("machine", "memory"):
             return False
         return result.failed and result.signature != METRIC_NOT_FINITE
 
     def _run_once(self, environment: Environment, traces: Path) -> Result:
         with tempfile.TemporaryDirectory(prefix="driftbisect-") as scratch:
             folder = RunFolder(Path(scratch).resolve(), environment)
-            readings = metrics.Readings(self._metrics, self._line, folder.current)
+            readings = metrics.Readings(self.metrics, self._line, folder.current)
             with Leftovers(self._line, self._outputs) as leftovers:
                 result = self._execute(folder, readings)
 
@@ -111,7 +111,7 @@ class Command(Workload):
             result.warnings += leftovers.verify(file_use)
             if self._side_by_side:
                 require_no_shared_files(file_use)
-            if self._metrics:
+            if self.metrics:
                 readings.finish(result, folder.output)
             if self.options.trace and result.outcome == "pass":
                 if name := job_trace.collect(folder.trace, traces):
@@ -129,7 +129,7 @@ class Command(Workload):
 
         def reader(line: str) -> None:
             job_secrets.learn_from_output(line)
-            if self._metrics:
+            if self.metrics:
                 readings.read_line(line)
 
         shell = ["/bin/sh", "-c", self._line]

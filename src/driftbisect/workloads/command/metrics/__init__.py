@@ -4,7 +4,6 @@
 holds the series, and `curves` orders its values by step. What stays ambiguous is refused.
 """
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,7 +19,7 @@ from driftbisect.workloads.command.metrics.reading import Place, Reading
 
 # The signature of a run whose metrics are missing or ambiguous.
 NO_METRIC = "no metric"
-MOST_VALUES, MOST_NAMES = 100_000, 200
+MOST_VALUES, MOST_NAMES = 1_000_000, 200
 # Output without a line break arrives in pieces. A piece of this size may end inside a number.
 LONG_PIECE = 10_000
 _NAMES = re.compile(r"[\w/.@-][\w/.@\s,-]*")
@@ -83,7 +82,7 @@ class Readings:
     def finish(self, result: Result, output: Path) -> None:
         """Put the metrics into the result, or make it say why there are none.
 
-        `output` is the run's own folder. Whether finite values are right, only a baseline can say.
+        `output` is the run's own folder. Whether the values are right, only a baseline can say.
         """
         self.read_line("\n")
         for reading in self._files.read(output) if self._files else ():
@@ -95,7 +94,12 @@ class Readings:
         curves, sources, problems = {}, {}, []
         for name in self._metrics:
             try:
-                if name in self._found:
+                if self._counts[name] > MOST_VALUES:
+                    problems.append(
+                        f"{name} has over {MOST_VALUES:,} values, which are too many to compare. "
+                        "Log it less often, or shorten the run."
+                    )
+                elif name in self._found:
                     curves[name], sources[name] = choosing.choose(self._found[name])
             except Ambiguous as problem:
                 problems.append(f"{problem}\n{_REMEDY}")
@@ -106,15 +110,15 @@ class Readings:
                 f"Seen: {some(seen, 20) or 'none'}.{did_you_mean(missing[0], seen)}"
             )
 
-        not_finite = _first_not_finite(curves)
-        if not_finite and result.outcome != "skip":
+        # A job may fail because of a NaN. An overflow that it got over explains no failure.
+        has_diverged = any(curve.values[-1] is None for curve in curves.values())
+        if result.outcome == "pass" and problems and not has_diverged:
+            result.outcome, result.signature, result.message = "skip", NO_METRIC, problems[0]
+        if result.outcome != "pass" and not (result.failed and has_diverged):
+            return
+        if not_finite := _first_not_finite(curves):
             result.outcome, result.signature, result.cause = "mismatch", METRIC_NOT_FINITE, None
             result.message = not_finite
-        elif result.outcome != "pass":
-            return
-        elif problems:
-            result.outcome, result.signature, result.message = "skip", NO_METRIC, problems[0]
-            return
         result.metrics = Metrics(
             series={name: curve.values for name, curve in curves.items()},
             steps={name: curve.steps for name, curve in curves.items() if curve.steps},
@@ -122,18 +126,9 @@ class Readings:
         )
 
     def _keep(self, reading: Reading) -> None:
-        """Past the limit, keep only the first value of a place that is not finite."""
         self._counts[reading.name] += 1
         if self._counts[reading.name] <= MOST_VALUES:
             self._found[reading.name][reading.place].append(reading)
-            return
-        kept = self._found[reading.name].get(reading.place)
-        if kept and _is_finite(kept[-1]) and not _is_finite(reading):
-            kept.append(reading)
-
-
-def _is_finite(reading: Reading) -> bool:
-    return math.isfinite(reading.number.value or 0)
 
 
 def _first_not_finite(curves: dict[str, Curve]) -> str:

@@ -10,6 +10,7 @@ from driftbisect.util.redact import clean
 from driftbisect.workloads.command.metrics.reading import Reading, Source
 
 LONGEST_QUOTE = 100
+FROM_A_PROGRESS_BAR = "read from a progress bar"
 Readings = Sequence[Reading]
 
 
@@ -115,7 +116,7 @@ def _of_a_progress_bar(readings: Readings) -> Curve:
             if same_epoch and 2 * next_step > step:
                 raise Ambiguous("is in several progress bars at once", draws[-1], next_draws[0])
             offset += (draws[-1].total or step) + 1
-    return Curve(list(by_step.values()), list(by_step), "read from a progress bar")
+    return Curve(list(by_step.values()), list(by_step), FROM_A_PROGRESS_BAR)
 
 
 def _ranks(readings: Readings) -> set[int | None]:
