@@ -101,6 +101,13 @@ def test_the_watch_runs_the_teams_job_on_new_releases(tool, index):
     assert tool("watch").findings == [("lib", "regression", "1.0", "1.1")]
 
 
+def test_a_fix_is_reproduced_against_the_baseline(tool, index):
+    index.series("lib", [1, 2, 1])
+    tool.write("job.py", JOB)
+    broken, fix = tool("scan", "lib", "1.0", "1.2", *OPTIONS).report["findings"]
+    assert (fix["kind"], fix["reproduce"]) == ("fix", broken["reproduce"])
+
+
 def test_a_slow_drift_is_no_boundary_and_hides_no_jump(bisect):
     run = bisect([1, 1.006, 1.012, 1.4])
     assert (run.code, run.findings) == (0, [("lib", "change", "1.2", "1.3")])

@@ -7,6 +7,7 @@ from typing import Any
 from driftbisect.investigation.bisector import Bisector
 from driftbisect.model.finding import Change, Finding
 from driftbisect.model.release import Release
+from driftbisect.model.result import UNLIKE_THE_BASELINE
 from driftbisect.model.stack import ABSENT, Pair, changes, is_url
 from driftbisect.search.bisection import Boundary
 
@@ -76,7 +77,10 @@ def _reproduce(bisector: Bisector[Any], package: str, change: Change, stacks: Pa
     """Return a `check` of the failing stack, unless it takes two stacks to show the change."""
     prober, baseline, case = bisector.prober, bisector.baseline, change.after.case
     failing = stacks[0] if change.kind == "fix" else stacks[1]
-    if baseline.command or change.distance:
+    if change.kind == "fix" and change.before.signature in UNLIKE_THE_BASELINE:
+        # From the failing stack on, that would be the baseline, and the fix would be blamed.
+        pair = baseline.stack, failing
+    elif baseline.command or change.distance:
         pair = stacks
     elif prober.workload.loads_saved_files(case) and not failing.same(baseline.stack):
         pair = baseline.stack, failing
