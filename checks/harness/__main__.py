@@ -67,6 +67,8 @@ def config(name: str, contents: Any) -> dict[str, Any]:
         read = library.read_config(contents)
     except libraries.BadConfig as error:
         return {"problem": str(error)}
+    except Exception as error:  # one odd file must not stop the others
+        return {"problem": f"reading it for {name} raised {type(error).__name__}: {error}"}
     return {
         "contents": read,
         "traits": library.traits(read) if library.traits else {},
