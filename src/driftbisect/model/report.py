@@ -65,6 +65,30 @@ class CaseNotJudged(Model):
     comparison: Text
 
 
+class Coverage(Model):
+    """A package that differs between the two stacks of a comparison, and whether it was tested."""
+
+    package: str
+    # None where the stack does not have it.
+    before: Text | None
+    after: Text | None
+    # Whether its code ran in a case or job that was judged on both stacks.
+    exercised: bool
+    # Whether it can change a training run's numbers.
+    computes: bool
+    # Whether the user has listed it as `untested`.
+    waived: bool = False
+    # For a GPU library that did not run: the exercised package whose upgrade brought it along.
+    part_of: str | None = None
+    # The `name` of the verdict that it belongs to.
+    comparison: Text = ""
+
+    @property
+    def untested(self) -> bool:
+        """Whether it keeps the upgrade from being called safe."""
+        return self.computes and not (self.exercised or self.waived or self.part_of)
+
+
 class Advisory(Model):
     """A known bug that a stack has, or that explains some failures."""
 
@@ -113,6 +137,7 @@ class Report(Model):
     verdicts: list[Verdict] = []
     differences: list[Difference] = []
     not_judged: list[CaseNotJudged] = []
+    coverage: list[Coverage] = []
     findings: list[Finding] = []
     advisories: list[Advisory] = []
     divergence: Divergence | None = None

@@ -117,6 +117,8 @@ class Result(Model):
     cached: bool = False
     seconds: float = 0.0
     warnings: list[Text] = []
+    # For each package that was watched, whether its code ran.
+    ran: dict[str, bool] = {}
     imported: dict[str, Imported] = Field(default={}, exclude=True)
     log: Log = Field(default="", exclude=True)
 

@@ -1,0 +1,98 @@
+"""Decides from its metadata whether a package computes: whether it can change a run's numbers.
+
+That is torch, what is built on it, and the numerical, data and tokenizer libraries beneath.
+"""
+
+import functools
+import re
+from collections.abc import Mapping
+from importlib.metadata import Distribution
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from driftbisect.environments.contents import Contents
+
+# The installed packages of one stack, by name.
+Packages = Mapping[str, Distribution]
+
+_FRAMEWORKS = {"torch", "triton", "jax", "tensorflow"}
+_EXTRA_FOR_DEVELOPERS = re.compile(r"dev|test|doc|all|full|example|bench|lint|typ|^ci$")
+# In a name, a summary or a topic. Such a package shows, stores or moves what others compute.
+_ONLOOKER = re.compile(
+    r"visuali[sz]|plot|font|tensorboard|jupyter|ipython|logging|monitor|tracking|profiler"
+    r"|testing|debug|quality assurance|\bclient\b|\btransfer of\b|\bhttp\b",
+    re.I,
+)
+# In a summary.
+_NUMERICAL_WORDS = re.compile(
+    r"tokeni[sz]|\btensors?\b|deep learning|neural|\bcuda\b|apache arrow|augmentation", re.I
+)
+_NUMERICAL_TOPIC = re.compile(
+    r"Topic :: (Multimedia|Scientific/Engineering($| :: (Artificial|Math|Image)))"
+)
+_REQUIREMENT = re.compile(r"""^([\w.-]+) *(\[.*?\])?(?:.*\bextra *== *['"]([^'"]+))?""")
+
+
+class _Requirement(NamedTuple):
+    name: str
+    extras: list[str]
+    # The extra of the requiring package that brings it, if it is optional.
+    only_for: str
+
+
+def computes(name: str, packages: Packages) -> bool:
+    needed = required_by(name, packages)
+    if not _FRAMEWORKS.isdisjoint({name, *needed}) or name == "numpy":
+        return True
+    if name not in packages or _is_an_onlooker(name, packages[name]):
+        return False
+    # transformers and datasets leave it to the user to install torch.
+    if any(_works_with_torch(one, packages[one]) for one in {name, *needed} & packages.keys()):
+        return True
+    package = packages[name]
+    signs = [
+        Contents.of(name, package).is_compiled,
+        any(line.name == "numpy" and not line.only_for for line in _lines(package)),
+        any(map(_NUMERICAL_TOPIC.match, _topics(package))),
+    ]
+    return sum(signs) >= 2 or bool(_NUMERICAL_WORDS.search(_summary(package)))
+
+
+def required_by(name: str, packages: Packages) -> set[str]:
+    """Return all that the package requires, directly or not, without its own extras."""
+    visits = [(name, "")]
+    for user, extra in visits:
+        for line in _lines(packages[user]) if user in packages else []:
+            if line.only_for == extra:
+                asked = [(line.name, more) for more in ("", *line.extras)]
+                visits += [visit for visit in asked if visit not in visits]
+    return {user for user, _ in visits[1:]}
+
+
+def _works_with_torch(name: str, package: Distribution) -> bool:
+    extras = [line.only_for for line in _lines(package) if line.name == "torch"]
+    is_offered = any(not _EXTRA_FOR_DEVELOPERS.search(extra) for extra in extras)
+    return is_offered and not _is_an_onlooker(name, package)
+
+
+def _is_an_onlooker(name: str, package: Distribution) -> bool:
+    return any(map(_ONLOOKER.search, [name, _summary(package), *_topics(package)]))
+
+
+def _summary(package: Distribution) -> str:
+    return " ".join(package.metadata.get_all("Summary", []))
+
+
+def _topics(package: Distribution) -> list[str]:
+    return [one for one in package.metadata.get_all("Classifier", []) if one.startswith("Topic")]
+
+
+@functools.cache
+def _lines(package: Distribution) -> list[_Requirement]:
+    """`packaging` would refuse the malformed version ranges that some releases have."""
+    return [
+        _Requirement(canonicalize_name(name), re.findall(r"[\w.-]+", extras), only_for)
+        for line in package.requires or []
+        for name, extras, only_for in _REQUIREMENT.findall(line)
+    ]

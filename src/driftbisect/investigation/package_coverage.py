@@ -1,0 +1,69 @@
+"""Says, for each package that an upgrade changes, whether the comparison has tested it."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from driftbisect.investigation.computing import Packages, computes, required_by
+from driftbisect.model.report import Coverage
+from driftbisect.model.result import Result
+from driftbisect.model.stack import ABSENT, PYTHON, Pair, unbuilt_changes
+from driftbisect.stacks.partial_upgrades import changed_packages
+
+_GPU_LIBRARY = re.compile(r"nvidia-|cuda-|(pytorch-)?triton")
+
+
+def to_watch(pair: Pair, alike: bool = False) -> tuple[frozenset[str], frozenset[str]]:
+    """Return the packages to watch on the old stack and on the new one.
+
+    The old stack answers only for those that are removed, so its stored results remain usable.
+    With `alike`, it watches the others too, and so is slowed down as much as the new one.
+    """
+    old, new = (changed_packages(pair).intersection(stack.versions) for stack in pair)
+    return old if alike else old - new, new
+
+
+def of(
+    pair: Pair,
+    installed: Sequence[Packages],
+    judged: Collection[tuple[Result, Result]],
+    waived: Collection[str],
+    comparison: str = "",
+) -> list[Coverage]:
+    """Return an entry for each changed package.
+
+    `installed` has each stack's packages, and `judged` the old and the new result of each case
+    that was judged on both.
+    """
+    unbuilt = unbuilt_changes(pair)
+    changed = sorted({*changed_packages(pair), *unbuilt})
+    exercised = {name for name in changed if name not in unbuilt and _ran(name, pair, judged)}
+
+    def entry(name: str) -> Coverage:
+        before, after = unbuilt.get(name) or (stack.version_of(name) for stack in pair)
+        # Without metadata, nothing shows that a package is harmless.
+        known = [packages for packages in installed if name in packages]
+        rests_on_torch = "torch" in exercised and name not in exercised
+        return Coverage(
+            package=name,
+            before=None if before == ABSENT else before,
+            after=None if after == ABSENT else after,
+            exercised=name in exercised,
+            computes=not known or any(computes(name, packages) for packages in known),
+            waived=name in waived,
+            part_of="torch" if rests_on_torch and _comes_with_torch(name, installed) else None,
+            comparison=comparison,
+        )
+
+    return list(map(entry, changed))
+
+
+def _ran(name: str, pair: Pair, judged: Collection[tuple[Result, Result]]) -> bool:
+    if name == PYTHON:
+        return bool(judged)
+    return any((new if name in pair[1].versions else old).ran.get(name) for old, new in judged)
+
+
+def _comes_with_torch(name: str, installed: Sequence[Packages]) -> bool:
+    """Each release of torch requires GPU libraries of its own, which no CPU can run."""
+    brought = (required_by("torch", packages) for packages in installed)
+    return bool(_GPU_LIBRARY.match(name)) and any(name in names for names in brought)
