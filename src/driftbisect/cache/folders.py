@@ -31,7 +31,7 @@ File = tuple[int, int]
 def hold(folder: Path) -> IO[bytes]:
     """Keep the entry from being removed until this process ends. Call it before looking inside."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    lease = _lease(folder).open("ab")
+    lease = _lease(folder).open("a+b")  # on NFS, a shared lock needs a file open for reading
     fcntl.flock(lease, fcntl.LOCK_SH)
     os.utime(lease.name)
     return lease

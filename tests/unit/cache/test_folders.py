@@ -1,3 +1,4 @@
+import fcntl
 import os
 
 from driftbisect.cache import folders, traces
@@ -27,3 +28,11 @@ def test_pruning_leaves_the_users_folders_in_a_cache_that_holds_other_things(tmp
         file.write_bytes(os.urandom(50_000))
     assert folders.prune(0) == []
     assert all(file.exists() for file in mine)
+
+
+def test_a_folder_can_be_held_where_locks_need_the_right_mode(tmp_path, monkeypatch):
+    """NFS implements flock with the locks of lockf, and so has their rules."""
+    monkeypatch.setenv("DRIFTBISECT_CACHE", str(tmp_path))
+    monkeypatch.setattr(fcntl, "flock", fcntl.lockf)
+    folder = folders.create(tmp_path / "builds" / "one")
+    assert [entry.folder for entry in folders.entries()] == [folder]
