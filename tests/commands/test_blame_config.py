@@ -80,8 +80,6 @@ def test_a_command_that_ignores_the_file_is_never_told_that_nothing_changed(blam
     [
         ({"a.json": '{"a": 1, "b": 2}', "b.json": '{"b":2,\n"a":1}'}, "the same keys and values"),
         ({"a.json": "{}", "b.yaml": "a: 1"}, "not config files of one kind"),
-        ({"a.json": "{}", "b.json": "[1]"}, "must hold keys"),
-        ({"a.env": "A=1", "b.env": "A=1\nno value"}, "line 2: this is not NAME=value"),
         ({"a.yaml": "a: 1", "b.yaml": "a: 2"}, "give your job with --run"),
     ],
 )

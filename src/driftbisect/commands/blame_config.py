@@ -11,7 +11,10 @@ from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.config_search import ConfigSearch
 from driftbisect.investigation.ends import require_comparable, to_blame
 from driftbisect.model.report import Report
+from driftbisect.packages import revisions
+from driftbisect.packages.own_repository import OwnRepository
 from driftbisect.probes.calibration import calibrate
+from driftbisect.util import paths
 from driftbisect.util.errors import Error, UsageError
 from driftbisect.util.text import count
 from driftbisect.workloads.base import requirements, usual_cases
@@ -21,12 +24,14 @@ from driftbisect.workloads.config_pair import ConfigPair
 def blame_config(
     names: tuple[str, str], files: tuple[Path, Path], dry_run: bool, options: Options
 ) -> int:
-    pair = ConfigPair.read(*files)
+    pair = ConfigPair.read(*map(_among_its_includes, names, files))
     if not pair.keys:
         raise UsageError(f"{names[0]} and {names[1]} have the same keys and values.")
     matrix = matrix_file.load(options.checks.matrix_file)
     if options.command.run is not None or pair.kind == "env":
         workload = options.workload(matrix)
+    elif pair.kind == "toml":
+        raise UsageError("No check reads a TOML file, so give your job with --run.")
     else:
         workload = options.checks_of([pair.file([]), pair.file(pair.keys)], matrix)
 
@@ -55,6 +60,15 @@ def blame_config(
             )
         ConfigSearch(axis, bisector, answer).explain(differing)
     return 0
+
+
+def _among_its_includes(name: str, file: Path) -> Path:
+    """For REV:PATH, return the file in a whole checkout. The copy in `file` has few neighbours."""
+    copies = paths.cache() / "repositories"
+    if not file.is_relative_to(copies):
+        return file
+    checkout = OwnRepository().checkout(revisions.resolve(name.partition(":")[0]))
+    return checkout.joinpath(*file.relative_to(copies).parts[1:])
 
 
 def _describe(report: Report, names: tuple[str, str], pair: ConfigPair, stack: str) -> None:

@@ -1,22 +1,30 @@
 """A variant is one thing to test: a stack, how it is installed, and what else is varied."""
 
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from driftbisect.model.stack import Stack
+from driftbisect.util import files
 
 
 @dataclass(frozen=True)
 class ConfigFile:
-    """A config file that exists only for a probe, such as a mix of two of the user's."""
+    """A probe's config file: one of the user's, or a mix of two."""
 
     name: str
-    text: str
+    content: bytes
+    # The user's folder, from which the file's relative paths start.
+    beside: Path
 
-    def write(self, folder: Path) -> Path:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / self.name).write_text(self.text, "utf-8")
-        return folder / self.name
+    def write(self, scratch: Path) -> Path:
+        """Write the file under `scratch`, among links to all that surrounds the user's own."""
+        scratch.mkdir(parents=True, exist_ok=True)
+        file = files.linked_surroundings(
+            self.beside / self.name, Path(tempfile.mkdtemp(dir=scratch))
+        )
+        file.write_bytes(self.content)
+        return file
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Lists, compares and writes the user's files."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -88,6 +89,22 @@ def _walk(top: Path, ignored: set[Path]) -> Iterator[Path]:
             entries[:] = [e for e in entries if not _GENERATED.match(e)]
             entries[:] = [e for e in entries if Path(folder, e) not in ignored]
         yield from (Path(folder, name) for name in names)
+
+
+def linked_surroundings(file: Path, root: Path) -> Path:
+    """Repeat the file's folders under an empty `root`, with a link to everything else in each.
+
+    Return the file's place there, which is free. Relative paths lead from it to the same files.
+    """
+    real, place = Path(file.anchor), root
+    for part in file.parts[1:]:
+        place.mkdir(exist_ok=True)
+        with contextlib.suppress(PermissionError), os.scandir(real) as entries:
+            for entry in itertools.islice(entries, MOST_FILES):
+                if entry.name != part:
+                    (place / entry.name).symlink_to(entry.path)
+        real, place = real / part, place / part
+    return place
 
 
 def require_writable(folder: Path, flag: str) -> None:

@@ -21,10 +21,8 @@ class ConfigAxis:
         return Changes(), Changes(self.pair.keys)
 
     def variant(self, changed: Changes) -> Variant:
-        variables = self.pair.mix(changed) if self.pair.kind == "env" else {}
-        return replace(
-            self.base, config=self.pair.file(changed), variables=tuple(variables.items())
-        )
+        variables = tuple(self.pair.variables(changed).items())
+        return replace(self.base, config=self.pair.file(changed), variables=variables)
 
     def label(self, changed: Changes) -> str:
         if changed in self.ends:
