@@ -1,6 +1,7 @@
 """Probes as jobs of a real Slurm, with packages from the tiny index."""
 
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -111,6 +112,7 @@ def test_a_cell_runs_on_the_cluster(login, job, shared):
     [
         ("--partition nowhere", "invalid partition specified: nowhere"),
         ("--partition short --time 5", "would never start"),
+        ("--export NONE", "cannot choose variables"),
         ("--wrap true", "cannot have --wrap"),
         ("main", "takes options of sbatch"),
     ],
@@ -131,3 +133,47 @@ def test_a_missing_sbatch_is_named(login, job):
     login.env["PATH"] = str(Path(sys.executable).parent)
     run = login("check", "lib==1.0", *job(), "--slurm", "")
     assert (run.code, "--slurm needs sbatch" in run.stderr) == (2, True)
+
+
+def test_a_job_whose_dependency_has_failed_is_not_waited_for(login, slurm, job):
+    failed = slurm("sbatch", "--parsable", "--wait", "-o/dev/null", "--wrap=false").strip()
+    run = login("check", "lib==1.0", *job(), "--slurm", f"--dependency=afterok:{failed}")
+    assert (run.code, "DependencyNeverSatisfied" in run.stderr) == (2, True)
+
+
+def test_a_job_outlives_a_restart_of_the_controller(login, slurm, job, shared):
+    process, _ = hold_first_run(login, shared, "check", "lib==1.0", *job(), "--slurm", "")
+    (slurm.folder / "down").touch()
+    slurm("scontrol", "shutdown", "slurmctld")
+    time.sleep(45)
+    (slurm.folder / "down").unlink()
+    eventually(lambda: slurm.jobs("running"))
+    (shared / "hold").unlink()
+    assert (process.wait(), len(list(shared.glob("*.started")))) == (0, 1)
+
+
+def test_a_sites_variables_change_nothing(login, index):
+    index.series("lib", [1])
+    login.env |= {"SBATCH_EXPORT": "NONE", "SBATCH_CLUSTERS": "other", "SBATCH_ARRAY_INX": "0-3"}
+    login.env |= {"SBATCH_WAIT": "1", "MINE": "set"}
+    line = """python -c 'import lib, os; assert "SLURM_ARRAY_TASK_ID" not in os.environ'"""
+    run = login("check", "lib==1.0", "--run", f'{line} && test "$MINE" = set', "--slurm", "")
+    assert run.code == 0
+
+
+def test_a_site_that_filters_scancel_cannot_keep_our_jobs(login, slurm, job, shared):
+    login.env["SCANCEL_PARTITION"] = "short"
+    process, ours = hold_first_run(login, shared, "check", "lib==1.0", *job(), "--slurm", "")
+    process.send_signal(signal.SIGINT)
+    process.wait()
+    eventually(lambda: ours in slurm.jobs("cancelled"))
+
+
+def test_another_node_gets_its_own_share_of_a_total_of_gpus(login, shared):
+    launch = (
+        "import subprocess; from driftbisect.machine import slurm; (peer,) = slurm.peers(); "
+        'subprocess.run([*peer.launcher, "printenv", "CUDA_VISIBLE_DEVICES"])'
+    )
+    sbatch = ["sbatch", "--wait", "--nodes=2", "--gpus=4", f"--output={shared}/said"]
+    subprocess.run([*sbatch, f"--wrap={sys.executable} -c '{launch}'"], env=login.env, check=True)
+    assert (shared / "said").read_text().split() == ["0,1"]

@@ -22,16 +22,18 @@ MpiDefault=none
 SelectType=select/cons_tres
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
+GresTypes=gpu
 ReturnToService=2
 KillWait=2
+MessageTimeout=2
 StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/%n.pid
 SlurmctldLogFile={folder}/slurmctld.log
 SlurmdLogFile={folder}/%n.log
-NodeName=node1 NodeHostname=login NodeAddr=127.0.0.1 Port=17001 CPUs=2
-NodeName=node2 NodeHostname=login NodeAddr=127.0.0.1 Port=17002 CPUs=2
+NodeName=node1 NodeHostname=login NodeAddr=127.0.0.1 Port=17001 CPUs=2 Gres=gpu:2
+NodeName=node2 NodeHostname=login NodeAddr=127.0.0.1 Port=17002 CPUs=2 Gres=gpu:2
 PartitionName=main Nodes=ALL Default=YES State=UP
 PartitionName=short Nodes=ALL MaxTime=1 State=UP
 """
@@ -41,7 +43,7 @@ hostname login
 ip link set lo up
 ip address add 10.0.0.1/32 dev lo
 mount -t tmpfs none "$1/hidden"
-slurmctld -D &
+while :; do slurmctld -D || :; while [ -e "$1/down" ]; do sleep 0.2; done; done &
 slurmd -D -N node1 &
 slurmd -D -N node2 &
 wait
@@ -59,6 +61,10 @@ class Slurm:
         for name in ("state", "spool-node1", "spool-node2", "hidden", "bin"):
             (self.folder / name).mkdir()
         (self.folder / "slurm.conf").write_text(CONFIG.format(folder=self.folder))
+        # Slurm hands out any files as GPUs.
+        for name in ("gpu0", "gpu1"):
+            (self.folder / name).touch()
+        (self.folder / "gres.conf").write_text(f"Name=gpu File={self.folder}/gpu[0-1]\n")
         # Ending the first process of a PID namespace ends every daemon and job.
         isolated = ["unshare", "--net", "--uts", "--mount-proc", "--pid", "--kill-child"]
         self._daemons = subprocess.Popen(

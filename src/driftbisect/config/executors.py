@@ -28,9 +28,7 @@ def closing() -> Iterator[None]:
 def get(slurm_options: str | None, nodes: int | None, device: str | None) -> Executor:
     if slurm_options is None:
         return ThisMachine(hardware.detect(device))
-    words = tuple(slurm.parse_options(slurm_options))
-    if nodes:
-        words = (*words, f"--nodes={nodes}", "--ntasks-per-node=1")
+    words = tuple(slurm.parse_options(slurm_options, nodes))
     if words not in _jobs:
         _jobs[words] = _to_close.enter_context(Jobs(words))
     return _clusters.setdefault((_jobs[words], device), Cluster(_jobs[words], device))

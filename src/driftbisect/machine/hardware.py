@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from driftbisect.machine import gpus, variables
+from driftbisect.machine import gpus, memory, variables
 from driftbisect.machine.gpus import Gpu
 from driftbisect.util import paths
 from driftbisect.util.errors import MachineError, UsageError
@@ -21,6 +21,8 @@ MOST_JOBS = 8
 MOST_JOBS_ON_A_GPU = 6
 # What a case with a tiny model may take: on each of its GPUs, and of the host's memory for each.
 GPU_MIB_PER_JOB, HOST_BYTES_PER_JOB = 6000, 4 << 30
+# And what it may take where it runs on the CPU.
+CPU_BYTES_PER_JOB = 1 << 30
 # Prints the versions of the C++ compiler and of nvcc, looking for them where torch does.
 _COMPILERS = """${CXX:-c++} --version
 "${CUDA_HOME:-$CUDA_PATH}/bin/nvcc" --version || nvcc --version || /usr/local/cuda/bin/nvcc -V"""
@@ -48,6 +50,12 @@ class Hardware:
     # The number of processes for multi-rank cases. Busy GPUs count, so that case ids stay the same.
     ranks: int = field(default=2, repr=False)
     peers: tuple[Peer, ...] = field(default=(), repr=False)
+    memory_bytes: int = field(default_factory=memory.total, repr=False)
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether some GPU takes only one process at a time."""
+        return any(gpu.exclusive for gpu in self.gpus)
 
     @property
     def jobs(self) -> int:
@@ -55,23 +63,24 @@ class Hardware:
 
         Ranks on the CPU mostly wait, so each core takes a case. On a GPU, each keeps a core busy.
         """
+        if self.exclusive:
+            return 1
         cores = len(psutil.Process().cpu_affinity() or [])
-        limits = [MOST_JOBS, cores]
+        limits = [MOST_JOBS, cores, self.memory_bytes // CPU_BYTES_PER_JOB]
         if self.gpus:
             processes = max(len(self.gpus), 2)
-            host = psutil.virtual_memory().available // (HOST_BYTES_PER_JOB * processes // 2)
+            host = memory.available() // (HOST_BYTES_PER_JOB * processes // 2)
             free = min(gpu.free_mib or 0 for gpu in self.gpus)
             limits += [MOST_JOBS_ON_A_GPU, cores // processes, host, free // GPU_MIB_PER_JOB]
         return max(1, min(limits))
 
     def gpu_variables(self) -> dict[str, str]:
         """Return the variables that make a process see exactly these GPUs."""
-        chosen = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.address for gpu in self.gpus)}
-        # By default, CUDA numbers the fastest GPU first, and nvidia-smi does not. Numbers that the
-        # user chose keep the order that the user has.
-        if not re.fullmatch(r"\d[\d, ]*", os.environ.get("CUDA_VISIBLE_DEVICES", "")):
-            chosen["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-        return chosen
+        return {
+            "CUDA_VISIBLE_DEVICES": ",".join(gpu.address for gpu in self.gpus),
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # nvidia-smi's, from which the numbers come
+            **({"DRIFTBISECT_EXCLUSIVE_GPUS": "1"} if self.exclusive else {}),
+        }
 
     @property
     def description(self) -> str:

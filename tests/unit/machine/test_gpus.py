@@ -65,7 +65,7 @@ def test_a_warning_of_nvidia_smi_does_not_hide_the_gpus(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("setting", "given"),
     [
-        ("2,0", {"CUDA_VISIBLE_DEVICES": "2,0"}),
+        ("2,0", {"CUDA_VISIBLE_DEVICES": "2,0", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}),
         ("GPU-cccc", {"CUDA_VISIBLE_DEVICES": "2", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}),
     ],
 )
@@ -83,6 +83,7 @@ def test_a_gpu_that_is_cut_into_slices_is_the_only_one():
 def test_cases_fill_a_gpu_by_its_free_memory(monkeypatch, free, jobs):
     monkeypatch.setattr("psutil.Process.cpu_affinity", lambda _: list(range(16)))
     monkeypatch.setattr(hardware, "HOST_BYTES_PER_JOB", 1)
+    monkeypatch.setattr(hardware, "CPU_BYTES_PER_JOB", 1)
     assert hardware.Hardware("cuda", "", "", [Gpu("GPU", "", 9.0, "0", free)]).jobs == jobs
 
 
@@ -101,3 +102,48 @@ def test_a_launcher_cannot_take_other_gpus(monkeypatch, allowed, from_the_launch
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", from_the_launcher)
     confine()
     assert os.environ["CUDA_VISIBLE_DEVICES"] == seen
+
+
+@pytest.fixture
+def detect(tmp_path, monkeypatch):
+    """Detects the machine whose nvidia-smi is this script, and whose driver lists these GPUs."""
+
+    def run(script, setting=None, in_cudas_order=()):
+        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{script}")
+        (tmp_path / "nvidia-smi").chmod(0o755)
+        monkeypatch.setenv("PATH", str(tmp_path))
+        monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", str(tmp_path))
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", setting or "0")
+        monkeypatch.setattr(gpus, "_cuda_devices", lambda: dict(in_cudas_order))
+        return hardware.detect.__wrapped__(None)
+
+    return run
+
+
+def test_a_node_that_shows_no_device_is_a_cpu(detect):
+    assert detect("echo 'No devices were found'; exit 6").device == "cpu"
+
+
+def test_among_unlike_gpus_a_number_means_what_it_means_to_cuda(detect):
+    table = "0, GPU-a, T400, 580, 7.5, 1800, [N/A], Default\n"
+    table += "1, GPU-b, A100, 580, 8.0, 40000, Disabled, Default"
+    machine = detect(f"echo '{table}'", "0", {"GPU-b": "8.0"})
+    assert str(machine) == "1 x A100"
+    assert list(machine.gpu_variables().values()) == ["1", "PCI_BUS_ID"]
+
+
+def test_an_nvidia_smi_that_knows_no_capability_will_do(detect):
+    refusal = """echo 'Field "compute_cap" is not a valid field to query.'; exit 2"""
+    row = "0, GPU-a, V100, 470.82.01, 16000, [N/A], Default"
+    machine = detect(
+        f"case $1 in *compute_cap*) {refusal};; esac; echo '{row}'", "0", {"GPU-a": "7.0"}
+    )
+    assert machine.gpus == [Gpu("V100", "470.82.01", 7.0, "0", 16000)]
+
+
+def test_a_gpu_in_exclusive_mode_takes_one_case_unless_mps_runs(detect, tmp_path):
+    script = "echo '0, GPU-a, A100, 580, 8.0, 80000, Disabled, Exclusive_Process'"
+    machine = detect(script)
+    assert (machine.jobs, machine.gpu_variables()["DRIFTBISECT_EXCLUSIVE_GPUS"]) == (1, "1")
+    (tmp_path / "control").touch()
+    assert not detect(script).exclusive

@@ -33,8 +33,6 @@ SHORTEST_PAUSE, LONGEST_PAUSE = 0.25, 30.0
 FILE_DELAY_SECONDS = 60
 # The exit codes with which a job's script says that its node cannot see a path.
 _NO_CACHE, _NO_PYTHON, _NO_FOLDER = 97, 98, 99
-# For these reasons, a job would wait until an administrator changes the partition.
-_NEVER_STARTS = ("PartitionConfig", "PartitionNodeLimit", "PartitionTimeLimit", "BadConstraints")
 
 
 class Jobs:
@@ -48,6 +46,7 @@ class Jobs:
         self._lock = filelock.FileLock(self._top.with_suffix(".lock"))
         # The folders of the jobs that may still be in the queue.
         self._live: set[Path] = set()
+        self._was_cut_off = False
 
     def __enter__(self) -> "Jobs":
         hold(self._top)
@@ -67,7 +66,7 @@ class Jobs:
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         for folder in self._live:
             slurm.cancel(_name(folder))
-        if kind is None:
+        if kind is None and not self._was_cut_off:
             shutil.rmtree(self._top, ignore_errors=True)
         self._lock.release()
 
@@ -77,7 +76,7 @@ class Jobs:
         if folder in self._live:
             return
         self._live.add(folder)
-        job = slurm.find(_name(folder)) if folder.exists() else None
+        job = self._find(folder) if folder.exists() else None
         if not (job and not job.has_ended) and not _is_done(folder, job):
             self._submit(folder, function)
 
@@ -105,12 +104,20 @@ class Jobs:
         files.write_atomically(folder / on_node.FUNCTION, pickle.dumps(function))
         slurm.submit(_name(folder), self._options, _script(folder))
 
+    def _find(self, folder: Path) -> slurm.Job | None:
+        try:
+            return slurm.find(_name(folder))
+        except slurm.NoAnswer:
+            self._live.clear()  # so that leaving cancels none of them
+            self._was_cut_off = True
+            raise
+
     def _wait(self, folder: Path) -> slurm.Job | None:
         """Return the job once it has ended, or None once Slurm has forgotten it."""
         pause = SHORTEST_PAUSE
         with progress.doing("Waiting for Slurm"):
-            while (job := slurm.find(_name(folder))) and not job.has_ended:
-                if job.reason in _NEVER_STARTS:
+            while (job := self._find(folder)) and not job.has_ended:
+                if job.never_starts:
                     raise UsageError(f"{job}, and would never start. Change --slurm.")
                 if "requeued held" in job.reason.replace("_", " "):
                     raise MachineError(f"{job}.")
