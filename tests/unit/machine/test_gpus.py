@@ -5,6 +5,7 @@ import pytest
 from driftbisect.environments.startup.gpus import confine
 from driftbisect.machine import gpus, hardware
 from driftbisect.machine.gpus import Gpu
+from driftbisect.model.stack import Recipe, Stack
 from driftbisect.stacks import cuda_support
 
 TABLE = """0, GPU-aaaa, NVIDIA H100 80GB HBM3, 580.178.04, 9.0, 81000, Disabled
@@ -43,8 +44,9 @@ def test_many_ranks_follow_the_machine():
 )
 def test_a_torch_that_the_machine_cannot_run_is_its_limit(runtime, capability, driver, too_new):
     machine = hardware.Hardware("cuda", "", "", [Gpu("GPU", "", capability, "0", None)], driver)
+    stack = Stack(Recipe((), "3.12", None), {"torch": "2.0", "nvidia-cuda-runtime": runtime})
     with pytest.raises(cuda_support.Misfit, match="no fault of the release") as caught:
-        cuda_support.require({"torch": "2.0", "nvidia-cuda-runtime": runtime}, machine)
+        cuda_support.require(stack, machine)
     assert caught.value.too_new == too_new
 
 
