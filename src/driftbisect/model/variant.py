@@ -50,6 +50,8 @@ class Variant:
     config: ConfigFile | None = None
     variables: tuple[tuple[str, str], ...] = ()
     commit: ProjectCommit | None = None
+    # The packages of which each result must say whether they ran. This changes no result either.
+    watched: frozenset[str] = frozenset()
 
     @property
     def changes(self) -> tuple[object, ...]:
