@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import random
+import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Sequence
@@ -73,9 +74,10 @@ def run_case(
             return replace(errors.of_baseline(failure), log=run.log)
         baselines.append(run.replies[run.ranks[0]].traces[0])
     if isinstance(case, SavedCase):
-        run = _run(case, device, timeout, partial(saved_run, name, case, storage), False, kept)
+        subject, plain = partial(saved_run, name, case, storage), False
     else:
-        run = _run(case, device, timeout, partial(subject_run, case), not baselines, kept)
+        subject, plain = partial(subject_run, case), not baselines
+    run = _run(case, device, timeout, partial(_measured, name, case, subject), plain, kept)
     verdict = decide(case, run, baselines)
     if storage.traces and not _failure(run):
         quantities = _evidence(case, run, baselines)
@@ -150,6 +152,21 @@ def _wait(workers: Workers, ranks: list[str], timeout: float, folder: Path) -> s
 def _run_baseline(case: Case, device: str, timeout: float) -> Run:
     """Run a baseline. Several cases have the same ones, and each runs only once in a probe."""
     return _run(case, device, timeout, partial(subject_run, case), plain=False)
+
+
+def _measured(
+    name: str, case: Case, subject: Callable[[int, str], list[Trace]], rank: int, device: str
+) -> list[Trace]:
+    """Run the subject. In a comparison, the startup hook records which packages run in it."""
+    coverage = sys.modules.get("_driftbisect_startup.coverage")
+    if coverage is None:
+        return subject(rank, device)
+    # Waiting for a library that was imported only for other cases would slow this one down.
+    coverage.measure(name, libraries.REGISTRY.keys() - {*libraries.ALWAYS_NEEDED, *case.needs})
+    try:
+        return subject(rank, device)
+    finally:
+        coverage.measure(None)
 
 
 def plain_runs(case: Case, device: str) -> list[Trace]:
