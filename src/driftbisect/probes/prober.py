@@ -173,7 +173,7 @@ class Prober:
         """Return a digest of the installed stack and the hardware."""
         return paths.digest(self.environments.identity(stack), repr(self.workload.hardware))
 
-    def _stored(self, probe: Probe, case: str, key: str) -> Result | None:
+    def _stored(self, probe: Probe, variant: Variant, case: str, key: str) -> Result | None:
         """Return the stored result, if it may stand in for a new run."""
         # Further attempts confirm a difference. Once any run is new, they must all be new too.
         if probe.baseline or (probe.attempt > 1 and self._has_run_anything):
@@ -181,6 +181,8 @@ class Prober:
         invocation = self._invocation_for(case)
         stored = self.store.get(key, probe.attempt, self.workload.timeout, invocation)
         if stored is None or (stored.trace and not traces.location(stored.trace).exists()):
+            return None
+        if not variant.watched <= stored.ran.keys():
             return None
         if invocation:
             self.recorder.note(
@@ -208,12 +210,16 @@ class Prober:
         started = self._started.pop(paths.digest(keys, probe.attempt, probe.baseline), None)
         own, saver = (traces.folder(self.where(s)) for s in (variant.stack, baseline.stack))
         running = started.cases if started else ()
-        stored = {c: None if c in running else self._stored(probe, c, keys[c]) for c in keys}
+        stored = {
+            c: None if c in running else self._stored(probe, variant, c, keys[c]) for c in keys
+        }
         found, missing = list(filter(None, stored.values())), [c for c in keys if not stored[c]]
         if not missing or (started and started.cases == missing):
             return found, started
 
-        key = paths.digest([keys[case] for case in missing], probe.attempt, probe.baseline)
+        key = paths.digest(
+            [keys[case] for case in missing], probe.attempt, probe.baseline, sorted(variant.watched)
+        )
         environment, folders = self.environments.get(variant), TraceFolders(own, saver)
         self._has_run_anything |= not probe.baseline
         task = Task(key, self.workload, environment, missing, folders, probe.attempt > 1)
