@@ -16,6 +16,23 @@ inputs:
   github-token:
     description: Only for the steps that talk to GitHub. Never give it to a job that runs releases.
     default: ""
+  minimum-age:
+    description: >-
+      With github-token, how old driftbisect's own dependencies must be. Make it empty behind a
+      mirror that gives no upload times.
+    default: 7 days
+  index-url:
+    description: The package index for stacks, in place of the default. It may hold a read-only login.
+    default: ""
+  netrc:
+    description: The text of a .netrc file, with read-only logins for other indexes.
+    default: ""
+  git-token:
+    description: A token that can only read the private repositories which your stack requires.
+    default: ""
+  hub-token:
+    description: A Hugging Face token that can only read, for a gated or private model.
+    default: ""
   slack-webhook:
     description: The URL of a Slack incoming webhook, for publishing.
     default: ""
@@ -48,8 +65,8 @@ runs:
       shell: bash
       working-directory: ${{ runner.temp }}
       env:
-        # A step that holds a token installs no dependency that was published in the last week.
-        AGE: ${{ inputs.github-token && '7 days' || '' }}
+        # A step that holds a token installs no dependency that was published only just now.
+        AGE: ${{ inputs.github-token && inputs.minimum-age || '' }}
       run: |
         unset UV_BUILD_CONSTRAINT UV_CONSTRAINT UV_EXCLUDE_NEWER UV_OVERRIDE UV_REQUIRE_HASHES
         uv pip install --quiet --python "$RUNNER_TEMP/driftbisect" ${AGE:+--exclude-newer "$AGE"} \
@@ -81,6 +98,10 @@ runs:
       env:
         DRIFTBISECT_COMMAND: ${{ inputs.command }}
         DRIFTBISECT_ARGUMENTS: ${{ inputs.arguments }}
+        DRIFTBISECT_INDEX_URL: ${{ inputs.index-url }}
+        DRIFTBISECT_NETRC: ${{ inputs.netrc }}
+        DRIFTBISECT_GIT_TOKEN: ${{ inputs.git-token }}
+        DRIFTBISECT_HUB_TOKEN: ${{ inputs.hub-token }}
         GITHUB_TOKEN: ${{ inputs.github-token }}
         SLACK_WEBHOOK_URL: ${{ inputs.slack-webhook }}
         TEAMS_WEBHOOK_URL: ${{ inputs.teams-webhook }}
@@ -94,8 +115,11 @@ runs:
         path: ${{ steps.cache.outputs.paths }}
         key: driftbisect/${{ inputs.artifact }}/${{ github.run_id }}-${{ github.run_attempt }}
 
+    # This release of the upload does not run on GitHub Enterprise Server.
     - id: keep
-      if: always() && inputs.artifact != ''
+      if: >-
+        always() && inputs.artifact != ''
+        && (github.server_url == 'https://github.com' || endsWith(github.server_url, '.ghe.com'))
       uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
         name: ${{ inputs.artifact }}

@@ -12,6 +12,19 @@ on:
     - cron: "17 3 * * 0"
   workflow_dispatch:
   workflow_call:
+    secrets: # the releases under test can read these
+      READ_ONLY_INDEX_URL:
+        description: The package index for stacks, in place of the default
+        required: false
+      READ_ONLY_NETRC:
+        description: The text of a .netrc file with logins for other indexes
+        required: false
+      READ_ONLY_GIT_TOKEN:
+        description: A token for private git dependencies on this server
+        required: false
+      READ_ONLY_HF_TOKEN:
+        description: A Hugging Face token for a gated or private model
+        required: false
 
 permissions: {}
 
@@ -75,6 +88,10 @@ jobs:
             --device=${{ matrix.device }}
             --suite=${{ matrix.suite }}
           artifact: cell-${{ matrix.cell }}
+          index-url: ${{ secrets.READ_ONLY_INDEX_URL }}
+          netrc: ${{ secrets.READ_ONLY_NETRC }}
+          git-token: ${{ secrets.READ_ONLY_GIT_TOKEN }}
+          hub-token: ${{ secrets.READ_ONLY_HF_TOKEN }}
 
   junit:
     needs: cell

@@ -1,5 +1,5 @@
 # Checks new releases, bisects what got worse, and keeps an issue for each regression. The job that
-# runs the releases gets no secret and no write token. See docs/watch.md.
+# runs the releases gets only read-only logins. See docs/watch.md.
 #
 # Other repositories can call this workflow. `uses: ./` would then look in the caller's repository,
 # so each job checks out the commit of driftbisect that this file comes from.
@@ -16,6 +16,19 @@ on:
         required: false
       TEAMS_WEBHOOK_URL:
         description: The URL of a Teams Workflows webhook
+        required: false
+      # The releases under test can read these.
+      READ_ONLY_INDEX_URL:
+        description: The package index for stacks, in place of the default
+        required: false
+      READ_ONLY_NETRC:
+        description: The text of a .netrc file with logins for other indexes
+        required: false
+      READ_ONLY_GIT_TOKEN:
+        description: A token for private git dependencies on this server
+        required: false
+      READ_ONLY_HF_TOKEN:
+        description: A Hugging Face token for a gated or private model
         required: false
 
 permissions: {}
@@ -75,6 +88,10 @@ jobs:
           command: watch --state driftbisect-out/watch.json
           arguments: --device=${{ fromJSON(needs.plan.outputs.plan).device }}
           artifact: watch
+          index-url: ${{ secrets.READ_ONLY_INDEX_URL }}
+          netrc: ${{ secrets.READ_ONLY_NETRC }}
+          git-token: ${{ secrets.READ_ONLY_GIT_TOKEN }}
+          hub-token: ${{ secrets.READ_ONLY_HF_TOKEN }}
 
   publish:
     needs: watch

@@ -17,6 +17,7 @@ STAND_INS = {
     "actions/download-artifact": "download",
     "actions/upload-artifact": "upload",
     "astral-sh/setup-uv": "nothing",
+    "mamba-org/setup-micromamba": "nothing",
     "mikepenz/action-junit-report": "junit",
 }
 # act contacts outside addresses, so it only ever runs in a network namespace.

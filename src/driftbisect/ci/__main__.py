@@ -4,8 +4,10 @@ import os
 import re
 import shlex
 
+from driftbisect.ci import logins
 from driftbisect.ci.steps import ci
 from driftbisect.cli import driftbisect, main
+from driftbisect.config.base_revision import require_the_pull_request
 
 
 def words(command: str, arguments: str) -> list[str]:
@@ -19,5 +21,9 @@ def words(command: str, arguments: str) -> list[str]:
 
 
 if __name__ == "__main__":
+    line = words(os.environ["DRIFTBISECT_COMMAND"], os.environ.get("DRIFTBISECT_ARGUMENTS", ""))
+    logins.apply()
     driftbisect.add_command(ci)
-    main(words(os.environ["DRIFTBISECT_COMMAND"], os.environ.get("DRIFTBISECT_ARGUMENTS", "")))
+    if line[:1] in (["matrix"], ["compare"]):
+        driftbisect.callback = require_the_pull_request
+    main(line)

@@ -26,6 +26,10 @@ def placement(settings: RunSettings, runners: Runners, trusted: bool = True) -> 
 
 def jobs(config: MatrixFile, event_name: str, event: Json) -> list[Json]:
     """Return the workflow's job matrix: one entry for each cell that this event runs."""
+    if event_name == "pull_request_target":
+        raise UsageError(
+            "pull_request_target checks out the base, and not the change. Use pull_request."
+        )
     planned = []
     for name, cell in cells.select(config.cells).items():
         if _runs_on(event_name, cell):

@@ -24,7 +24,10 @@ def _slack_confirms(response: requests.Response) -> bool:
 
 
 def _teams_confirms(response: requests.Response) -> bool:
-    """A Workflows webhook answers 202. A connector answers 200 even with an error's text."""
+    """A Workflows webhook answers 202 before its flow has run, and says no more after that.
+
+    A connector answers 200 even with an error's text.
+    """
     is_bare = response.text.strip() in ("", "1", "ok")
     return response.status_code == 202 or (response.status_code == 200 and is_bare)
 

@@ -5,6 +5,8 @@ import pytest
 
 from driftbisect.config.base_revision import default_base
 from driftbisect.packages import revisions
+from driftbisect.util.errors import Error
+from support import git
 
 PULL_REQUEST = {"pull_request": {"head": {"sha": "head"}, "base": {"sha": "base"}}}
 
@@ -31,3 +33,17 @@ def test_the_base_is_what_the_event_builds_on(monkeypatch, event, parents, base)
 def test_outside_a_workflow_the_base_is_head(monkeypatch):
     monkeypatch.delenv("GITHUB_EVENT_PATH", raising=False)
     assert default_base() == "HEAD"
+
+
+@pytest.mark.parametrize("is_fetched", [True, False])
+def test_a_checkout_of_the_base_is_not_compared_with_itself(monkeypatch, is_fetched):
+    base = git.commit(Path.cwd(), {"lock": b"old"})
+    head = git.commit(Path.cwd(), {"lock": b"new"})
+    event = {"head": {"sha": head if is_fetched else "a" * 40}, "base": {"sha": base}}
+    Path("event.json").write_text(json.dumps({"pull_request": event}))
+    monkeypatch.setenv("GITHUB_EVENT_PATH", "event.json")
+    if is_fetched:
+        assert default_base() == base
+    git.git(Path.cwd(), "checkout", "--quiet", base)
+    with pytest.raises(Error, match="pull_request_target"):
+        default_base()
