@@ -6,7 +6,6 @@ The plain runs use eager attention and no cache.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from harness import Case, Reads, Skip, Title, Trace, decoding, grid, models, trace
 from harness.architectures import among
@@ -31,10 +30,6 @@ class Attention(Case):
 
     needs = ("torch", "transformers")
     reads = Reads()
-
-    @property
-    def script_values(self) -> dict[str, Any]:
-        return models.Blueprint(self.architecture, HIDDEN).script_values
 
     def model(self, precision: str, device: str, eager: bool) -> Model:
         blueprint = models.Blueprint(self.architecture, HIDDEN, eager=eager)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
 from harness import (
     Case,
@@ -63,10 +62,6 @@ class Checkpointing(Case):
 
     needs = ("torch", "transformers")
     reads = Reads()
-
-    @property
-    def script_values(self) -> dict[str, Any]:
-        return {**models.Blueprint(self.architecture).script_values, "options": WAYS[self.way]}
 
     def model(self, precision: str, device: str) -> Model:
         return models.build("fp32", device, models.Blueprint(self.architecture), precision).train()

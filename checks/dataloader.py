@@ -62,10 +62,6 @@ class Dataloader(Case):
             options["use_seedable_sampler"] = True
         return options
 
-    @property
-    def script_values(self) -> dict[str, Any]:
-        return {"size": self.size, "options": self.options}
-
     def loader(self, batch: int, rank: int) -> Any:
         """Return a plain loader. Each rank seeds torch differently, as scripts do for dropout."""
         torch.manual_seed(settings.SEED + 1 + rank)

@@ -47,10 +47,6 @@ class Loss(Case):
     def plan(self) -> training.Plan:
         return training.Plan("fp32", "sgd", 1, self.ranks, blueprint=TASKS[self.task].blueprint)
 
-    @property
-    def script_values(self) -> dict[str, Any]:
-        return {**self.plan.blueprint.script_values, "options": OPTIONS[self.option]}
-
     def model(self, precision: str, device: str) -> Model:
         return models.build("fp32", device, self.plan.blueprint, precision).eval()
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import importlib
 from dataclasses import dataclass
-from typing import Any
 
 from harness import (
     Reads,
@@ -68,10 +67,6 @@ class Moe(Training):
         blueprint = models.Blueprint(edits=(add_experts,))
         max_norm = training.MAX_NORM if self.clip else 0.0
         return training.Plan("fp32", "sgd", self.accum, self.ranks, max_norm, blueprint)
-
-    @property
-    def script_values(self) -> dict[str, Any]:
-        return {**super().script_values, "config": ds_config.for_stage(self.stage, self.plan)}
 
     def subject(self, rank: int, device: str) -> Trace:
         model = models.build("fp32", device, self.plan.blueprint)

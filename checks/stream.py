@@ -36,12 +36,8 @@ class Stream(Case):
 
     @property
     def operations(self) -> list[streams.Operation]:
-        known = OPERATIONS | FURTHER_OPERATIONS
-        return [known[name] for name in self.steps.split("+") if name != "read"]
-
-    @property
-    def script_values(self) -> dict[str, Any]:
-        return {"reorders": self.epochs > 1 or any(step.reorders for step in self.operations)}
+        names = [name for name in self.steps.split("+") if name != "read"]
+        return [OPERATIONS.get(name) or FURTHER_OPERATIONS[name] for name in names]
 
     def plain(self, precision: str, device: str) -> Trace:
         rows = list(range(streams.SIZE))

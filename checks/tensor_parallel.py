@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from harness import (
     Case,
@@ -60,10 +59,6 @@ class TensorParallel(Case):
     @property
     def blueprint(self) -> models.Blueprint:
         return models.Blueprint(self.architecture, models.WIDE, fields=SHAPES.get(self.shape, {}))
-
-    @property
-    def script_values(self) -> dict[str, Any]:
-        return self.blueprint.script_values
 
     def model(self, precision: str, device: str) -> Model:
         return models.build(self.dtype, device, self.blueprint, precision).eval()

@@ -83,10 +83,6 @@ class Steps(Training):
     def label_smoothing(self) -> float:
         return 0.1 if self.smoothing else 0.0
 
-    @property
-    def script_values(self) -> dict[str, Any]:
-        return {**super().script_values, "options": OPTIONS.get(self.option, {})}
-
     def rows(self) -> list[Row]:
         count = ROWS * self.accum * self.ranks
         if self.short_batch:

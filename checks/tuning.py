@@ -64,12 +64,6 @@ class Tuning(Case):
     needs = ("torch", "transformers", "peft")
     reads = Reads()
 
-    @property
-    def script_values(self) -> dict[str, Any]:
-        (name, options), (blueprint, layers) = METHODS[self.method], TARGETS[self.target]
-        options = {"target_modules": layers, **options}
-        return {**blueprint.script_values, "config_class": f"{name}Config", "options": options}
-
     def base(self, precision: str, device: str) -> Model:
         return models.build("fp32", device, TARGETS[self.target][0], precision).eval()
 

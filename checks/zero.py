@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from harness import (
     Reads,
@@ -66,12 +65,6 @@ class Zero(Training):
         plan = training.Plan(self.dtype, self.optimizer, self.accum, self.ranks, max_norm)
         blueprint = MODELS.get(self.model, models.LLAMA)
         return replace(plan, blueprint=blueprint, event=self.event, groups=self.model == "groups")
-
-    @property
-    def script_values(self) -> dict[str, Any]:
-        config = ds_config.for_stage(self.stage, self.plan, self.offload)
-        option = OPTIONS[self.option].config if self.option in OPTIONS else {}
-        return {**super().script_values, "config": ds_config.merged(config, option)}
 
     def config(self) -> ds_config.Config:
         config = ds_config.for_stage(self.stage, self.plan, self.offload)
@@ -188,10 +181,6 @@ class FromFile(Training):
         max_norm = training.MAX_NORM if self.config.get("gradient_clipping") else 0.0
         autocast = ds_config.only_autocasts(self.config)
         return training.Plan(self.dtype, "sgd", self.accum, self.ranks, max_norm, autocast=autocast)
-
-    @property
-    def script_values(self) -> dict[str, Any]:
-        return {**super().script_values, "config": ds_config.for_plan(self.config, self.plan)}
 
     def subject(self, rank: int, device: str) -> Trace:
         ds_options.require_checkable(self.config)

@@ -9,9 +9,9 @@ files into the folder "traces". It loads saved files from the folder "saved", an
 there if "may_save" is true. The cases in "warm" may run in the processes of earlier ones. With
 "nodes", it starts an agent on each, whose own request says where to "serve".
 
-A request may instead ask for the "options" of a library, or for the "parameters" of some cases. The
-answer is one line that lists them. Or it gives parsed "configs", each with the name of its library,
-and the answer is one line with what the libraries make of them.
+A request may instead ask for the "options" of a library, or for the stand-alone "script" of a case.
+Or it gives parsed "configs", each with the name of its library, and asks what the libraries make of
+them. Each of these is answered in one line.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from pathlib import Path
 from typing import Any
 
 from . import libraries, settings
-from .cases import BrokenCheck, Case, Reads, SavedCase, declared_reads, rank_count
+from .cases import BrokenCheck, Reads, SavedCase, declared_reads, rank_count
 from .runner import catalogue
 
 
@@ -87,9 +87,15 @@ def options(name: str) -> dict[str, list[str]]:
     return dict(library.options())
 
 
-def parameters(case: Case) -> dict[str, Any]:
-    """Return the values that fill in the case's stand-alone script."""
-    return {"kind": type(case).__name__, **vars(case), **case.script_values}
+def script(files: list[str], case: str, **failure: Any) -> dict[str, str]:
+    """Return the case as a "program" that needs no harness, or say "why_not"."""
+    from .script import NoScript, hide_what_is_private, write
+
+    hide_what_is_private()
+    try:
+        return {"program": write(catalogue.load(map(Path, files))[case].case, **failure)}
+    except NoScript as reason:
+        return {"why_not": str(reason)}
 
 
 def answers_to(request: dict[str, Any]) -> Iterable[dict[str, Any]]:
@@ -97,9 +103,9 @@ def answers_to(request: dict[str, Any]) -> Iterable[dict[str, Any]]:
         return [options(request["options"])]
     if "configs" in request:
         return [{"configs": [config(*file) for file in request["configs"]]}]
+    if "script" in request:
+        return [script(request["files"], **request["script"])]
     entries = catalogue.load(map(Path, request["files"]))
-    if "parameters" in request:
-        return [{name: parameters(entries[name].case) for name in request["parameters"]}]
     return run(entries, request) if "cases" in request else [listing(entries, request)]
 
 

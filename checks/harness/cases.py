@@ -74,11 +74,6 @@ class Case:
         """
         return ()
 
-    @property
-    def script_values(self) -> dict[str, Any]:
-        """What the stand-alone script of a bundled check needs to know besides the fields."""
-        return {}
-
     def plain(self, precision: str, device: str) -> Trace:
         """Compute the result in plain PyTorch. The precision is "fp64" or the case's dtype."""
         raise NotImplementedError("a check needs plain(), or both reference() and control()")

@@ -11,7 +11,6 @@ from .training import LOSS_SCALE, ROWS, Plan
 
 Config = dict[str, Any]
 
-FOLDER = Path(__file__).parents[2] / "ds_configs"
 # These replace whatever a file says.
 _SET_BY_THE_CASE = {
     "train_batch_size": "auto",
@@ -45,8 +44,14 @@ _SCALES = {"overflow": _DYNAMIC, "growth": {**_DYNAMIC, "loss_scale_window": 2}}
 
 def read(name: str) -> Config:
     """Return the contents of one of the bundled files."""
-    config: Config = json.loads((FOLDER / name).read_bytes())
-    return config
+    return _bundled_files()[name]
+
+
+def _bundled_files() -> dict[str, Config]:
+    folder = Path(__file__).parents[2] / "ds_configs"
+    # The folder may hold the user's files too.
+    names = ["zero0", "zero1", "zero2", "zero2_offload", "zero3", "zero3_offload", "hybrid_engine"]
+    return {f"{name}.json": json.loads((folder / f"{name}.json").read_bytes()) for name in names}
 
 
 def for_stage(stage: int, plan: Plan, offload: bool = False) -> Config:

@@ -55,11 +55,6 @@ class Blueprint:
         tiny = architectures.fields(self.architecture, self.hidden, self.positions)
         return {**_TOKENS, **tiny, **self.fields}
 
-    @property
-    def script_values(self) -> dict[str, Any]:
-        """What a stand-alone script needs to build the tiny model."""
-        return {"model_fields": self.tiny_fields, "head": self.head}
-
 
 LLAMA = Blueprint()
 # No number of ranks divides the size of these layers, so their shards are padded.

@@ -73,12 +73,6 @@ class Training(Case):
     def plan(self) -> Plan:
         raise NotImplementedError
 
-    @property
-    def script_values(self) -> dict[str, Any]:
-        plan = self.plan
-        recipe = {"optimizer": plan.optimizer, "hyperparameters": plan.hyperparameters}
-        return {**recipe, "max_norm": plan.max_norm, **plan.blueprint.script_values}
-
     def plain(self, precision: str, device: str) -> Trace:
         return train(self.plan, precision, device)
 
@@ -167,7 +161,8 @@ def plain_model(plan: Plan, precision: str, device: str) -> tuple[Model, Any]:
 @_memo.once
 def train(plan: Plan, precision: str, device: str) -> Trace:
     """Return the trace of the plain run. Cases with the same plan share one run."""
-    if plan.blueprint.edits or type(plan) is not Plan:  # a check's own code may call any library
+    # A check's own code may call any library.
+    if not settings.SHARED or plan.blueprint.edits or type(plan) is not Plan:
         return _trace_of(plan, precision, device)
     unused = ["datasets", "deepspeed", "trl"]
     if not settings.MODEL:  # transformers calls these two only when it loads a saved model

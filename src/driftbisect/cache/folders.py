@@ -21,7 +21,7 @@ READY = "driftbisect-ready"
 BYTECODE = "bytecode"
 _ENTRIES = (
     *("environments/*", "builds/*", "repositories/*", "piped/*", "traces/*"),
-    *("slurm/*", "scratch/*", "ops"),
+    *("slurm/*", "scratch/*", "ops", "scripts"),
 )
 # A file's inode and its size on disk. Environments share their files by hard links.
 File = tuple[int, int]

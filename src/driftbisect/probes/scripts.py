@@ -1,26 +1,29 @@
 """Gives findings stand-alone scripts. One is kept only if it has shown the change when run."""
 
 import contextlib
+import re
 import tempfile
-import textwrap
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from driftbisect.cache import folders
 from driftbisect.environments.environment import Environment
 from driftbisect.machine.processes import Process
+from driftbisect.model import case_id
 from driftbisect.model.finding import Change, Finding
 from driftbisect.model.result import CheckDetails, Result
 from driftbisect.model.stack import Pair, Stack, changes
-from driftbisect.probes import script_metadata
+from driftbisect.probes import script_metadata, script_text
 from driftbisect.probes.prober import Prober
-from driftbisect.util import paths, progress
+from driftbisect.util import files, paths, progress
 from driftbisect.util.errors import Error
 from driftbisect.util.redact import clean
-from driftbisect.workloads.checks import scripts, titles
+from driftbisect.workloads.checks import titles
 
 # Scripts are tried for at most this many of a finding's cases.
 MOST_TRIES = 3
+# A script gets this long, and a few times what its case took.
 SECONDS = 120.0
 
 
@@ -30,10 +33,13 @@ def add_scripts(prober: Prober, findings: Iterable[Finding], pairs: Iterable[Pai
         if finding.kind == "change":
             continue
         bad, good = (before, after) if finding.kind == "fix" else (after, before)
-        if failures := [_failure(c) for c in finding.changes if scripts.has_template(c.after.case)]:
-            # The finding stands without a script.
-            with contextlib.suppress(Error), progress.doing("trying a stand-alone script"):
-                finding.script_text = _stored_or_new(prober, finding, failures, bad, good)
+        failures = sorted(map(_failure, finding.changes), key=lambda f: _complexity(prober, f))
+        # The finding stands without a script.
+        with contextlib.suppress(Error), progress.doing("trying a stand-alone script"):
+            scripts = (
+                _stored_or_new(prober, finding.name, f, bad, good) for f in failures[:MOST_TRIES]
+            )
+            finding.script_text = next(filter(None, scripts), "")
 
 
 def _failure(change: Change) -> Result:
@@ -43,51 +49,55 @@ def _failure(change: Change) -> Result:
     return failure.model_copy(update={"check": CheckDetails(adapters=adapters)})
 
 
-def _stored_or_new(
-    prober: Prober, finding: Finding, failures: list[Result], bad: Stack, good: Stack
-) -> str:
-    cases = [(result.case, prober.workload.fingerprint(result.case)) for result in failures]
-    key = paths.digest(
-        "script", scripts.fingerprint(), cases, prober.where(bad), prober.where(good)
-    )
-    if stored := prober.store.get(key, 1, SECONDS):
-        return stored.log
+def _complexity(prober: Prober, failure: Result) -> tuple[int, int, float]:
+    """The best case to show has the fewest packages and settings, and then the plainest error."""
+    margin = (failure.error or 0.0) / (failure.limit or 1.0)
+    return len(prober.workload.needs[failure.case]), len(case_id.labels(failure.case)), -margin
+
+
+def _stored_or_new(prober: Prober, package: str, failure: Result, bad: Stack, good: Stack) -> str:
+    """Return the case's script, or "" if it has none. The cache has a file for either answer."""
+    if not prober.workload.is_cacheable(failure.case):
+        return _verified(prober, package, failure, bad, good)
+    stacks = prober.where(bad), prober.where(good)
+    key = paths.digest(failure.case, prober.workload.fingerprint(failure.case), package, stacks)
+    file = folders.create(paths.cache() / "scripts") / f"{key}.py"
+    if prober.options.rerun or not file.exists():
+        files.write_atomically(file, _verified(prober, package, failure, bad, good))
+    return clean(file.read_text("utf-8"))
+
+
+def _verified(prober: Prober, package: str, failure: Result, bad: Stack, good: Stack) -> str:
+    """Return the script if it fails in the case's way on the bad stack, and passes on the good."""
+    program = prober.workload.script(failure)
+    if not program:
+        return ""
     environments = [prober.environment_of(stack) for stack in (bad, good)]
-    bodies, text = prober.workload.scripts(failures), ""
-    # The shortest script has the fewest settings that do not matter.
-    tried = sorted((r for r in failures if r.case in bodies), key=lambda r: len(bodies[r.case]))
-    for failure in tried[:MOST_TRIES]:
-        wanted = [finding.name, "setuptools", *prober.workload.needs[failure.case]]
-        header = script_metadata.header(wanted, environments[0])
-        summary = _docstring(titles.title(failure, [failure.case]), changes(bad, good))
-        script = clean("\n".join([header, summary, "", bodies[failure.case], ""]))
-        if _shows(script, failure, environments):
-            text = script
-            break
-    prober.store.put(key, 1, SECONDS, Result(case="", outcome="pass", log=text))
-    return text
-
-
-def _docstring(title: str, remedies: list[str]) -> str:
-    usage = (
-        "Run this file with `uv run`. It needs no GPU, and exits 1. "
-        f"It exits 0 after this change above: {', '.join(remedies)}."
-    )
-    text = "\n\n".join(textwrap.fill(part, 96) for part in (f"{title}.", usage))
-    return '"""{}\n"""'.format(text.replace("\\", "/").replace('"', "'"))
-
-
-def _shows(script: str, failure: Result, environments: list[Environment]) -> bool:
-    """Return whether the script fails in the case's way, and only in the first environment."""
+    wanted = [package, "setuptools", *prober.workload.needs[failure.case]]
+    header = script_metadata.header(wanted, environments[0])
+    title = titles.title(failure, [failure.case])
+    script = script_text.assemble(header, title, changes(bad, good), program)
+    seconds = SECONDS + (0 if failure.outcome == "hang" else 5 * failure.seconds)
     with ThreadPoolExecutor() as pool:
-        (bad_code, log), (good_code, _) = pool.map(lambda one: _run(script, one), environments)
-    sign = "WRONG" if failure.outcome == "mismatch" else failure.signature.partition(" ")[0]
-    return (bad_code, good_code) == (1, 0) and sign in log
+        (bad_code, log), (good_code, _) = pool.map(lambda e: _run(script, e, seconds), environments)
+    return script if (bad_code, good_code) == (1, 0) and shows(failure, log) else ""
 
 
-def _run(script: str, environment: Environment) -> tuple[int, str]:
+def shows(failure: Result, log: str) -> bool:
+    """Return whether a script's output tells of this failure, and not of another."""
+    # A signature starts with the quantity that is wrong, or with the exception or the signal.
+    start = re.escape(failure.signature.partition(" ")[0])
+    sign = {"mismatch": f"^WRONG: {start}", "hang": "^HANG"}.get(failure.outcome, rf"\b{start}\b")
+    return bool(re.search(sign, log, re.M))
+
+
+def _run(script: str, environment: Environment, seconds: float) -> tuple[int, str]:
     with tempfile.TemporaryDirectory(prefix="driftbisect-") as folder:
         Path(folder, "script.py").write_text(script, "utf-8")
-        variables = environment.variables() | {"CUDA_VISIBLE_DEVICES": "", "TMPDIR": folder}
+        # Where the script is published, nothing of the user's lies on the path.
+        variables = environment.variables() | {"PYTHONPATH": "", "TMPDIR": folder}
         with Process([environment.python, "script.py"], variables, cwd=folder) as process:
-            return process.wait(SECONDS), process.log
+            code = process.wait(seconds)
+            if process.timed_out:  # that may be the machine's doing, so nothing is stored
+                raise Error("The stand-alone script did not finish.")
+            return code, process.log

@@ -5,6 +5,8 @@ from driftbisect.reports import markdown
 from driftbisect.util.text import last_lines
 from driftbisect.workloads.checks import titles
 
+# GitHub takes 65,536 characters in an issue.
+MOST_BYTES = 65_000
 _METHOD = (
     "Each case compares the library with plain PyTorch on the same weights and data. The error is "
     "the distance from a float64 run, relative to how far that run moved."
@@ -22,8 +24,6 @@ def issue(finding: Finding) -> str:
     release = f"{finding.name} {finding.after}"
     when = f"fixed in {release}" if finding.kind == "fix" else f"since {release}"
     blocks = ["# " + markdown.text(f"{titles.title(failure, finding.cases)[:200]}, {when}")]
-    if finding.script_text:
-        blocks.append(markdown.fenced(finding.script_text.rstrip(), "python"))
     blocks += markdown.finding_blocks(finding)
     if change.distance and change.before.trace:
         blocks.append(_METHOD_OF_A_MOVE)
@@ -33,7 +33,16 @@ def issue(finding: Finding) -> str:
     blocks.append(_folded("Both stacks", _stacks(finding)))
     if failure.log:
         blocks.append(_folded("The end of the output", markdown.fenced(last_lines(failure.log))))
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    text = markdown.fitted(blocks, MOST_BYTES)
+    if not finding.script_text:
+        return text
+    script = markdown.fenced(finding.script_text.rstrip(), "python")
+    folded = _folded(
+        "A stand-alone script that shows it on the CPU, for <code>uv run</code>", script
+    )
+    if len(f"{text}{folded}".encode()) > MOST_BYTES:
+        folded = f"The attached {finding.script} shows it on the CPU, with `uv run`."
+    return f"{text}\n{folded}\n"
 
 
 def _stacks(finding: Finding) -> str:

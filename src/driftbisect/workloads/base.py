@@ -68,9 +68,9 @@ class Workload(Protocol):
         """Return the options that the installed package offers, as in "Accelerator.cpu"."""
         return set()
 
-    def scripts(self, failures: Sequence[Result]) -> dict[str, str]:
-        """Return, by case, the programs that may show these failures without driftbisect."""
-        return {}
+    def script(self, failure: Result) -> str | None:
+        """Return the case as a program that needs no driftbisect, if it can be written as one."""
+        return None
 
     def discovers_more(self, case: str) -> bool:
         """Return whether `discover` looks for further cases of this case's check."""

@@ -27,7 +27,7 @@ from driftbisect.util import paths
 from driftbisect.util.errors import UsageError
 from driftbisect.workloads import causes
 from driftbisect.workloads.base import Workload
-from driftbisect.workloads.checks import harness_process, scripts
+from driftbisect.workloads.checks import harness_process
 from driftbisect.workloads.checks.harness_process import START_SECONDS, HarnessDied
 from driftbisect.workloads.checks.options import CheckOptions
 from driftbisect.workloads.checks.selection import Cases, Selection
@@ -120,15 +120,17 @@ class Checks(Workload):
         by_class = harness_process.ask_inside(install(), self._request | {"options": package})
         return {f"{owner}.{name}" for owner, names in by_class.items() for name in names}
 
-    def scripts(self, failures: Sequence[Result]) -> dict[str, str]:
-        bundled = [r for r in failures if r.case in self._catalogue and self._is_bundled(r.case)]
-        if self._options.model or not bundled:
-            return {}
-        files = sorted({self._cases[result.case].file for result in bundled})
-        request = {**self._request, "files": files, "parameters": [r.case for r in bundled]}
-        parameters = harness_process.ask_without_a_stack(request)
-        programs = {r.case: scripts.render(r, parameters[r.case]) for r in bundled}
-        return {case: program for case, program in programs.items() if program}
+    def script(self, failure: Result) -> str | None:
+        if failure.case not in self._catalogue:  # only a stack knows of it
+            return None
+        script = {
+            "case": failure.case,
+            "adapters": failure.check.adapters,
+            "device": self.hardware.device,
+            "hangs": failure.outcome == "hang",
+        }
+        request = {**self._request, "files": [self._cases[failure.case].file], "script": script}
+        return harness_process.ask_without_a_stack(request).get("program")
 
     def discovers_more(self, case: str) -> bool:
         return self._cases[case].discovers and self._selection.suite == "full"

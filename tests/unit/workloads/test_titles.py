@@ -1,32 +1,10 @@
-import ast
-from collections import Counter
-
 import pytest
 
 from driftbisect.model.result import Result
 from driftbisect.util import paths
-from driftbisect.workloads.checks import scripts, titles
-from harness.__main__ import parameters
-from harness.runner import catalogue
+from driftbisect.workloads.checks import titles
 
 CHECKS = sorted(paths.CHECKS.glob("*.py"))
-# The lines that are left of 150 after the pins and the docstring.
-MOST_LINES = 130
-
-
-@pytest.mark.parametrize(
-    "check", [file for file in CHECKS if scripts.has_template(file.stem)], ids=lambda f: f.stem
-)
-def test_a_template_gives_a_short_program_or_nothing_for_each_case(check):
-    adapters, written = ["no_intel_packages", "gloo_backend", "buckets_by_dtype"], Counter()
-    for case, entry in catalogue.load([check]).items():
-        failure = Result(case=case, outcome="mismatch", signature="weights off", adapters=adapters)
-        program = scripts.render(failure, parameters(entry.case))
-        ast.parse(program)
-        assert len(program.splitlines()) <= MOST_LINES, case
-        assert "driftbisect" not in program and "harness" not in program
-        written[bool(program)] += 1
-    assert written[True]
 
 
 @pytest.mark.parametrize(
