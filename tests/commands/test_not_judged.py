@@ -89,8 +89,39 @@ def test_a_red_verdict_outlives_a_kill_during_blame(tool, upgrade):
     assert (report["exit_code"], report["verdicts"][0]["safe"]) == (1, False)
 
 
-def test_the_command_that_reproduces_a_metrics_fix_advises_against_no_fix(tool, upgrade):
-    job = upgrade([1, 2, 1], "for step in range(4): print('loss:', lib.VALUE)")
-    run = tool("scan", "lib", "1.0", "1.2", *job, "--metric", "loss")
-    (fix,) = [finding for finding in run.report["findings"] if finding["kind"] == "fix"]
-    assert fix["reproduce"].index("lib==1.2") < fix["reproduce"].index("lib==1.1")
+USES = "def scale(x):\n    return 2 * x"
+
+
+@pytest.fixture
+def bump(tool, index):
+    """Upgrade a package that is built on torch, and one that is not."""
+    index.add("torch", "1.0")
+    for version in ("1.0", "1.1"):
+        index.add("kernels", version, USES, requires=["torch"])
+        index.add("tables", version, USES)
+        tool.write(f"{version}.txt", f"kernels=={version}\ntables=={version}")
+
+    def run(code, *options):
+        return tool("compare", "1.0.txt", "1.1.txt", "--run", f"python -c '{code}'", *options)
+
+    return run
+
+
+def test_a_package_that_computes_must_run_or_be_waived(bump):
+    imported = bump("import kernels")
+    assert (imported.code, imported.stdout.startswith("NOT TESTED: kernels changed")) == (3, True)
+    assert [
+        (e["package"], e["before"], e["after"], e["exercised"]) for e in imported.report["coverage"]
+    ] == [
+        ("kernels", "1.0", "1.1", False),
+        ("tables", "1.0", "1.1", False),
+    ]
+    junit = ElementTree.parse(imported.out / "junit.xml")
+    assert junit.find(".//testcase[@name='package kernels']/error") is not None
+
+    waived = bump("import kernels", "--untested", "Kernels")
+    assert (waived.code, "Changed and not run, but waived: kernels" in waived.stdout) == (0, True)
+
+    used = bump("import kernels; kernels.scale(1)")
+    assert (used.code, "Changed and run: kernels" in used.stdout) == (0, True)
+    assert "not a package that computes: tables" in used.stdout

@@ -38,7 +38,11 @@ def stack(**releases):
     return Stack(Recipe((), "3.11", None), {name: f"1.{n}" for name, n in releases.items()})
 
 
-def result(case, word):
+def result(case, word, ran):
+    return _result(case, word).model_copy(update={"ran": ran})
+
+
+def _result(case, word):
     kind, _, rest = str(word).partition(":")
     if kind in ("pass", "skip"):
         return Result(case=case, outcome=kind, message="no GPU" * (kind == "skip"))
@@ -79,6 +83,8 @@ STACKS = SimpleNamespace(
 class TableProber:
     def __init__(self, answer, cases=("a",), repeat=1):
         self._answer, self._results = answer, {}
+        # The packages that no case runs.
+        self.unused = set()
         self.options, self.notes = ProbeOptions(repeat=repeat), []
         self.recorder = Mock(note=lambda text, output="": self.notes.append(text))
         self.reproducer = Mock(**{f"{how}.return_value": how for how in REPRODUCING})
@@ -97,12 +103,12 @@ class TableProber:
 
     def probe(self, name, variant, cases, attempt=1, baseline=None):
         versions = {name: Version(v).minor for name, v in variant.stack.versions.items()}
-        results = {}
+        results, ran = {}, {name: name not in self.unused for name in versions}
         for case in cases:
             key = variant.stack.pins, attempt, case
             if key not in self._results:
                 word = self._answer(SimpleNamespace(**versions), case, attempt)
-                self._results[key] = None if word == "missing" else result(case, word)
+                self._results[key] = None if word == "missing" else result(case, word, ran)
             if self._results[key]:
                 results[case] = self._results[key]
         return results

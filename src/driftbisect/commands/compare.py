@@ -76,18 +76,18 @@ class Upgrade:
         """Add the verdict, the differences and their findings to the report."""
         report = self.recorder.report
         stacks, prober, pair = self._prepare()
-        old, new = self.sources
-        comparison = Comparison(prober, pair, (old.name, new.name), self.name)
+        (old, new), waived = self.sources, self.options.upgrade.untested
+        comparison = Comparison(prober, pair, (old.name, new.name), self.name, waived)
         report.differences += comparison.differences
         report.not_judged += comparison.not_judged
-        untested: list[str] = []
+        report.coverage += comparison.coverage
 
         # Only blame can show that a difference is the one which an entry accepts.
         accepted = self.matrix.accepted
         undecided = [d for d in comparison.differences if comparison.may_accept(d, accepted)]
         is_red = any(d.blocks and d not in undecided for d in comparison.differences)
         if is_red:
-            self.recorder.publish(comparison.verdict(untested))
+            self.recorder.publish(comparison.verdict())
 
         answer = Answer()
         try:
@@ -100,7 +100,7 @@ class Upgrade:
         finally:
             report.findings += answer.findings
 
-        report.set_verdict(comparison.verdict(untested, answer.findings))
+        report.set_verdict(comparison.verdict(answer.findings))
         for doubt in [*comparison.doubts, *answer.doubts]:
             self.recorder.note(doubt)
 

@@ -136,16 +136,18 @@ def answering(report: Report) -> Iterator[Answer]:
 
 
 def exit_code(report: Report) -> int:
-    """Return 1 if a result is unexpected or an upgrade is not safe.
+    """Return 1 if a result is unexpected or an upgrade is not safe, and 3 if one is not tested.
 
-    Otherwise, raise an error if a stack went unchecked or a comparison has no answer.
+    Raise an error if nothing is red, but a stack went unchecked or a comparison has no answer.
     """
     probes = [probe for probe in report.probes if not probe.comparison]
     if any(result.unexpected for probe in probes for result in probe.results):
         return 1
     if any(difference.blocks for difference in report.differences):
         return 1
-    if unanswered := [f"{v.name}: {v.text}" for v in report.verdicts if not v.safe]:
+    not_tested = {entry.comparison for entry in report.coverage if entry.untested}
+    unsafe = [verdict for verdict in report.verdicts if not verdict.safe]
+    if unanswered := [f"{v.name}: {v.text}" for v in unsafe if v.name not in not_tested]:
         raise Error("\n".join(unanswered))
     tested = {probe.name for probe in probes if probe.tested}
     reasons = [
@@ -155,7 +157,7 @@ def exit_code(report: Report) -> int:
     ]
     if reasons:
         raise Error(f"Nothing was checked on {'; '.join(reasons)}.")
-    return 0
+    return Error.exit_code if unsafe else 0
 
 
 @contextlib.contextmanager

@@ -1,12 +1,14 @@
 """Runs the workload on two stacks, says how they differ, and blames each difference."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from driftbisect.investigation import package_coverage
 from driftbisect.investigation.accepted import AcceptedChange, reason_for
 from driftbisect.investigation.axes.packages import PackageAxis, overlay_for
 from driftbisect.investigation.bisector import Bisector
+from driftbisect.investigation.computing import Packages
 from driftbisect.investigation.ends import nothing_judged, require_comparable
 from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.package_search import PackageSearch
@@ -18,7 +20,7 @@ from driftbisect.model.result import UNLIKE_THE_BASELINE, Result
 from driftbisect.model.stack import Pair
 from driftbisect.model.variant import Variant
 from driftbisect.probes.baseline import OTHER_WEIGHTS
-from driftbisect.probes.calibration import calibrate
+from driftbisect.probes.calibration import calibrate, needs_baseline
 from driftbisect.probes.prober import Prober
 from driftbisect.search.bisection import Boundary
 from driftbisect.stacks.builder import StackBuilder
@@ -35,18 +37,29 @@ class _TwoStacks:
 
     pair: Pair
     names: tuple[str, str]
+    # On each stack, the packages of which results must say whether they ran.
+    watched: tuple[frozenset[str], frozenset[str]]
 
     def variant(self, end: int) -> Variant:
-        return Variant(self.pair[end], overlay_for(self.pair))
+        return Variant(self.pair[end], overlay_for(self.pair), watched=self.watched[end])
 
     def label(self, end: int) -> str:
         return self.names[end]
 
 
 class Comparison:
-    def __init__(self, prober: Prober, pair: Pair, names: tuple[str, str], title: str) -> None:
-        """Run both stacks. The differences will belong to the verdict called `title`."""
-        self._axis, self._title, self._note = _TwoStacks(pair, names), title, prober.recorder.note
+    def __init__(
+        self,
+        prober: Prober,
+        pair: Pair,
+        names: tuple[str, str],
+        title: str,
+        waived: Collection[str] = (),
+    ) -> None:
+        """Run both stacks for the verdict called `title`. No case need run `waived` packages."""
+        watched = package_coverage.to_watch(pair, alike=needs_baseline(prober.workload))
+        self._axis, self._title = _TwoStacks(pair, names, watched), title
+        self._note = prober.recorder.note
         old = self._axis.variant(OLD)
         self.bisector = Bisector(self._axis, prober, calibrate(prober, names[OLD], old))
         self._cases = prober.discover(old, list(prober.workload.needs))
@@ -67,13 +80,11 @@ class Comparison:
             for old, new in self._results()
             if not isinstance(self._compare(new.case), NotJudged)
         ]
+        self.coverage = package_coverage.of(pair, self._installed(), self.judged, waived, title)
         self._note_what_is_the_same()
 
-    def verdict(self, untested: Sequence[str], findings: Sequence[Finding] = ()) -> Verdict:
-        """Return the answer, or raise an error if there is none.
-
-        `untested` are the changed packages that compute, and that nothing has run.
-        """
+    def verdict(self, findings: Sequence[Finding] = ()) -> Verdict:
+        """Return the answer, or raise an error if there is none."""
         if not any(difference.blocks for difference in self.differences):
             if self.doubts:
                 raise Error("\n".join(self.doubts))
@@ -82,6 +93,7 @@ class Comparison:
         hardware = self.bisector.prober.workload.hardware
         device = "the CPU" if hardware.device == "cpu" else str(hardware)
         basis = Basis(len(self.judged), device, is_a_job=self._cases == [JOB])
+        untested = [entry.package for entry in self.coverage if entry.untested]
         return verdict(self._title, basis, self.differences, untested, findings)
 
     def blame(self, stacks: StackBuilder, differences: list[Difference], answer: Answer) -> None:
@@ -129,6 +141,12 @@ class Comparison:
     def _is_downgraded(self, finding: Finding) -> bool:
         old, new = (stack.version(finding.name) for stack in self._axis.pair)
         return old is not None and new is not None and new < old
+
+    def _installed(self) -> list[Packages]:
+        """Return the new stack's packages. The old one is installed only for those it alone has."""
+        old, new = (stack.versions.keys() for stack in self._axis.pair)
+        variants = map(self._axis.variant, ENDS if old - new else [NEW])
+        return [self.bisector.prober.environments.get(variant).packages() for variant in variants]
 
     def _compare(self, case: str) -> Judgement:
         return self.bisector.compare(Boundary(case, OLD, NEW, ()))

@@ -86,10 +86,6 @@ def _reproduce(bisector: Bisector[Any], package: str, change: Change, stacks: Pa
         pair = baseline.stack, failing
     else:
         return prober.reproducer.check_of_finding(failing, case, package)
-    # A bisect takes the older release for its baseline, and so would blame the one that fixes.
-    is_back_to_the_baseline = baseline.command and change.kind == "fix"
-    if is_back_to_the_baseline:
-        return prober.reproducer.compare((pair[1], pair[0]), case)
     if _hold_two_releases(pair, package):
         return prober.reproducer.bisect(pair, case, package)
     return prober.reproducer.compare(pair, case)

@@ -6,7 +6,7 @@ from junitparser import Attr, Error, Failure, JUnitXml, Skipped, TestCase, TestS
 
 from driftbisect.model.report import Probe, Report, Verdict
 from driftbisect.model.result import Result
-from driftbisect.reports import phrases
+from driftbisect.reports import evidence, phrases
 
 
 class LocatedTest(TestCase):
@@ -35,7 +35,7 @@ def write(report: Report, file: Path) -> None:
 
 
 def _comparison(verdict: Verdict, report: Report) -> TestSuite:
-    """Build a suite with a test for the verdict, each difference and each case not judged."""
+    """Build a suite with a test for the verdict, each difference, and all that was not judged."""
     tests = [TestCase("verdict", verdict.name)]
     if not verdict.safe:
         tests[0].result = [
@@ -55,6 +55,13 @@ def _comparison(verdict: Verdict, report: Report) -> TestSuite:
         if found.comparison == verdict.name:
             tests.append(TestCase(found.case, verdict.name))
             tests[-1].result = [Skipped(f"not judged: {found.reason}")]
+    for entry in report.coverage:
+        if entry.comparison == verdict.name and entry.computes and not entry.exercised:
+            tests.append(TestCase(f"package {entry.package}", verdict.name))
+            message = evidence.status(entry)
+            tests[-1].result = [
+                Error(message, "not judged") if entry.untested else Skipped(message)
+            ]
     suite = TestSuite(verdict.name)
     suite.add_testcases(tests)
     return suite

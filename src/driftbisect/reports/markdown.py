@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from driftbisect.model.finding import Finding
 from driftbisect.model.report import Advisory, Probe, Report
 from driftbisect.model.result import Result, tally
-from driftbisect.reports import phrases, tables
+from driftbisect.reports import evidence, phrases, tables
 
 MOST_ROWS = 50
 _CUT = "Cut short here. The full report is in the run's report.md.\n"
@@ -42,7 +42,7 @@ def blocks(report: Report) -> Iterator[str]:
     for verdict in report.verdicts:
         cell = "" if verdict.name == report.title else f"{verdict.name}: "
         yield f"**{text(cell + verdict.text)}**"
-        yield _bullets(phrases.limits(report, verdict))
+        yield _bullets(evidence.lines(report, verdict))
         for heading, differences in phrases.by_kind(report.differences, verdict.name).items():
             rows = [[d.case, phrases.difference(d), phrases.cause(d.change)] for d in differences]
             yield table([[heading, "old to new", "detail"], *rows])

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from driftbisect.model import case_id
 from driftbisect.model.failure import same_failure
 from driftbisect.model.finding import Change, Commit, Finding
-from driftbisect.model.report import Advisory, Difference, Probe, Report, Verdict
+from driftbisect.model.report import Advisory, Difference, Probe
 from driftbisect.model.result import UNLIKE_THE_BASELINE, Result
 from driftbisect.util.text import count, some
 
@@ -96,18 +96,6 @@ def about(bug: Advisory) -> list[str]:
     if bug.workaround:
         lines.append(f"way around it: {bug.workaround}")
     return [*lines, *bug.links[:1]]
-
-
-def limits(report: Report, verdict: Verdict) -> list[str]:
-    """Return the lines below a verdict, which name what it does not rest on."""
-    cases = defaultdict(list)
-    for found in report.not_judged:
-        if found.comparison == verdict.name:
-            cases[found.reason].append(found.case)
-    return [
-        f"Not judged: {count(len(own), 'case')} {reason}: {some(own)}"
-        for reason, own in cases.items()
-    ]
 
 
 def by_kind(differences: Sequence[Difference], comparison: str) -> dict[str, list[Difference]]:

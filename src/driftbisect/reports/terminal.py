@@ -9,7 +9,7 @@ from rich.text import Text
 from driftbisect.model.finding import Change, Finding
 from driftbisect.model.report import Difference, Grid, Probe, Report, Verdict
 from driftbisect.model.result import Result, tally
-from driftbisect.reports import phrases, tables
+from driftbisect.reports import evidence, phrases, tables
 from driftbisect.util.text import last_lines
 
 MOST_CASES, MOST_CAUSES, MOST_VALUES = 12, 2, 6
@@ -34,7 +34,7 @@ def _lines(report: Report) -> Iterator[Line]:
             yield ""
             yield Text(verdict.name, "bold")
             yield _verdict(verdict)
-        yield from phrases.limits(report, verdict)
+        yield from evidence.lines(report, verdict)
         yield from _differences(phrases.by_kind(report.differences, verdict.name))
     if report.differences and report.divergence and not report.findings:
         yield f"  {report.divergence}"

@@ -16,9 +16,9 @@ def comparison_of(rows):
     return Comparison(of_releases(**rows), (OLD, NEW), ("old", "new"), "upgrade")
 
 
-def first_line(rows, untested=()):
+def first_line(rows):
     try:
-        return comparison_of(rows).verdict(untested).text
+        return comparison_of(rows).verdict().text
     except Error as error:
         return f"NO ANSWER: {error}"
 
@@ -42,7 +42,7 @@ def first_line(rows, untested=()):
 def test_differences(old, new, kind):
     comparison = comparison_of({"a": [old, new], "b": [1, 1]})
     assert [found.kind for found in comparison.differences] == ([kind] if kind else [])
-    assert comparison.verdict([]).safe == (kind in (None, "better"))
+    assert comparison.verdict().safe == (kind in (None, "better"))
 
 
 def test_safe_says_what_it_rests_on_and_names_the_rest():
@@ -56,9 +56,24 @@ def test_safe_says_what_it_rests_on_and_names_the_rest():
     assert first_line({"run": [1, 1]}) == "SAFE: no difference in 1 case on the CPU: your own job"
 
 
-def test_a_package_that_nothing_ran_withholds_safe():
-    assert first_line({"a": [1, 1]}, ["kernels"]).startswith("NOT TESTED: kernels changed")
-    assert first_line({"a": [1, 2]}, ["kernels"]).startswith("NOT SAFE: 1 case moved. NOT TESTED")
+@pytest.mark.parametrize(
+    ("row", "waived", "start"),
+    [
+        ([1, 1], [], "NOT TESTED: kernels changed, and no case ran it. Give a job"),
+        ([1, 1], ["kernels"], "SAFE"),
+        ([1, 2], [], "NOT SAFE: 1 case moved. NOT TESTED: kernels"),
+    ],
+)
+def test_a_package_that_nothing_ran_withholds_safe(row, waived, start):
+    prober = of_releases(a=row)
+    prober.unused = {"kernels"}
+    pair = stack(lib=0, kernels=0), stack(lib=1, kernels=1)
+    assert Comparison(prober, pair, ("old", "new"), "", waived).verdict().text.startswith(start)
+
+
+def test_a_package_that_ran_only_in_a_case_that_was_not_judged_is_not_tested():
+    prober = of_releases(a=["crash", "crash"])
+    assert not Comparison(prober, (OLD, NEW), ("old", "new"), "").coverage[0].exercised
 
 
 WORDS = [1, 2, "pass", "off:2", "off:3", "wrong", "crash:A", "crash:B", "skip", "missing"]
@@ -120,17 +135,17 @@ ACCEPTED = [AcceptedChange(package="lib", release="1.1", reason="a new default")
 )
 def test_an_entry_accepts_its_own_release_alone(row, is_accepted):
     comparison, _ = compare(of_releases(a=row), OLD, stack(lib=len(row) - 1), ACCEPTED)
-    assert comparison.verdict([]).safe == is_accepted
+    assert comparison.verdict().safe == is_accepted
 
 
 def test_an_accepted_release_does_not_excuse_another_package():
     prober = TableProber(lambda versions, case, attempt: 1 + versions.lib + versions.other)
     comparison, _ = compare(prober, stack(lib=0, other=0), stack(lib=1, other=1), ACCEPTED)
-    assert not comparison.verdict([]).safe
+    assert not comparison.verdict().safe
 
 
 def test_accepting_the_loss_of_every_case_that_computes_is_no_answer():
     entry = AcceptedChange(package="lib", release="1.1", cases="a", reason="unused")
     comparison, _ = compare(of_releases(a=[1, "skip"], b=["crash", "crash"]), OLD, NEW, [entry])
     with pytest.raises(Error, match="Both stacks fail before there is anything to compare"):
-        comparison.verdict([])
+        comparison.verdict()

@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 from driftbisect.model.report import Report
 from driftbisect.model.result import Result, tally
-from driftbisect.reports import phrases, tables
+from driftbisect.reports import evidence, phrases, tables
 from driftbisect.reports.html import charts, heat_map
 from driftbisect.reports.html.charts import Chart, Line
 
@@ -35,6 +35,7 @@ def write(report: Report, file: Path) -> None:
         lstrip_blocks=True,
     )
     templates.globals |= {
+        "evidence": evidence,
         "phrases": phrases,
         "tally": tally,
         "tables": tables,

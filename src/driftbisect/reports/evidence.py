@@ -1,0 +1,39 @@
+"""Says what a verdict rests on: which changed packages ran, and which cases were not judged."""
+
+from collections import defaultdict
+
+from driftbisect.model.report import Coverage, Report, Verdict
+from driftbisect.util.text import count, some
+
+MOST_PACKAGES = 30
+
+
+def lines(report: Report, verdict: Verdict) -> list[str]:
+    """Return a line for each status of a package, and for each reason not to judge a case."""
+    packages, cases = defaultdict(list), defaultdict(list)
+    for entry in report.coverage:
+        if entry.comparison == verdict.name:
+            packages[status(entry)].append(entry.package)
+    for found in report.not_judged:
+        if found.comparison == verdict.name:
+            cases[found.reason].append(found.case)
+    noun, most = ("package", MOST_PACKAGES) if report.command == "audit" else ("case", 4)
+    return [
+        *(f"{what}: {some(packages[what], MOST_PACKAGES)}" for what in sorted(packages)),
+        *(
+            f"Not judged: {count(len(own), noun)} {why}: {some(own, most)}"
+            for why, own in cases.items()
+        ),
+    ]
+
+
+def status(entry: Coverage) -> str:
+    if entry.exercised:
+        return "Changed and run"
+    if entry.untested:
+        return "Changed and not run"
+    if not entry.computes:
+        return "Changed and not run, but not a package that computes"
+    if entry.waived:
+        return "Changed and not run, but waived"
+    return f"Changed and not run, but GPU libraries that come with {entry.part_of}"
