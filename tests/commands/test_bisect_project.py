@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.git import commit, git
+from support.git import add_submodule, commit, git
 from support.tool import eventually
 
 JOB = b"import lib, mine\nexit(lib.VALUE != 1 or mine.VALUE != 1)"
@@ -56,6 +56,39 @@ def test_own_code_is_blamed_and_not_the_bump_beside_it(tool, history):
     run = tool("bisect", ".", "good", "main", *RUN)
     assert (causes(run), run.findings) == ([("commit", guilty)], [])
     assert "alone do not bring the change" in run.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "flags"),
+    [
+        ("pyproject.toml", b'[project]\nname = "a"\ndependencies = ["lib==1.0"]', []),
+        ("requirements/train.txt", b"lib==1.0", ["--from", "requirements/train.txt"]),
+    ],
+)
+def test_each_commit_has_the_lock_file_of_its_time(tool, index, name, text, flags):
+    index.series("lib", [1])
+    first = "pins.txt" if flags else "requirements.txt"
+    good = commit(tool.folder, {"job.py": JOB, "mine.py": b"VALUE = 1", first: b"lib==1.0"})
+    guilty = commit(tool.folder, {"mine.py": b"VALUE = 2"})
+    git(tool.folder, "rm", first)
+    commit(tool.folder, {name: text})
+    assert causes(tool("bisect", ".", good, "main", *flags, *RUN)) == [("commit", guilty)]
+
+
+def test_each_commit_has_its_own_submodules(tool, tmp_path):
+    model = tmp_path / "model"
+    versions = [commit(model, {"layers.py": f"VALUE = {n}".encode()}) for n in (0, 1)]
+    add_submodule(tool.folder, model, "model")
+    ends = []
+    for version in versions:
+        git(tool.folder / "model", "checkout", version)
+        ends.append(commit(tool.folder, {"job.py": b"import model.layers as m; exit(m.VALUE)"}))
+    assert causes(tool("bisect", ".", *ends, *RUN)) == [("commit", ends[1])]
+
+    git(tmp_path, "clone", tool.folder, "clone")
+    tool.folder = tmp_path / "clone"
+    run = tool("bisect", ".", *ends, *RUN)
+    assert (run.code, "The submodule model moves" in run.stderr) == (2, True)
 
 
 def test_uncommitted_work_is_untouched_also_after_a_kill(tool, history, tmp_path):

@@ -20,6 +20,7 @@ JOB = ["--wheelhouse", "wheels", "--python", PYTHON, "--run", "python job.py"]
 def test_a_released_wheelhouse_works_offline(tool, index, commit):
     shutil.copytree(RELEASED / f"wheelhouse-{commit}", tool.folder / "wheels")
     tool.write("job.py", "import dep, lib; exit(lib.VALUE)")
+    tool.env["UV_OFFLINE"] = "1"
     index.status = 503
     run = tool("bisect", "lib", "1.0", "1.2", *JOB)
     assert run.findings == [("lib", "regression", "1.1", "1.2")]

@@ -44,6 +44,21 @@ def test_the_hosts_torch_is_used_and_nothing_else_of_the_hosts(tool, index, host
     assert "torch==" not in run.report["findings"][0]["reproduce"]
 
 
+def test_the_hosts_torch_meets_a_range_also_offline(tool, index, host):
+    index.series("lib", [0, 0])
+    for name, lines in [("old.txt", "torch\nlib==1.0"), ("new.txt", "torch>=2\nlib==1.1")]:
+        tool.write(name, lines)
+        assert tool("prefetch", "check", "--from", name, *host, *HOUSE, *RUN).code == 0
+    manifest = json.loads((tool.folder / "my wheels/wheelhouse.json").read_text())
+    manifest["releases"].pop("torch", None)
+    tool.write("my wheels/wheelhouse.json", json.dumps(manifest))
+    index.status = 503
+    job = [*host, *HOUSE, "--run", "python -c 'import torch, lib'"]
+    assert tool("check", "--from", "new.txt", *job).code == 0
+    run = tool("compare", "old.txt", "new.txt", *job)
+    assert [probe["versions"]["torch"] for probe in run.report["probes"][:2]] == ["2.6.0a0+nv"] * 2
+
+
 def test_what_conflicts_with_the_host_is_refused(tool, host):
     for arguments, message in [
         (["torch==3.0", *host], "holds torch at 2.6.0a0+nv"),

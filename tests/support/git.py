@@ -10,8 +10,14 @@ def commit(repository, files=None, title="Test"):
     """Write the files, and commit all that is in the folder. Returns the hash."""
     repository.mkdir(exist_ok=True)
     for name, content in (files or {}).items():
+        (repository / name).parent.mkdir(parents=True, exist_ok=True)
         (repository / name).write_bytes(content)
     git(repository, "init", "--initial-branch=main")
     git(repository, "add", ".")
     git(repository, "commit", "--allow-empty", "-m", title)
     return git(repository, "rev-parse", "HEAD")
+
+
+def add_submodule(repository, source, path):
+    git(repository, "init", "--initial-branch=main")
+    git(repository, "-c", "protocol.file.allow=always", "submodule", "add", str(source), path)

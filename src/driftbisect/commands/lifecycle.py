@@ -15,13 +15,14 @@ from driftbisect.investigation.findings import Answer
 from driftbisect.known_bugs import explaining
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.report import Report
-from driftbisect.packages import lockfiles, pythons
+from driftbisect.packages import lockfiles
 from driftbisect.packages.sources import PackageSources
 from driftbisect.probes.prober import Prober
 from driftbisect.probes.reproduce import Reproducer
 from driftbisect.reports import markdown, output_folder, step_summary, terminal
 from driftbisect.reports.recorder import ReportRecorder
 from driftbisect.stacks.builder import StackBuilder
+from driftbisect.stacks.local_packages import installed_with_every_stack
 from driftbisect.stacks.resolver import Resolver
 from driftbisect.util import paths
 from driftbisect.util.errors import Error, MachineError
@@ -47,15 +48,14 @@ def stack_builder(
     paths.cache().mkdir(parents=True, exist_ok=True)
     stack, rerun = options.stack, options.probe.rerun
     declared = [
-        lockfiles.read(file, stack.python or pythons.RUNNING)
-        for file in filter(None, [stack.from_path, *files])
+        lockfiles.read(file, stack.python) for file in filter(None, [stack.from_path, *files])
     ]
     sources = PackageSources(
         stack.python, stack.host_torch, stack.wheelhouse, stack.overrides, declared, rerun
     )
 
-    local = [project.path for project in declared[0].local] if stack.from_path else []
-    projects = [Project.at(path, [options.out]) for path in local if path.exists()]
+    local = installed_with_every_stack(declared[0], declared[1:]) if stack.from_path else []
+    projects = [Project.at(path, [options.out]) for path in local]
     machine = options.executor().hardware()
     environments = Environments(sources, Wheels(sources, machine), projects)
     resolver = Resolver(sources, machine, environments, _store(options))

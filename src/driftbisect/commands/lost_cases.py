@@ -17,7 +17,7 @@ from driftbisect.model.finding import Change
 from driftbisect.model.report import Difference, Verdict
 from driftbisect.model.result import Results
 from driftbisect.model.stack import Stack
-from driftbisect.packages import revisions
+from driftbisect.packages import checkouts
 from driftbisect.reports.recorder import ReportRecorder
 from driftbisect.util.errors import Unbuildable, UsageError
 from driftbisect.util.text import count
@@ -53,7 +53,7 @@ class LostCases:
         file = matrix_file.find(self.options.checks.matrix_file)
         if file is None:
             return None
-        copy = revisions.file_at(base, f"./{os.path.relpath(file)}")
+        copy = checkouts.file_at(base, f"./{os.path.relpath(file)}")
         try:
             declared = MatrixFile.model_validate(read_toml(copy)).cells
         except ValidationError as error:

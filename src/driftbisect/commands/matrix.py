@@ -18,7 +18,7 @@ from driftbisect.investigation.options import UpgradeOptions
 from driftbisect.investigation.verdict import no_answer
 from driftbisect.model.report import Verdict
 from driftbisect.model.stack import Stack
-from driftbisect.packages import lockfiles, pythons
+from driftbisect.packages.lockfiles.differences import same_packages
 from driftbisect.reports.recorder import ReportRecorder
 from driftbisect.stacks.builder import StackBuilder
 from driftbisect.util.errors import Error, Unbuildable, UsageError
@@ -96,7 +96,7 @@ def _upgrade(
     """Return the lock file's upgrade since the base. If there is none, add that verdict."""
     old, new = sources = stacks_since(base or default_base(), lock_file)
     assert isinstance(old.origin, Path) and isinstance(new.origin, Path)
-    if lockfiles.same_packages(old.origin, new.origin, options.stack.python or pythons.RUNNING):
+    if same_packages(old.origin, new.origin, options.stack.python):
         text = f"SAFE: no package changed from {old.name} to {new.name}"
         recorder.report.verdicts.append(Verdict(name=name, safe=True, text=text))
         return None

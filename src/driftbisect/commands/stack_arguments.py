@@ -7,7 +7,7 @@ from pathlib import Path
 from driftbisect.commands.typed_paths import rereadable
 from driftbisect.config.options import Options
 from driftbisect.model import parsing
-from driftbisect.packages import revisions
+from driftbisect.packages import checkouts
 from driftbisect.stacks.stack_source import StackSource
 from driftbisect.util.errors import UsageError
 
@@ -40,7 +40,7 @@ def read_stack(typed: str) -> StackSource:
     origin = rereadable(origin)
     if match and not origin.exists():
         try:
-            copy = revisions.file_at(match["revision"], match["path"])
+            copy = checkouts.file_at(match["revision"], match["path"])
         except UsageError as error:
             raise UsageError(f"Cannot read {typed}. {error}") from None
         origin = Path(f"{copy}{match['extras'] or ''}")

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from driftbisect.packages.local_files import files_of
 from driftbisect.util import paths
-from driftbisect.util.errors import UsageError
-from driftbisect.util.files import LARGEST_READ, MOST_FILES, content, user_files
+from driftbisect.util.files import LARGEST_READ, content
 
 
 @dataclass(frozen=True)
@@ -22,15 +22,7 @@ class Project:
     @classmethod
     def at(cls, path: Path, outputs: Sequence[Path]) -> "Project":
         """Read the project at this path, leaving out the tool's own `outputs`."""
-        # Stale modules in build/ would find their way into the wheel.
-        ignored = [*outputs, path / "build", path / "dist"]
-        files = user_files([path], ignored) if path.is_dir() else [path]
-        if files is None:
-            raise UsageError(
-                f"{path} has over {MOST_FILES} files, too many to install it from. Move the "
-                "data out of it, or give a requirements file that leaves the project out."
-            )
-        files = list(filter(Path.is_file, files))
+        files = files_of(path, outputs)
         return cls(path, files, paths.digest([(file, content(file)) for file in files]))
 
     @contextlib.contextmanager

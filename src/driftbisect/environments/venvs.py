@@ -19,9 +19,10 @@ from driftbisect.environments.environment import Environment, packages_in, site_
 from driftbisect.environments.integrity import Manifest
 from driftbisect.environments.projects import Project
 from driftbisect.environments.wheels import Sites, Wheels
-from driftbisect.model.stack import Stack, is_url, name_of
+from driftbisect.model.stack import Stack, is_project, is_url, name_of
 from driftbisect.model.variant import Variant
 from driftbisect.packages import uv
+from driftbisect.packages.locations import local_path
 from driftbisect.packages.sources import PackageSources
 from driftbisect.util import files, paths, progress
 from driftbisect.util.errors import Unbuildable
@@ -60,9 +61,11 @@ class Environments:
         stack, projects = variant.stack, self.projects
         if variant.commit:
             projects = [Project.at(path, []) for path in variant.commit.projects]
-        if not variant.overlay and not projects:
+        # A project's source changes often, so it never goes into the large base.
+        overlay = {*variant.overlay, *(n for n, v in stack.versions.items() if is_project(v))}
+        if not overlay and not projects:
             return replace(self.base(stack), variant=variant)
-        shared = stack.without(*variant.overlay)
+        shared = stack.without(*overlay)
         base, varied = self.base(shared), stack.without(*shared.versions)
 
         def fill(venv: Path) -> None:
@@ -85,7 +88,8 @@ class Environments:
     def identity(self, stack: Stack) -> str:
         """Return a digest of all that would be installed for the stack, without installing it."""
         projects = [project.digest for project in self.projects]
-        return paths.digest(self._sources.identity, stack.python, stack.pins, projects)
+        local = self._sources.files_on_this_machine(stack).items()
+        return paths.digest(self._sources.identity, stack.python, stack.pins, projects, *local)
 
     def sites_without(self, stack: Stack, package: str) -> Sites:
         """Return the rest of the stack for a build of the package. It is installed only if used."""
@@ -101,7 +105,8 @@ class Environments:
     ) -> tuple[Path, Manifest]:
         """Return an intact environment and its manifest. If there is none, `fill` a new one."""
         interpreter = self._sources.uv_options(stack.recipe).interpreter
-        key = [interpreter, stack.pins, built_on]
+        local = self._sources.files_on_this_machine(stack).items()
+        key = [interpreter, stack.pins, built_on, *local]
         while True:
             venv = self._folder / paths.digest(self._sources.identity, *key)
             hold(venv)
@@ -141,6 +146,7 @@ class Environments:
     def _install(self, venv: Path, part: Stack, whole: Stack, *bases: Path) -> None:
         """Install a part of the stack, and make sure that exactly that has arrived."""
         options, site = self._sources.uv_options(whole.recipe), site_packages(venv)
+        options = replace(options, refresh=tuple(self._sources.files_on_this_machine(part)))
         self._install_in_order(venv, part, whole, bases, options)
         # What damaged an environment may have damaged uv's cache too, where its files came from.
         if incomplete := integrity.incomplete_packages(site, check_hashes=self._found_damage):
@@ -161,6 +167,7 @@ class Environments:
         with progress.doing(f"installing {what}"):
             asked = part.versions.keys() & set(map(name_of, whole.recipe.wanted))
             last = [name for name in sorted(asked) if self.wheels.is_for_torch(whole, name)]
+            last += [name for name in sorted(part.versions) if is_project(part.versions[name])]
             while True:
                 try:
                     uv.install(venv, self._sources.pins(part.without(*last)), options)
@@ -170,20 +177,23 @@ class Environments:
                         raise
                     last.append(failure.package)
             for name in last:
-                if is_url(part.versions[name]):
+                version = part.versions[name]
+                if is_project(version) and (path := local_path(version)):
+                    wheel = self.wheels.project(Project.at(path, []), whole, lambda: sites)
+                elif is_url(version):
                     uv.install(venv, [part.pin(name)], options, sites)
+                    continue
                 else:
-                    uv.install(
-                        venv, [str(self.wheels.release(whole, name, lambda: sites))], options
-                    )
+                    wheel = self.wheels.release(whole, name, lambda: sites)
+                uv.install(venv, [str(wheel)], options)
 
     def _install_projects(
         self, venv: Path, projects: Sequence[Project], stack: Stack, base: Path
     ) -> None:
-        """Install the user's projects, except one whose releases are under test."""
+        """Install the user's projects, except one whose releases or copies are under test."""
         sites = list(map(site_packages, (venv, base)))
         wheels = [self.wheels.project(project, stack, lambda: sites) for project in projects]
-        tested = set(map(name_of, stack.recipe.overrides))
+        tested = {*map(name_of, stack.recipe.overrides), *dict(stack.recipe.local)}
         others = [str(w) for w in wheels if parse_wheel_filename(w.name)[0] not in tested]
         uv.install(venv, others, self._sources.uv_options(stack.recipe))
 

@@ -47,7 +47,7 @@ class Wheels:
         version = stack.versions[name]
         if "torch" not in stack.versions or self._sources.wheelhouse or is_url(version):
             return False
-        if any(self._folder(stack, stack.pin(name)).glob("*.whl")):
+        if any(self._folder(stack, self._source_of(stack, name)).glob("*.whl")):
             return True
         if self._sources.is_from_host(name, version):
             return False
@@ -60,7 +60,8 @@ class Wheels:
     def release(self, stack: Stack, name: str, sites: Sites) -> Path:
         """Return the wheel of the stack's release of this package."""
         title = f"{name} {stack.versions[name]}"
-        return self.wheel(title, stack.pin(name), lambda: self._unpacked(stack, name), stack, sites)
+        identity = self._source_of(stack, name)
+        return self.wheel(title, identity, lambda: self._unpacked(stack, name), stack, sites)
 
     def project(self, project: Project, stack: Stack, sites: Sites) -> Path:
         """Return the wheel of a project of the user's."""
@@ -117,6 +118,11 @@ class Wheels:
                 with contextlib.suppress(Unbuildable):
                     return uv.build(source, folder, options)
             return uv.build(source, folder, options, sites())
+
+    def _source_of(self, stack: Stack, name: str) -> str:
+        """Return what tells the release's source from any other."""
+        alone = replace(stack, versions={name: stack.versions[name]})
+        return " ".join([stack.pin(name), *self._sources.files_on_this_machine(alone).values()])
 
     def _folder(self, stack: Stack, identity: str) -> Path:
         torch = [pin for pin in stack.pins if re.match(r"torch[= ]|nvidia-cuda-runtime", pin)]

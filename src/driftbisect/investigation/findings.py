@@ -8,7 +8,7 @@ from driftbisect.investigation.bisector import Bisector
 from driftbisect.model.finding import Change, Finding
 from driftbisect.model.release import Release
 from driftbisect.model.result import UNLIKE_THE_BASELINE
-from driftbisect.model.stack import ABSENT, Pair, changes, is_url
+from driftbisect.model.stack import Pair, changes, is_project, is_url
 from driftbisect.search.bisection import Boundary
 
 
@@ -53,7 +53,7 @@ def between(
 ) -> Iterator[Finding]:
     """Yield one finding for each kind of change that was `seen` between the two `stacks`."""
     before, after = (stack.without(package) for stack in confirmed_on)
-    versions = [stack.versions.get(package, ABSENT) for stack in stacks]
+    versions = [stack.version_of(package) for stack in stacks]
 
     for kind in dict.fromkeys(change.kind for change in seen):
         own = [change for change in seen if change.kind == kind]
@@ -65,7 +65,7 @@ def between(
             cases=[change.after.case for change in own],
             changes=own,
             held=[pin for pin in after.main_pins.values() if pin in before.main_pins.values()],
-            moved_with=changes(before, after),
+            moved_with=changes(before, after, but=package),
             reproduce=_reproduce(bisector, package, own[0], confirmed_on),
             stack_before={"python": confirmed_on[0].python, **confirmed_on[0].versions},
             stack_after={"python": confirmed_on[1].python, **confirmed_on[1].versions},
@@ -80,7 +80,7 @@ def _reproduce(bisector: Bisector[Any], package: str, change: Change, stacks: Pa
     if change.kind == "fix" and change.before.signature in UNLIKE_THE_BASELINE:
         # From the failing stack on, that would be the baseline, and the fix would be blamed.
         pair = baseline.stack, failing
-    elif baseline.command or change.distance:
+    elif baseline.command or change.distance or any(map(is_project, failing.versions.values())):
         pair = stacks
     elif prober.workload.loads_saved_files(case) and not failing.same(baseline.stack):
         pair = baseline.stack, failing

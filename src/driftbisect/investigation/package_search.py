@@ -67,7 +67,9 @@ class PackageSearch:
             self._blame_whole_change(name, points, cases)
 
         others = set(needed) - {name}
-        together = [c for c in changes(*self.axis.upgrades.stacks) if c.split()[0] in others]
+        together = [
+            c for c in changes(*self.axis.upgrades.stacks) if c.split()[0].lower() in others
+        ]
         for finding in self.answer.findings[known:]:
             finding.together_with = together
 

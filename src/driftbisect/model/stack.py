@@ -14,6 +14,8 @@ _UNRELEASED = "9999"
 ABSENT = "absent"
 # The name of the interpreter among the packages that can change.
 PYTHON = "python"
+# In the address of a project on this machine, a hash of its files follows this.
+CONTENT = "#content="
 
 
 def name_of(requirement: str) -> str:
@@ -23,6 +25,11 @@ def name_of(requirement: str) -> str:
 def is_url(version: str) -> bool:
     """Return whether a stack's version of a package is the address of a commit or a file."""
     return "://" in version
+
+
+def is_project(version: str) -> bool:
+    """Return whether a stack's version of a package is the address of a local project."""
+    return CONTENT in version
 
 
 def wheel_version(url: str) -> Version | None:
@@ -60,6 +67,8 @@ class Recipe:
     overrides: tuple[str, ...] = ()
     # Limits on packages that are installed only if something requires them.
     constraints: tuple[str, ...] = ()
+    # The name and the address of each package on this machine. What it requires is listed above.
+    local: tuple[tuple[str, str], ...] = ()
 
     @property
     def wanted(self) -> tuple[str, ...]:
@@ -125,13 +134,13 @@ class Stack:
 Pair = tuple[Stack, Stack]
 
 
-def changes(old: Stack, new: Stack) -> list[str]:
-    """List the differences, as in "torch 2.5.1 -> 2.6.0"."""
+def changes(old: Stack, new: Stack, but: str = "") -> list[str]:
+    """List the differences, as in "torch 2.5.1 -> 2.6.0", `but` that of one package."""
     before, after = ({"Python": stack.python, **stack.versions} for stack in (old, new))
     return [
         f"{name} {before.get(name, ABSENT)} -> {after.get(name, ABSENT)}"
         for name in sorted(before.keys() | after.keys())
-        if before.get(name) != after.get(name)
+        if before.get(name) != after.get(name) and name.lower() != but
     ]
 
 

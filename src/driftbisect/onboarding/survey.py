@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from driftbisect.model import library
-from driftbisect.packages import lockfiles, pythons
+from driftbisect.packages import lockfiles
 from driftbisect.util.errors import UsageError
 from driftbisect.util.text import some
 from driftbisect.workloads.checks.library_configs import Reader, start_of
@@ -79,7 +79,7 @@ def _with_lock_file(files: Sequence[Path], libraries: library.Libraries) -> Surv
     candidates, remarks = sorted(ranks, key=ranks.__getitem__), []
     for position, file in enumerate(candidates):
         try:
-            lockfiles.read(file, pythons.RUNNING)
+            lockfiles.read(file)
         except UsageError as error:
             remarks.append(f"Left out {file}: {_reason(error, file)}")
             continue

@@ -58,6 +58,17 @@ class CachedIndex:
         mark.touch()
         return True
 
+    def has_one_of(self, package: str, version: str, python: str, hashes: frozenset[str]) -> bool:
+        """Return whether the file that would be installed has one of the hashes. A yes is kept."""
+        mark = self._folder / paths.digest(package, version, python, sorted(hashes))
+        if self._use_cache and mark.exists():
+            return True
+        best = self._remote.installable(package, version, python, None)[:1]
+        if not any(self._remote.sha256_of(file) in hashes for file in best):
+            return False
+        mark.touch()
+        return True
+
 
 def _read(file: Path, package: str) -> list[Release]:
     try:

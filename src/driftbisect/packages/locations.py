@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-from driftbisect.packages import credentials
+from driftbisect.packages import checkouts, credentials
 from driftbisect.util.paths import digest
 
 PYPI = PYPI_SIMPLE_ENDPOINT.rstrip("/")
@@ -229,7 +229,7 @@ def address(text: str, folder: Path) -> str:
     if "://" in text and not text.startswith("file:"):
         return text.rstrip("/")
     path = local_path(text) or Path(text).expanduser()
-    return (folder / path).resolve().as_uri()
+    return checkouts.content(folder.absolute() / path).as_uri()
 
 
 def local_path(url: str) -> Path | None:

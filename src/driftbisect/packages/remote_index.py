@@ -5,8 +5,8 @@ uv has no command that lists a package's releases, so this is the one job that i
 
 import contextlib
 import functools
-import hashlib
 import shutil
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -25,6 +25,7 @@ from pypi_simple import DistributionPackage, Link
 from driftbisect.model.release import Release
 from driftbisect.packages import credentials
 from driftbisect.packages.index_client import REFUSED, IndexClient
+from driftbisect.packages.local_files import sha256
 from driftbisect.packages.locations import IndexEntry, Locations, local_path
 from driftbisect.packages.uv import LOGIN_ADVICE
 from driftbisect.util.errors import MachineError
@@ -48,6 +49,7 @@ class RemoteIndex:
         self._failures: dict[str, str] = {}
         self._links = functools.cache(self._read_links)
         self._is_public = functools.cache(self._read_front_page)
+        self.on_this_machine = functools.cache(self._on_this_machine)
         self._listings = functools.cache(self._read_listings)
 
     def releases(self, package: str) -> list[Release]:
@@ -80,6 +82,26 @@ class RemoteIndex:
         wheels = [f for f in files if f.package_type == "wheel" and runs_on(python, f.filename)]
         wheels.sort(key=lambda wheel: _rank(python, wheel.filename))
         return wheels or [file for file in files if file.package_type == "sdist"][:1]
+
+    def source_archives(self, name: str, version: str) -> list[DistributionPackage]:
+        files = [
+            f for _, offered in self._listings(name) for f in offered.get(Version(version), [])
+        ]
+        return [file for file in files if file.package_type == "sdist"]
+
+    def _on_this_machine(self, name: str, version: str) -> list[Path]:
+        """List the release's files in the folders among the places. No server is asked."""
+        links = [IndexEntry(link, flat=True) for link in self.locations.links]
+        folders = [entry for entry in [*links, *self.locations.entries] if local_path(entry.url)]
+        files = [f for entry in folders for f in self._files(entry, name).get(Version(version), [])]
+        return [path for file in files if (path := local_path(file.url)) and path.is_file()]
+
+    def sha256_of(self, file: DistributionPackage) -> str:
+        """Return the file's hash. It is downloaded if its index does not tell."""
+        if (known := content_id(file)) != file.url:
+            return known
+        with tempfile.TemporaryDirectory(prefix="driftbisect-") as scratch:
+            return sha256(self.download(file, Path(scratch)))
 
     def versions_in(self, fallback: IndexEntry, name: str) -> list[Version]:
         """List the versions of a package that one fallback has, oldest first."""
@@ -215,14 +237,6 @@ def with_hash(file: DistributionPackage) -> str:
     """Return the file's address with its hash, if that is known without a download."""
     known = content_id(file)
     return file.url if known == file.url else f"{file.url}#sha256={known}"
-
-
-def sha256(file: Path) -> str:
-    hashed = hashlib.sha256()
-    with file.open("rb") as stream:
-        while chunk := stream.read(_CHUNK):
-            hashed.update(chunk)
-    return hashed.hexdigest()
 
 
 def _rank(python: str, wheel: str) -> int:

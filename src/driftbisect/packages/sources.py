@@ -7,12 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from driftbisect.model.stack import Recipe, Stack, is_url, name_of, unpinned
-from driftbisect.packages import host_torch, locations, settings, uv
+from driftbisect.model.stack import Recipe, Stack, is_project, is_url, name_of, unpinned
+from driftbisect.packages import host_torch, local_files, locations, settings, uv
 from driftbisect.packages.cached_index import CachedIndex
 from driftbisect.packages.index import Index, ReleaseSource
-from driftbisect.packages.locations import IndexEntry, Locations
+from driftbisect.packages.locations import IndexEntry, Locations, local_path
 from driftbisect.packages.lockfiles import DeclaredRequirements
 from driftbisect.packages.remote_index import RemoteIndex, with_hash
 from driftbisect.packages.wheelhouse import Wheelhouse
@@ -37,10 +39,13 @@ class PackageSources:
         self.settings = settings.read()
         self.host = host_torch.inspect(host_python) if host_python else None
         self.wheelhouse = Wheelhouse.open(wheelhouse) if wheelhouse else None
+        # The Python of every stack, whatever its file says.
+        self.forced_python = self.host.python if self.host else python
+        if python and python != self.forced_python:
+            raise UsageError(f"The host's torch is for Python {self.forced_python}, not {python}.")
         named = next((file.only_python for file in files if file.only_python), None)
-        self.python = self.host.python if self.host else python or named
-        if python and python != self.python:
-            raise UsageError(f"The host's torch is for Python {self.python}, not {python}.")
+        # The Python of a stack that has none of its own.
+        self.python = self.forced_python or named
         self._overrides, self._rerun = overrides, rerun
         self._for_files: dict[Locations, PackageSources] = {}
         each = [(self._in_effect(file), file.requirements) for file in files]
@@ -66,6 +71,31 @@ class PackageSources:
         """Return whether this release comes from the Python of --host-torch."""
         return self.host is not None and self.host.versions.get(name) == version
 
+    def host_meets(self, requirement: Requirement) -> bool:
+        """Return whether the Python of --host-torch has a release that meets the requirement."""
+        version = self.host and self.host.versions.get(canonicalize_name(requirement.name))
+        return bool(version and requirement.specifier.contains(version, prereleases=True))
+
+    def files_on_this_machine(self, stack: Stack) -> dict[str, str]:
+        """Return a digest for each package that is installed from a file on this machine.
+
+        Unlike a published file, that can be built again under the same name.
+        """
+        wheels, found = self.wheelhouse.wheels() if self.wheelhouse else {}, {}
+        for name, version in sorted(stack.versions.items()):
+            if is_url(version):
+                path = None if "#" in version else local_path(version)
+                files = [path] if path and path.is_file() else []
+            elif self.wheelhouse:
+                files = [
+                    self.wheelhouse.folder / w for w in wheels.get((name, Version(version)), [])
+                ]
+            else:
+                files = self.remote.on_this_machine(name, version)
+            if files:
+                found[name] = digest(list(map(local_files.fingerprint, files)))
+        return found
+
     def pins(self, stack: Stack) -> list[str]:
         """Return what to hand to uv to install the stack."""
         return [
@@ -79,8 +109,10 @@ class PackageSources:
         """Return the options with which uv resolves or installs the recipe."""
         interpreter = self.host.interpreter if self.host else uv.pythons()[recipe.python]
         overrides = (*self._overrides, *recipe.overrides)
+        prefer = tuple(pin for pin in recipe.prefer if not is_project(pin))
+        local = tuple(name for name, _ in recipe.local)
         options = uv.Options(
-            interpreter, recipe.as_of, recipe.prefer, recipe.constraints, overrides
+            interpreter, recipe.as_of, prefer, recipe.constraints, overrides, local
         )
         if self.wheelhouse:
             later = self.wheelhouse.later_than(recipe.as_of) if recipe.as_of else []
@@ -145,9 +177,9 @@ class PackageSources:
         wheels = self.wheelhouse.wheels() if self.wheelhouse else None
         for requirement in requirements:
             name, wanted = name_of(requirement), Requirement(requirement).specifier
-            hosts = self.host and self.host.versions.get(name)
-            if hosts and wanted.contains(hosts, prereleases=True):
+            if self.host_meets(Requirement(requirement)):
                 continue
+            hosts = self.host and self.host.versions.get(name)
             if hosts and name == "torch":
                 raise UsageError(
                     f"--host-torch holds torch at {hosts}, and {requirement} does not."

@@ -78,9 +78,13 @@ class Options:
     prefer: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
+    # The packages to leave out, whatever requires them.
+    excludes: tuple[str, ...] = ()
     locations: Locations = field(default_factory=Locations)
     # The folders with the packages of --host-torch.
     host_folders: tuple[Path, ...] = ()
+    # The packages whose files uv must look at again, and not take from its cache by their name.
+    refresh: tuple[str, ...] = ()
     # Added to the environment of builds.
     variables: Variables = ()
     # Looks at these packages' files, and returns all indexes that are known to lack upload times.
@@ -131,8 +135,8 @@ def resolve(
         arguments: list[str | Path] = ["pip", "compile", _input(folder, requirements, options)]
         arguments += ["--output-file", output, "--python", options.interpreter]
         arguments += ["--no-header", "--no-annotate", "--emit-index-annotation"]
-        for name, lines in [("constraints", options.constraints), ("overrides", options.overrides)]:
-            if lines:
+        for name in ("constraints", "overrides", "excludes"):
+            if lines := getattr(options, name):
                 arguments += [f"--{name}", _write(folder / f"{name}.txt", lines).as_uri()]
         if not dependencies:
             arguments.append("--no-deps")
@@ -161,6 +165,8 @@ def install(
         arguments: list[str | Path] = ["pip", "install", "--no-deps"]
         arguments += ["--python", f"{venv}/bin/python"]
         arguments += ["-r", _input(folder, list(map(_exactly, pins)), options)]
+        # Unlike --refresh-package, this also works offline.
+        arguments += [f"--reinstall-package={name}" for name in options.refresh]
         if build_with:  # from uv's cache, the wheel would reach a stack with another torch
             arguments.append("--no-cache")
         _run_with_indexes(arguments, folder, options, build_with)
@@ -178,16 +184,12 @@ def build(source: Path, folder: Path, options: Options, build_with: Sequence[Pat
     return next(folder.glob("*.whl"))
 
 
-def export(lock: dict[str, Any], extras: Sequence[str], groups: Sequence[str]) -> str:
-    """Return what a uv.lock installs with these extras and groups, as a pylock.toml."""
+def export(lock: str, choices: tuple[str, ...]) -> str:
+    """Return what a uv.lock installs as a pylock.toml. The `choices` are such as --extra=NAME."""
     with _private_folder() as folder:
-        # From revision 5 on, uv reads a lock file without its pyproject.toml.
-        revision = max(5, lock.get("revision", 0))
-        (folder / "uv.lock").write_text(tomli_w.dumps(lock | {"revision": revision}), "utf-8")
+        (folder / "uv.lock").write_text(lock, "utf-8")
         arguments: list[str | Path] = ["export", "--directory", folder, "--frozen", "--offline"]
-        arguments += ["--format", "pylock.toml", "--all-packages", "--no-default-groups"]
-        arguments += [f"--extra={extra}" for extra in extras]
-        arguments += [f"--group={group}" for group in groups]
+        arguments += ["--format", "pylock.toml", "--no-default-groups", *choices]
         answer = _run(arguments)
     if answer.code:
         raise ValueError(f"uv cannot read it.\n{answer.message}")

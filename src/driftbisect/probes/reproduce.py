@@ -4,6 +4,7 @@ A stack has dozens of packages. To stay short, the command pins only the main on
 the user's --from file gives the rest.
 """
 
+import json
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -89,10 +90,14 @@ class Reproducer:
 
     def compare(self, stacks: Pair, case: str) -> str:
         """Return a `compare` of the two stacks, each as a list of pins in bash's `<(...)`."""
-        options = replace(self.stack_options, added=(), python=stacks[1].python)
+        python = stacks[0].python if stacks[0].python == stacks[1].python else None
+        options = replace(self.stack_options, added=(), python=python)
         words = [self._command(["compare", "--no-blame"], options, case)]
         for stack in stacks:
-            pins = self._pins(stack, *stack.versions).values()
+            pins = list(self._pins(stack, *stack.versions).values())
+            if not python:  # only a pyproject.toml can name its Python
+                own = ['name="stack"', f'requires-python="=={stack.python}.*"']
+                pins = ["[project]", *own, f"dependencies={json.dumps(pins)}"]
             words.append(f"<(printf '%s\\n' {' '.join(map(_quoted, pins))})")
         return " ".join(words)
 

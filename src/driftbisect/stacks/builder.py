@@ -13,6 +13,7 @@ from driftbisect.model.variant import Variant
 from driftbisect.packages.sources import PackageSources
 from driftbisect.stacks import holding
 from driftbisect.stacks.holding import HoldingStrategy
+from driftbisect.stacks.local_packages import LocalPackages
 from driftbisect.stacks.options import StackOptions
 from driftbisect.stacks.pair_builder import PairBuilder
 from driftbisect.stacks.resolver import Resolver
@@ -36,11 +37,13 @@ class StackBuilder:
         self.sources = sources
         self.index = sources.index
         self.resolver = resolver
-        self._environments = environments
+        self._local_packages = LocalPackages(environments)
         self._recorder = recorder
         self._user_stack = None
         if file := options.from_path:
-            self._user_stack = UserStack(file, options.extra, resolver, environments, recorder)
+            self._user_stack = UserStack(
+                file, options.extra, resolver, self._local_packages, recorder
+            )
 
     def for_pins(
         self, pins: Sequence[str], needs: Sequence[str], as_of: datetime | None = None
@@ -90,7 +93,7 @@ class StackBuilder:
     def pair_from(
         self, sources: OldAndNew, needs: Sequence[str], add_missing: bool = False
     ) -> Pair:
-        """Return two stacks on one Python. What neither file lists is kept alike if possible.
+        """Return the old stack and the new. What neither file lists is kept alike if possible.
 
         A date's stack has the packages that the workload `needs`. With `add_missing`, so has a
         file's: those that it lacks are added, at the same version on both stacks if possible.
@@ -114,7 +117,7 @@ class StackBuilder:
             self.options.extra,
             self._user_stack,
             self.resolver,
-            self._environments,
+            self._local_packages,
             self._recorder,
         )
 

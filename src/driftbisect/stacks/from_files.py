@@ -1,9 +1,10 @@
 """Turns what a requirements file, a lock file or an environment declares into a stack."""
 
 import contextlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -11,8 +12,10 @@ from packaging.specifiers import SpecifierSet
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.release import just_after, latest
 from driftbisect.model.stack import Recipe, Stack, exact, is_url, name_of, unpinned
+from driftbisect.packages import lockfiles
 from driftbisect.packages.locations import local_path
 from driftbisect.packages.lockfiles import DeclaredRequirements
+from driftbisect.packages.pythons import WrongPython
 from driftbisect.stacks.fallbacks import note_pips_choices
 from driftbisect.stacks.resolver import Resolver
 from driftbisect.util import progress
@@ -38,17 +41,25 @@ class FileStack:
         self._recorder = recorder
         self._extra = extra
         self._held = {name_of(r) for r in extra if Requirement(r).specifier or Requirement(r).url}
+        # What the file asks for, by package, where its recipe has something else or nothing.
+        self.unbuilt = declared.unbuilt | {
+            line.name: line.url or str(exact(line) or line.specifier)
+            for line in sorted(declared.lines, key=str)
+            if line.name in self._held
+        }
 
     def recipe(
         self,
         added: Iterable[str] = (),
         optional: Collection[str] = (),
         dates: Sequence[datetime | None] = (),
+        local: Mapping[str, str] | None = None,
     ) -> Recipe:
         """Return what to resolve: the file's requirements and the `added` ones, as --with has them.
 
         An `optional` package that the index lacks is left out, and any other is an error. What the
-        file leaves open is as of its newest pin, or of the latest of the `dates`.
+        file leaves open is as of its newest pin, or of the latest of the `dates`. `local` has the
+        address of each package on this machine.
         """
         declared = self.declared
         overrides = [str(r) for r in declared.overrides if r.name not in self._held]
@@ -71,12 +82,16 @@ class FileStack:
                 if name not in optional:
                     raise UsageError(f"{self.name}: {error}") from None
                 self._recorder.note(f"{requirement} is not on the index, so it is left out.")
+                self.unbuilt[name] = str(exact(requirement) or requirement.specifier)
 
         # Many releases import setuptools without declaring it.
         tools = ["setuptools"] if self._index.has("setuptools") else []
         wanted = (*self._extra, *tools, *available, *added)
         date = self._date([*wanted, *limited], dates)
-        recipe = Recipe(wanted, declared.python, date)
+        local = local or {}
+        self.unbuilt |= {name: local[name] for name in self._held.intersection(local)}
+        kept = tuple(one for one in sorted(local.items()) if one[0] not in self._held)
+        recipe = Recipe(wanted, declared.python, date, local=kept)
         return replace(recipe, overrides=tuple(overrides), constraints=tuple(constraints))
 
     def resolve(self, recipe: Recipe) -> Stack:
@@ -90,7 +105,8 @@ class FileStack:
                     stack = self._resolver.resolve(other)
                     self._recorder.note(note)
                     return stack
-            raise Unbuildable(f"{self.name} cannot be installed.\n{failure}") from None
+            kind = WrongPython if isinstance(failure, WrongPython) else Unbuildable
+            raise kind(f"{self.name} cannot be installed.\n{failure}") from None
 
     def _second_choices(self, recipe: Recipe) -> Iterator[tuple[Recipe, str]]:
         """Yield recipes to try when the file's own fails, each with what to tell the user."""
@@ -134,19 +150,19 @@ class FileStack:
     def _require_python(self) -> None:
         """Refuse a Python that the file excludes, unless the user chose it."""
         declared = self.declared
-        if not declared.allows_python and not self._sources.python:
-            raise Unbuildable(
+        if not declared.allows_python and not self._sources.forced_python:
+            raise WrongPython(
                 f"{self.name} is not for Python {declared.python}. Choose one with --python."
             )
         if declared.unsuitable:
-            raise Unbuildable(f"{self.name} cannot be installed here: {declared.unsuitable}.")
+            raise WrongPython(f"{self.name} cannot be installed here: {declared.unsuitable}.")
 
     def _date(self, wanted: Sequence[str], others: Sequence[datetime | None]) -> datetime | None:
         """Return the latest of the pins' dates and the `others`, or None if there is none."""
         of_pins, of_ranges = [], []
         for requirement in map(Requirement, wanted):
             version = exact(requirement)
-            if requirement.url or self._sources.is_from_host(requirement.name, str(version)):
+            if requirement.url or self._sources.host_meets(requirement):
                 continue
             with contextlib.suppress(UsageError):  # a constraint may name what no index has
                 if version:
@@ -159,9 +175,7 @@ class FileStack:
     def _as_available(self, requirement: Requirement) -> str:
         """Return the requirement as the index can meet it, or raise an error if it cannot."""
         version = exact(requirement)
-        if requirement.url or (
-            version and self._sources.is_from_host(requirement.name, str(version))
-        ):
+        if requirement.url or self._sources.host_meets(requirement):
             return str(requirement)
         if url := self._locked_file(requirement):
             return f"{unpinned(str(requirement))} @ {url}"
@@ -171,12 +185,40 @@ class FileStack:
             plain.specifier = SpecifierSet(f"=={version.public}")
             self._index.require([str(plain)])
             self._recorder.note(f"{requirement} is not on the index, so {plain} stands in for it.")
+            self.unbuilt[requirement.name] = str(version)
             return str(plain)
         matches = self._index.matching(str(requirement))
         # A locked 2.5.1 is that very build, though ==2.5.1 also allows 2.5.1+cpu.
-        if self.declared.complete and version in published and len(matches) > 1:
-            return f"{unpinned(str(requirement))}==={version}"
-        return str(requirement)
+        is_one_build = self.declared.complete and version in published and len(matches) > 1
+        versions = [str(version)] if is_one_build else [str(r.version) for r in reversed(matches)]
+        if version and (url := self._file_with_its_hash(requirement.name, versions)):
+            return f"{unpinned(str(requirement))} @ {url}"
+        return f"{unpinned(str(requirement))}==={version}" if is_one_build else str(requirement)
+
+    def _file_with_its_hash(self, name: str, versions: Sequence[str]) -> str | None:
+        """Return the address of a file that the hashes allow, if uv would choose another.
+
+        `versions` are the builds that the pin allows, best first. Raise an error if no file fits.
+        """
+        hashes, python = self.declared.hashes.get(name), self.declared.python
+        # A wheelhouse holds wheels that were built for it.
+        if not hashes or self._sources.wheelhouse:
+            return None
+        if self._sources.cached.has_one_of(name, versions[0], python, hashes):
+            return None
+        remote, files = self._sources.remote, []
+        for version in versions:
+            files += remote.installable(name, version, python, None)
+        if not files:  # uv will say why
+            return None
+        for file in [*files, *remote.source_archives(name, versions[0])]:
+            if (found := remote.sha256_of(file)) in hashes:
+                return f"{file.url}#sha256={found}"
+        raise Unbuildable(
+            f"{self.name}: {files[0].filename} on the index has none of the hashes that the file "
+            f"gives for {name}, so an installer would refuse it. If it was replaced on purpose, "
+            "lock it again."
+        )
 
     def _locked_file(self, requirement: Requirement) -> str | None:
         """Return the address of the locked file, if the index would give another in its place."""
@@ -190,8 +232,18 @@ class FileStack:
             self._recorder.note(
                 f"{path} is not on this machine, so {requirement} stands in for it."
             )
+            self.unbuilt[name] = f"{version} in {locked.sha256 or locked.url}"
             return None
         return f"{locked.url}#sha256={locked.sha256}" if locked.sha256 else locked.url
+
+
+def allowed_pythons(file: Path) -> Callable[[str], bool]:
+    """Return a test of whether the file gives a stack with a Python.
+
+    If it gives one with none, its own passes, so that resolving it says what is wrong.
+    """
+    own = lockfiles.read(file).python
+    return lambda python: python == own or lockfiles.read(file, python).suits_python
 
 
 def note_left_open(subject: str, stack: Stack, names: Sequence[str], recorder: Recorder) -> None:

@@ -2,124 +2,132 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from typing import TypeVar
 
 from packaging.requirements import Requirement
 
-from driftbisect.environments.venvs import Environments
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.release import just_after, latest
 from driftbisect.model.stack import Pair, Recipe, Stack, exact, is_url, name_of
 from driftbisect.packages import lockfiles, pythons
-from driftbisect.packages.lockfiles import DeclaredRequirements
-from driftbisect.packages.remote_index import content_id, sha256
+from driftbisect.packages.lockfiles import DeclaredRequirements, differences
+from driftbisect.packages.remote_index import content_id
 from driftbisect.packages.sources import PackageSources
-from driftbisect.stacks.built_projects import with_their_requirements
-from driftbisect.stacks.from_files import FileStack, note_left_open
+from driftbisect.stacks.from_files import FileStack, allowed_pythons, note_left_open
+from driftbisect.stacks.local_packages import LocalPackages
 from driftbisect.stacks.resolver import Resolver
 from driftbisect.stacks.stack_source import StackSource
 from driftbisect.stacks.user_stack import UserStack
 from driftbisect.util.errors import Unbuildable, UsageError
 from driftbisect.util.text import some
 
+T = TypeVar("T")
+
 
 class PairBuilder:
-    """Each end is resolved with its own indexes. What neither file pins is kept alike."""
+    """Each stack has its file's own Python, indexes and local packages. The rest is kept alike."""
 
     def __init__(
         self,
-        ends: tuple[StackSource, StackSource],
+        given: tuple[StackSource, StackSource],
         extra: Sequence[str],
         user_stack: UserStack | None,
         resolver: Resolver,
-        environments: Environments,
+        local_packages: LocalPackages,
         recorder: Recorder,
     ) -> None:
         """`extra` is what --with and --override require, and `user_stack` is that of --from."""
-        self._ends, self._extra, self._user_stack = ends, extra, user_stack
+        self._given, self._extra, self._user_stack = given, extra, user_stack
         self._resolver, self._sources = resolver, resolver.sources
+        self._local_packages = local_packages
         self._recorder = recorder
-
-        @functools.cache
-        def read(file: Path, python: str) -> DeclaredRequirements:
-            return with_their_requirements(lockfiles.read(file, python), environments)
-
-        self._read = read
+        self._file = functools.cache(self._read)
 
     def stacks(self, needs: Sequence[str], add_missing: bool) -> Pair:
-        """Return both stacks on one Python.
+        """Return the old stack and the new.
 
         A date gets the packages that the workload `needs`. A file gets them with `add_missing`.
         """
-        old, new = self._ends
+        old, new = self._given
 
-        def both(python: str) -> tuple[Pair, Pair]:
-            first = self._stack(old, python, needs)
-            own = first, self._stack(new, python, needs, first.pins)
+        def both(old_python: str, new_python: str) -> tuple[Pair, Pair]:
+            before, after = self._declared(old, old_python), self._declared(new, new_python)
+            first = self._stack(old, old_python, after, needs)
+            own = first, self._stack(new, new_python, before, needs, _alike(first, before, after))
             return own, self._with_missing(own, needs) if add_missing else own
 
-        own, whole = self._resolver.on_some_python(self._date_of(old), both)
+        own, whole = self._on_their_pythons(both)
         self._note_left_open(own)
         return self._finished(whole)
 
-    def _date_of(self, end: StackSource) -> datetime | None:
-        if isinstance(end.origin, datetime):
-            return end.origin
-        return self._recipe(end, self._sources.python or pythons.RUNNING).as_of
+    def _on_their_pythons(self, attempt: Callable[[str, str], T]) -> T:
+        """Make the attempt with one Python if both files allow one, and else with one for each."""
+        old, new = self._given
+        on_some = self._resolver.on_some_python
+        if self._sources.forced_python:
+            return on_some(None, lambda python: attempt(python, python))
+        files = [given.origin for given in self._given if isinstance(given.origin, Path)]
+        old_allows, new_allows = (
+            allowed_pythons(given.origin) if isinstance(given.origin, Path) else bool
+            for given in self._given
+        )
+        candidates = list(filter(None, [self._sources.python, *pythons.released()]))
+
+        def both_allow(python: str) -> bool:
+            return old_allows(python) and new_allows(python)
+
+        def shows_a_change(python: str) -> bool:
+            return both_allow(python) and differences.differ(files[0], files[1], python)
+
+        def with_its_own(old_python: str) -> T:
+            return on_some(self._date_of(new), functools.partial(attempt, old_python), new_allows)
+
+        if not any(map(both_allow, candidates)):
+            return on_some(self._date_of(old), with_its_own, old_allows)
+        # Where nothing names the Python, markers must not hide the change from the one we choose.
+        is_open = len(set(files)) == 2 and not self._sources.python
+        allows = shows_a_change if is_open and any(map(shows_a_change, candidates)) else both_allow
+        return on_some(self._date_of(old), lambda python: attempt(python, python), allows)
+
+    def _date_of(self, given: StackSource) -> datetime | None:
+        if isinstance(given.origin, datetime):
+            return given.origin
+        other = self._given[1] if given is self._given[0] else self._given[0]
+        python = lockfiles.read(given.origin).python
+        return self._recipe(given, python, self._declared(other, python)).as_of
 
     def _stack(
-        self, end: StackSource, python: str, needs: Sequence[str], prefer: tuple[str, ...] = ()
+        self,
+        given: StackSource,
+        python: str,
+        other: DeclaredRequirements | None,
+        needs: Sequence[str],
+        prefer: tuple[str, ...] = (),
     ) -> Stack:
-        if isinstance(end.origin, Path):
-            recipe = replace(self._recipe(end, python), prefer=self._alike(prefer, python))
-            return self._file(end, python).resolve(recipe)
+        """`other` is what the other stack's file declares, if it has a file."""
+        if isinstance(given.origin, Path):
+            recipe = replace(self._recipe(given, python, other), prefer=prefer)
+            return self._file(given, python).resolve(recipe)
         own = self._user_stack.ranges(python) if self._user_stack else self._extra
-        return self._resolver_of(end, python).dated([*own, *needs], end.origin, python)
+        return self._resolver_of(given, python).dated([*own, *needs], given.origin, python)
 
-    def _alike(self, pins: tuple[str, ...], python: str) -> tuple[str, ...]:
-        """Return the old stack's pins that the new one should keep where it can.
-
-        A package whose line has changed is not among them, so that a wider range shows.
-        """
-        old, new = (self._declared(end, python) for end in self._ends)
-        if not (old and new):
-            return pins
-        changed = {line.name for line in old.lines ^ new.lines}
-        if replace(old.locations, ties=()) != replace(new.locations, ties=()):
-            # Other indexes may give other versions. setuptools is our own addition.
-            changed |= set(map(name_of, pins)) - {"setuptools"}
-        return tuple(pin for pin in pins if name_of(pin) not in changed)
-
-    def _dates_of_ranges(
-        self, end: StackSource, lines: Iterable[Requirement]
-    ) -> list[datetime | None]:
-        """Return the date of each range's newest release, which is what an installer takes."""
-        index = self._resolver_of(end, self._sources.python or pythons.RUNNING).sources.index
-        dates = []
-        for line in lines:
-            if not (line.url or exact(line)):
-                with contextlib.suppress(UsageError):  # a constraint may name what no index has
-                    dates.append(just_after(index.newest(str(line))))
-        return dates
-
-    def _recipe(self, end: StackSource, python: str) -> Recipe:
-        file = self._file(end, python)
-        other = self._declared(self._ends[1] if end is self._ends[0] else self._ends[0], python)
+    def _recipe(
+        self, given: StackSource, python: str, other: DeclaredRequirements | None
+    ) -> Recipe:
+        file = self._file(given, python)
         optional = set(file.declared.requirements) if file.declared.installed else set()
         dates = []
         if other:
             # A package that both files have alike is no suspect, so a search can go on without it.
             shared = other.requirements.items() & file.declared.requirements.items()
             optional |= {name for name, _ in shared}
-            dates = self._dates_of_ranges(end, file.declared.lines - other.lines)
-        wheels = [
-            f"{path.name.partition('-')[0]} @ {path.as_uri()}"
-            for path in self._wheels(file.declared)
-        ]
-        return file.recipe(wheels, optional, dates)
+            sources = self._resolver_of(given, python).sources
+            dates = _dates_of_ranges(sources, file.declared.lines - other.lines)
+        return file.recipe((), optional, dates, self._local_packages.versions(file.declared))
 
     def _with_missing(self, pair: Pair, needs: Sequence[str]) -> Pair:
         """Add the needed packages that a stack lacks, at the same version in both if possible."""
@@ -137,13 +145,13 @@ class PairBuilder:
                 as_of=as_of,
                 prefer=replace(other, versions=other.versions | stack.versions).pins,
             )
-            return self._resolver_of(self._ends[which], stack.python).resolve(recipe)
+            return self._resolver_of(self._given[which], stack.python).resolve(recipe)
 
         def unlike(stacks: Pair) -> list[str]:
             in_both = pair[0].versions.keys() & pair[1].versions.keys()
             return [name for name in stacks[0].conflicts(stacks[1]) if name not in in_both]
 
-        # One end chooses the versions and the other follows. The old one's date is tried first.
+        # One stack chooses the versions and the other follows. The old one's date is tried first.
         later = latest(stack.recipe.as_of for stack in pair)
         attempts = [(0, pair[0].recipe.as_of), (0, later), (1, later), (0, None)]
         candidates, failure = [], None
@@ -163,64 +171,66 @@ class PairBuilder:
 
         self._note_added(best, [set(map(name_of, requirements)) for requirements in missing])
         if names := unlike(best):
-            self._recorder.note(f"Added, but no one version fits both ends: {some(names)}")
+            self._recorder.note(f"Added, but no one version fits both stacks: {some(names)}")
         return best
 
     def _note_added(self, pair: Pair, added: list[set[str]]) -> None:
         pins = [set(map(stack.pin, names)) for stack, names in zip(pair, added, strict=True)]
         shared = pins[0] & pins[1]
-        groups = [("both ends", shared)]
-        groups += [(end.name, own - shared) for end, own in zip(self._ends, pins, strict=True)]
+        groups = [("both stacks", shared)]
+        groups += [(given.name, own - shared) for given, own in zip(self._given, pins, strict=True)]
         parts = [f"{', '.join(sorted(group))} to {name}" for name, group in groups if group]
         self._recorder.note(f"Added for the workload: {'; '.join(parts)}")
 
     def _note_left_open(self, pair: Pair) -> None:
-        """Name what the files do not pin: once for both ends where they hold it alike."""
+        """Name what the files do not pin: once for both stacks where they hold it alike."""
         names = [
-            self._file(end, stack.python).left_open(stack) if isinstance(end.origin, Path) else []
-            for end, stack in zip(self._ends, pair, strict=True)
+            self._file(given, stack.python).left_open(stack)
+            if isinstance(given.origin, Path)
+            else []
+            for given, stack in zip(self._given, pair, strict=True)
         ]
         shared = sorted(set(names[0]).intersection(names[1]).difference(pair[0].conflicts(pair[1])))
-        note_left_open("Pinned by neither end, held alike", pair[0], shared, self._recorder)
-        for end, stack, own in zip(self._ends, pair, names, strict=True):
+        note_left_open("Pinned by neither file, held alike", pair[0], shared, self._recorder)
+        for given, stack, own in zip(self._given, pair, names, strict=True):
             only_here = [name for name in own if name not in shared]
-            note_left_open(f"Not pinned by {end.name}", stack, only_here, self._recorder)
+            note_left_open(f"Not pinned by {given.name}", stack, only_here, self._recorder)
 
     def _finished(self, pair: Pair) -> Pair:
-        """Tell the user how each stack differs from its file, and pin what needs an address."""
+        """Say how each stack differs from its file, and pin what needs an address."""
+        old, new = (self._declared(g, s.python) for g, s in zip(self._given, pair, strict=True))
+        beside = differences.beside_the_packages(old, new) if old and new else {}
         stacks = []
-        for end, stack in zip(self._ends, pair, strict=True):
-            if declared := self._declared(end, stack.python):
-                self._file(end, stack.python).note_differences(stack)
-                self._note_local(end, declared)
-            stacks.append(self._with_addresses(end, stack))
+        for which, (given, stack) in enumerate(zip(self._given, pair, strict=True)):
+            if isinstance(given.origin, Path):
+                file = self._file(given, stack.python)
+                file.note_differences(stack)
+                self._note_local(given, file.declared)
+                others = {name: versions[which] for name, versions in beside.items()}
+                stack = replace(stack, unbuilt=file.unbuilt | others)
+            stacks.append(self._with_addresses(given, stack))
         return stacks[0], stacks[1]
 
-    def _note_local(self, end: StackSource, declared: DeclaredRequirements) -> None:
-        others = [local for local in declared.local if local.path not in self._wheels(declared)]
-        if absent := sorted(str(local) for local in others if not local.path.exists()):
+    def _note_local(self, given: StackSource, declared: DeclaredRequirements) -> None:
+        if absent := sorted(str(local) for local in declared.local if not local.path.exists()):
             self._recorder.note(
-                f"Listed in {end.name} by a path that is not on this machine, so left out and "
+                f"Listed in {given.name} by a path that is not on this machine, so left out and "
                 f"never blamed: {some(absent, 20)}. To get the versions of conda's packages, "
                 "use `pip list --format=freeze`."
             )
-        present = sorted(str(local) for local in others if local.path.exists())
-        if present and not self._user_stack:
+        own = sorted(str(local) for local in declared.local if local.is_own)
+        if own and self._given[0] != self._given[1]:
             self._recorder.note(
-                f"Local to {end.name}, and installed only with --from: {some(present)}"
+                f"Your own project, {some(own)}, is not compared. Only --from installs it, and "
+                "then the same on both stacks."
             )
 
-    def _with_addresses(self, end: StackSource, stack: Stack) -> Stack:
-        """Pin a release to its file wherever the indexes of both ends together would give another.
+    def _with_addresses(self, given: StackSource, stack: Stack) -> Stack:
+        """Pin a release to its file wherever the indexes of both stacks together give another.
 
-        So two ends that take one version from different indexes are different stacks.
+        So two files that take one version from different indexes give different stacks.
         """
-        own, versions = self._resolver_of(end, stack.python).sources, dict(stack.versions)
-        declared = self._declared(end, stack.python)
-        for path in self._wheels(declared) if declared else []:
-            versions[name_of(path.name.partition("-")[0])] = (
-                f"{path.as_uri()}#sha256={sha256(path)}"
-            )
+        own, versions = self._resolver_of(given, stack.python).sources, dict(stack.versions)
         places, shared_places = own.remote.locations, self._sources.remote.locations
         releases = [
             name
@@ -235,25 +245,48 @@ class PairBuilder:
                 versions[name] = own.file_url(name, versions[name], stack.recipe)
         return replace(stack, versions=versions)
 
-    def _wheels(self, declared: DeclaredRequirements) -> list[Path]:
-        """List the file's local wheels. With --from, the project's own are installed instead."""
-        if self._user_stack or self._sources.wheelhouse:
-            return []
-        return [x.path for x in declared.local if x.path.suffix == ".whl" and x.path.exists()]
-
-    def _file(self, end: StackSource, python: str) -> FileStack:
-        declared, resolver = self._declared(end, python), self._resolver_of(end, python)
+    def _read(self, given: StackSource, python: str) -> FileStack:
+        declared, resolver = self._declared(given, python), self._resolver_of(given, python)
         assert declared
-        return FileStack(end.name, declared, resolver, self._recorder, self._extra)
+        return FileStack(given.name, declared, resolver, self._recorder, self._extra)
 
-    def _declared(self, end: StackSource, python: str) -> DeclaredRequirements | None:
-        return self._read(end.origin, python) if isinstance(end.origin, Path) else None
+    def _declared(self, given: StackSource, python: str) -> DeclaredRequirements | None:
+        file = given.origin
+        return self._local_packages.read(file, python) if isinstance(file, Path) else None
 
-    def _resolver_of(self, end: StackSource, python: str) -> Resolver:
-        declared = self._declared(end, python)
+    def _resolver_of(self, given: StackSource, python: str) -> Resolver:
+        declared = self._declared(given, python)
         if not declared and self._user_stack:
             declared = lockfiles.read(self._user_stack.file, python)
         return self._resolver.using(self._sources.for_file(declared))
+
+
+def _alike(
+    first: Stack, old: DeclaredRequirements | None, new: DeclaredRequirements | None
+) -> tuple[str, ...]:
+    """Return the old stack's pins that the new one should keep where it can.
+
+    A package whose line has changed is not among them, so that a wider range shows.
+    """
+    if not (old and new):
+        return first.pins
+    changed = {line.name for line in old.lines ^ new.lines}
+    if replace(old.locations, ties=()) != replace(new.locations, ties=()):
+        # Other indexes may give other versions. setuptools is our own addition.
+        changed |= first.versions.keys() - {"setuptools"}
+    return first.without(*changed).pins
+
+
+def _dates_of_ranges(
+    sources: PackageSources, lines: Iterable[Requirement]
+) -> list[datetime | None]:
+    """Return the date of each range's newest release, which is what an installer takes."""
+    dates = []
+    for line in lines:
+        if not (line.url or exact(line)):
+            with contextlib.suppress(UsageError):  # a constraint may name what no index has
+                dates.append(just_after(sources.index.newest(str(line))))
+    return dates
 
 
 def _contents(sources: PackageSources, stack: Stack, name: str) -> set[str]:

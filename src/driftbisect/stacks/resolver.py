@@ -64,17 +64,17 @@ class Resolver:
                 self._named[address] = Stack(Recipe((), python, None), found).pins[0]
         return [self._named[address] for address in addresses]
 
-    def on_some_python(self, as_of: datetime | None, attempt: Callable[[str], T]) -> T:
-        """Make the attempt with the chosen Python, or else with each that suits the date."""
-        chosen, failures = self.sources.python, []
-        if chosen and not self.sources.host:
-            pythons.require(chosen)
-        for python in [chosen] if chosen else pythons.suited(as_of):
-            try:
-                return attempt(python)
-            except Unbuildable as failure:
-                failures.append(failure)
-        raise failures[0]
+    def on_some_python(
+        self,
+        as_of: datetime | None,
+        attempt: Callable[[str], T],
+        allows: Callable[[str], bool] = bool,
+    ) -> T:
+        """Make the attempt with the chosen Python, or else with each that `allows` accepts."""
+        chosen = self.sources.python
+        if chosen and (self.sources.forced_python or allows(chosen)):
+            return attempt(chosen if self.sources.host else pythons.require(chosen))
+        return pythons.on_some(as_of, attempt, allows)
 
     def dated(self, requirements: Sequence[str], as_of: datetime | None, python: str) -> Stack:
         """Return the stack of that date, with the nearest torch that this machine can run."""
@@ -135,6 +135,7 @@ class Resolver:
         constraints = tuple(r for r in old.constraints if name_of(r) != name)
         secondary = freed(old.secondary)
         recipe = Recipe(wanted, stack.python, as_of, stack.pins, secondary, overrides, constraints)
+        recipe = replace(recipe, local=tuple(one for one in old.local if one[0] != name))
         return self._fitting(replace(self.resolve(recipe), date=stack.date))
 
     def brings(self, requirements: Sequence[str], release: Release) -> bool:
@@ -160,16 +161,19 @@ class Resolver:
         if key not in self._resolved:
             versions = self._store.versions(key)
             self._resolved[key] = Stack(recipe, versions) if versions else self._ask_uv(recipe, key)
-        return replace(self._resolved[key], recipe=recipe)
+        stack = self._resolved[key]
+        return replace(stack, recipe=recipe, versions=stack.versions | dict(recipe.local))
 
     def _ask_uv(self, recipe: Recipe, key: str) -> Stack:
         try:
             with progress.doing(f"resolving for Python {recipe.python}"):
                 stack = self._resolve_with_builds(recipe)
         except uv.Conflict as conflict:
-            raise Unbuildable(_explain(recipe, conflict)) from None
-        # Wheels come and go in a wheelhouse.
-        if _settled(stack) and not self.sources.wheelhouse:
+            kind = pythons.WrongPython if "Python" in str(conflict) else Unbuildable
+            raise kind(_explain(recipe, conflict)) from None
+        # A wheel in a folder may go, or come back with other requirements.
+        is_local = self.sources.wheelhouse or self.sources.files_on_this_machine(stack)
+        if _settled(stack) and not is_local:
             self._store.put_versions(key, stack.versions)
         return stack
 

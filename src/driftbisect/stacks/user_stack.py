@@ -8,14 +8,13 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from driftbisect.environments.venvs import Environments
 from driftbisect.model.library import well_known
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.release import just_after, latest
 from driftbisect.model.stack import Recipe, Stack, exact, name_of, unpinned
-from driftbisect.packages import lockfiles, pythons
-from driftbisect.stacks.built_projects import with_their_requirements
-from driftbisect.stacks.from_files import FileStack, note_left_open
+from driftbisect.packages import lockfiles
+from driftbisect.stacks.from_files import FileStack, allowed_pythons, note_left_open
+from driftbisect.stacks.local_packages import LocalPackages
 from driftbisect.stacks.resolver import Resolver
 from driftbisect.util.errors import Unbuildable
 from driftbisect.util.text import some
@@ -27,7 +26,7 @@ class UserStack:
     # The requirements of --with and --override.
     extra: Sequence[str]
     resolver: Resolver
-    environments: Environments
+    local_packages: LocalPackages
     recorder: Recorder
 
     def stack(self, needs: Sequence[str], *dates: datetime | None) -> Stack:
@@ -39,8 +38,9 @@ class UserStack:
         def resolve(python: str) -> Stack:
             return self._read(python).resolve(self._recipe(python, needs, dates))
 
-        date = self._recipe(self.resolver.sources.python or pythons.RUNNING, needs, dates).as_of
-        stack = self.resolver.on_some_python(date, resolve)
+        own = lockfiles.read(self.file, self.resolver.sources.python).python
+        date = self._recipe(own, needs, dates).as_of
+        stack = self.resolver.on_some_python(date, resolve, allowed_pythons(self.file))
         file = self._read(stack.python)
         file.note_differences(stack)
         left_open = file.left_open(stack, added=list(map(name_of, needs)))
@@ -79,7 +79,7 @@ class UserStack:
         return [r if r in self.extra else _loose(r) for r in self._recipe(python).requirements]
 
     def _read(self, python: str) -> FileStack:
-        declared = with_their_requirements(lockfiles.read(self.file, python), self.environments)
+        declared = self.local_packages.read(self.file, python)
         return FileStack(str(self.file), declared, self.resolver, self.recorder, self.extra)
 
     def _recipe(

@@ -18,10 +18,11 @@ from driftbisect.environments.wheels import Wheels
 from driftbisect.machine.hardware import Hardware
 from driftbisect.model.report import Report
 from driftbisect.model.variant import Variant
-from driftbisect.packages import lockfiles
+from driftbisect.packages import checkouts, lockfiles
 from driftbisect.packages.sources import PackageSources
 from driftbisect.reports.recorder import ReportRecorder
 from driftbisect.stacks.builder import StackBuilder
+from driftbisect.stacks.local_packages import installed_with_every_stack
 from driftbisect.stacks.options import StackOptions
 from driftbisect.stacks.resolver import Resolver
 from support.index import Index
@@ -33,6 +34,7 @@ class Project:
 
     def __init__(self, tool):
         self.folder, self.write = tool.folder, tool.write
+        self.python = PYTHON
         self.hardware = Hardware("cpu", "", "")
         self.report = Report(command="test", exit_code=0)
 
@@ -41,10 +43,10 @@ class Project:
         return "\n".join(note.text for note in self.report.notes)
 
     def builder(self, file=None, *added, ends=()):
-        options = StackOptions(file and Path(file), added, python=PYTHON)
-        declared = [lockfiles.read(Path(name), PYTHON) for name in filter(None, [file, *ends])]
-        sources = PackageSources(PYTHON, None, None, (), declared, rerun=False)
-        local = [p.path for p in declared[0].local if p.path.exists()] if file else []
+        options = StackOptions(file and Path(file), added, python=self.python)
+        declared = [lockfiles.read(Path(name), self.python) for name in filter(None, [file, *ends])]
+        sources = PackageSources(self.python, None, None, (), declared, rerun=False)
+        local = installed_with_every_stack(declared[0], declared[1:]) if file else []
         projects = [LocalProject.at(path, []) for path in local]
         self.environments = Environments(sources, Wheels(sources, self.hardware), projects)
         store = Store(self.folder.with_name("results.sqlite"))
@@ -60,6 +62,11 @@ class Project:
             self.write(name, text)
         ends = Path("old.txt"), Path("new.txt")
         return self.builder(ends=ends).pair_from(ends, needs, **options)
+
+    def since(self, revision, name):
+        """Return the stacks of the file at the revision and in the work tree."""
+        files = checkouts.file_at(revision, name), Path(name)
+        return self.builder(ends=files).pair_from(files, [])
 
     def install(self, stack):
         return self.contents(self.environments.get(Variant(stack)).sites)

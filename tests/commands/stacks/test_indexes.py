@@ -1,9 +1,12 @@
 """Releases are listed, dated and chosen from several indexes by uv's rules."""
 
+import hashlib
+
 import pytest
 
 from driftbisect.packages import sources
 from driftbisect.util.errors import MachineError, Unbuildable
+from support.index import wheel
 
 
 @pytest.fixture(autouse=True)
@@ -112,3 +115,43 @@ def test_a_lock_file_needs_no_index_the_second_time(project, index):
     index.status = 503
     sources._remote.cache_clear()
     assert project.installed_from(file) == first == {"lib": "1.3 VALUE = 3", "dep": "1.3 VALUE = 3"}
+
+
+@pytest.mark.parametrize("index_tells", [True, False])
+def test_a_file_must_have_one_of_its_pins_hashes(project, index, index_tells):
+    index.html = not index_tells
+    right = hashlib.sha256(index.files["dep-1.1-py3-none-any.whl"]).hexdigest()
+    wrong = f"dep==1.1 --hash=sha256:{'0' * 64}"
+    project.write("right.txt", f"{wrong} --hash=sha256:{right}")
+    assert project.stack("right.txt").versions["dep"] == "1.1"
+    with pytest.raises(Unbuildable, match="has none of the hashes"):
+        project.stack(project.write("wrong.txt", wrong))
+
+
+@pytest.mark.parametrize("lock", ["uv.lock", "pylock.toml"])
+def test_a_release_that_was_replaced_since_it_was_locked_is_refused(project, index, lock):
+    project.write("pyproject.toml", '[project]\nname = "a"\nversion = "0"\ndependencies = ["dep"]')
+    project.uv("export", "--output-file", "pylock.toml")
+    index.pages["dep"].pop()
+    index.add("dep", "1.3", "replaced")
+    with pytest.raises(Unbuildable, match="has none of the hashes"):
+        project.stack(lock)
+
+
+def test_the_hashes_choose_among_a_releases_files(project, index):
+    index.add("dep", "1.1", "from source", build="")
+    source = hashlib.sha256(index.files["dep-1.1.tar.gz"]).hexdigest()
+    project.write("requirements.txt", f"dep==1.1 --hash=sha256:{source}")
+    assert project.installed_from("requirements.txt") == {"dep": "1.1 from source"}
+
+
+def test_a_wheel_that_is_built_again_under_its_name_is_installed_again(project):
+    project.write("requirements.txt", "-f wheels\nours==1.0")
+    identities = set()
+    for code in ("first", "other"):
+        built = wheel("ours", "1.0", {"ours/__init__.py": code})
+        project.write("wheels/ours-1.0-py3-none-any.whl", "").write_bytes(built)
+        stack = project.stack("requirements.txt")
+        assert project.install(stack) == {"ours": f"1.0 {code}"}
+        identities.add(project.environments.identity(stack))
+    assert len(identities) == 2

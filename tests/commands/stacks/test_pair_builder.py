@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from driftbisect.model.stack import changes
-from driftbisect.packages import lockfiles, sources
+from driftbisect.model.stack import changes, unbuilt_changes
+from driftbisect.packages import sources
 from driftbisect.stacks.partial_upgrades import changed_packages
 from driftbisect.stacks.stack_source import StackSource
 from driftbisect.util.errors import UsageError
@@ -68,7 +68,7 @@ def test_a_wheel_of_ones_own_can_be_blamed_and_what_is_absent_is_named(project):
         ("dep==1.0\nlib==1.0", "dep==1.3", ["1.0", "1.0"]),
     ],
 )
-def test_what_the_workload_needs_is_added_alike_to_both_ends(project, old, new, versions):
+def test_what_the_workload_needs_is_added_alike_to_both_stacks(project, old, new, versions):
     pair = project.ends(old, new, ["lib"], add_missing=True)
     assert [stack.versions["lib"] for stack in pair] == versions
     assert changes(*pair) == ["dep 1.0 -> 1.3"]
@@ -80,37 +80,15 @@ def test_an_added_package_that_cannot_be_alike_is_named(project, index):
     index.add("tool", "2.0", requires=["dep>=1.2"])
     pair = project.ends("dep==1.0", "dep==1.3", ["tool"], add_missing=True)
     assert changes(*pair) == ["dep 1.0 -> 1.3", "tool 1.0 -> 2.0"]
-    assert "no one version fits both ends: tool" in project.notes
+    assert "no one version fits both stacks: tool" in project.notes
 
 
-def test_an_end_says_what_it_holds_and_goes_by_its_name(project):
+def test_a_stack_says_what_it_holds_and_goes_by_its_name(project):
     file, date = project.write("a.txt", "lib==1.0"), datetime(2024, 3, 1, tzinfo=timezone.utc)
     builder = project.builder(None, "dep", ends=[file])
     assert builder.packages_of((file, date)) == ({"lib", "dep", "setuptools"}, {"dep"})
     with pytest.raises(UsageError, match=r"main:b\.txt: lib has no release 9"):
         builder.pair_from((file, StackSource("main:b.txt", project.write("b.txt", "lib==9"))), [])
-
-
-@pytest.mark.parametrize(
-    ("text", "same"),
-    [
-        ("# tidied\nDep == 1.0\n-f wheels\n./mine\nlib\n-c INDEX/c.txt", True),
-        ("lib\ndep==1.1\n-f wheels\n./mine\n-c INDEX/c.txt", False),
-        ("lib\ndep==1.0\n./mine\n-c INDEX/c.txt", False),
-        ("lib\ndep==1.0\n-f wheels\n./mine\n-c INDEX/d.txt", False),
-    ],
-)
-def test_files_are_compared_without_the_network(project, index, text, same):
-    for folder in ("one", "two"):
-        project.write(f"{folder}/wheels/keep", "")
-        project.write(f"{folder}/mine/setup.py", "")
-    for folder, lines in [
-        ("one", "lib\ndep==1.0\n-f wheels\n./mine\n-c INDEX/c.txt"),
-        ("two", text),
-    ]:
-        project.write(f"{folder}/r.txt", lines.replace("INDEX", index.url))
-    index.status = 503
-    assert lockfiles.same_packages(Path("one/r.txt"), Path("two/r.txt")) == same
 
 
 @pytest.mark.parametrize("line", ["-f wheels", "--extra-index-url EXTRA"])
@@ -132,14 +110,14 @@ def test_a_project_that_hides_its_requirements_is_built_to_learn_them(project):
     for folder, need in [("a", "dep==1.0"), ("b", "dep==1.2")]:
         for name, content in source_tree("mine", "1", wheel("mine", "1", {}, [need])).items():
             project.write(f"{folder}/{name}", "").write_bytes(content)
-    assert changes(*project.ends("./a", "./b")) == ["dep 1.0 -> 1.2"]
+    assert changes(*project.ends("./a", "./b"), but="mine") == ["dep 1.0 -> 1.2"]
 
 
-def test_what_is_alike_on_both_ends_is_said_once(project):
+def test_what_is_alike_on_both_stacks_is_said_once(project):
     project.ends("lib==1.0", "lib==1.3", ["numpy"], add_missing=True)
     assert project.notes.splitlines() == [
-        "Added for the workload: numpy==1.0 to both ends",
-        "Pinned by neither end, held alike, and so as of 2024-02-01: dep==1.0",
+        "Added for the workload: numpy==1.0 to both stacks",
+        "Pinned by neither file, held alike, and so as of 2024-02-01: dep==1.0",
     ]
 
 
@@ -154,3 +132,24 @@ def test_locks_from_another_index_are_compared_again_while_it_is_down(project, i
         index.status = extra.status = status
         sources._remote.cache_clear()
         assert changes(*project.builder(ends=ends).pair_from(ends, [])) == ["lib absent -> 1.3"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "unbuilt"),
+    [
+        ("lib==1.0+cu118", "lib==1.0+cu121", {"lib": ("1.0+cu118", "1.0+cu121")}),
+        ("lib==1.0", "lib==1.0+cu121", {"lib": ("1.0", "1.0+cu121")}),
+        ("lib==1.0+cu121", "lib==1.1+cu121", {}),
+        ("mkl @ file:///croot/1", "mkl @ file:///croot/2", {"mkl": ("/croot/1", "/croot/2")}),
+        ("mkl @ file:///croot/1", "mkl @ file:///croot/1\nlib", {}),
+        ("apt===1ubuntu1", "apt===1ubuntu2", {"apt": ("1ubuntu1", "1ubuntu2")}),
+    ],
+)
+def test_a_change_that_neither_stack_has_is_known(project, old, new, unbuilt):
+    assert unbuilt_changes(project.ends(f"dep==1.0\n{old}", f"dep==1.0\n{new}")) == unbuilt
+
+
+def test_a_change_that_an_option_overrules_is_known(project):
+    files = project.write("old.txt", "lib==1.0"), project.write("new.txt", "lib==1.1")
+    pair = project.builder(None, "lib==1.3", ends=files).pair_from(files, [])
+    assert (changes(*pair), unbuilt_changes(pair)) == ([], {"lib": ("1.0", "1.1")})

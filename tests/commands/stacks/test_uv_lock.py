@@ -1,5 +1,7 @@
 """uv itself says what a uv.lock installs."""
 
+import pytest
+
 from driftbisect.packages import lockfiles
 
 COMMIT = "abcd" * 10
@@ -46,3 +48,24 @@ def test_a_lock_gives_this_machines_packages_however_it_is_saved(project):
         "b==2.0+cu121",
         f"c @ git+https://example.com/c@{COMMIT}",
     ]
+
+
+@pytest.mark.parametrize(
+    ("edited", "path", "wanted"),
+    [
+        ("lib", "pyproject.toml", ["lib==1.1"]),
+        ("lib", "pyproject.toml[more]", ["lib==1.1", "other==1.0"]),
+        ("lib>=1.1", "pyproject.toml", ["lib==1.1"]),
+        ("lib<1.1", "pyproject.toml", ["lib<1.1"]),
+    ],
+)
+def test_a_project_follows_its_lock_unless_that_is_out_of_date(
+    project, index, edited, path, wanted
+):
+    index.series("lib", [0, 1])
+    index.series("other", [0])
+    text = '[project]\nname = "a"\nversion = "0"\noptional-dependencies.more = ["other"]\n'
+    project.write("pyproject.toml", f'{text}dependencies = ["lib"]')
+    project.uv("lock")
+    project.write("pyproject.toml", f'{text}dependencies = ["{edited}"]')
+    assert sorted(map(str, lockfiles.read(project.folder / path).requirements.values())) == wanted

@@ -224,3 +224,38 @@ def test_poetrys_extras_may_exclude_each_other(tmp_path, markers, extras, pins):
     text = TWO_TORCHES.replace("CPU", markers[0]).replace("CUDA", markers[1])
     (tmp_path / "saved").write_text(text)
     assert listed(tmp_path / f"saved{extras}") == pins
+
+
+@pytest.mark.parametrize(
+    ("place", "text", "python"),
+    [
+        ("requirements", "3.12", "3.12"),
+        (".", "# 3.9 is too old\r\n\r\n3.12.4\r\n3.9", "3.12"),
+        (".", "\ufeffcpython@3.13", "3.13"),
+        (".", ">=3.13,<3.14", "3.13"),
+        (".", "anaconda3-2023.09", None),
+        ("..", "3.12", None),
+    ],
+)
+def test_the_nearest_python_version_in_the_repository_counts(tmp_path, place, text, python):
+    (tmp_path / "top/.git").mkdir(parents=True)
+    (tmp_path / "top/requirements").mkdir()
+    (tmp_path / "top/requirements/train.txt").write_text("a==1")
+    (tmp_path / "top" / place / ".python-version").write_text(text)
+    assert lockfiles.read(tmp_path / "top/requirements/train.txt").only_python == python
+
+
+def test_a_file_is_read_for_its_own_python(tmp_path):
+    (tmp_path / "saved").write_text("a==1; python_version == '3.9'")
+    assert lockfiles.read(tmp_path / "saved").requirements.keys() == {"a"}
+    (tmp_path / "chosen").write_text(
+        "a==1; python_version < '3.13'\na==2; python_version >= '3.13'"
+    )
+    (tmp_path / ".python-version").write_text("3.13")
+    assert str(lockfiles.read(tmp_path / "chosen").requirements["a"]) == "a==2"
+
+
+def test_a_project_follows_its_poetry_lock(tmp_path):
+    (tmp_path / "pyproject.toml").write_text("[tool.poetry]\npackage-mode = false")
+    (tmp_path / "poetry.lock").write_text(POETRY.replace("COMMIT", COMMIT))
+    assert listed(tmp_path / "pyproject.toml") == WANTED

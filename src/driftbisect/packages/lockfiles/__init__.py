@@ -2,37 +2,41 @@
 
 import functools
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from urllib.parse import unquote
 
 import tomli
-from packaging.specifiers import SpecifierSet
 
 from driftbisect.model.stack import exact
-from driftbisect.packages import pythons
+from driftbisect.packages import checkouts, pythons
 from driftbisect.packages.index_client import IndexClient
 from driftbisect.packages.lockfiles import (
     installed,
     poetry_lock,
     pylock,
     pyproject,
+    python_version,
     requirements,
     uv_lock,
 )
 from driftbisect.packages.lockfiles.declared import (
     MOST_BYTES,
     DeclaredRequirements,
-    Local,
     decode,
+    parse_toml,
     read_text,
     split_extras,
 )
 from driftbisect.util.errors import MachineError, UsageError
+from driftbisect.util.text import some
 
-__all__ = ["IN_A_FOLDER", "MOST_BYTES", "DeclaredRequirements", "read", "same_packages"]
+__all__ = ["IN_A_FOLDER", "MOST_BYTES", "DeclaredRequirements", "pythons_for", "read"]
 
 # What a folder stands for, best first.
 IN_A_FOLDER = ("uv.lock", "poetry.lock", "pylock.toml", "requirements.txt", "pyproject.toml")
-_BUILD_FILES = ("pyproject.toml", "setup.*", "requirements*.txt", "requirements/*.txt")
+_NOTHING_LISTED = "it lists no package for Python {}"
 _LOCK = re.compile(r"^\s*\[\[packages?\]\]", re.M)
 _PYPROJECT = re.compile(r"^\s*\[(project|build-system|tool\.[\w.-]+)\]", re.M)
 # How to recognise a format that is not read, whose it is, and how to convert it.
@@ -46,51 +50,32 @@ _OTHER_FORMATS = {
 }
 
 
-def read(path: Path, python: str) -> DeclaredRequirements:
-    """Return what a file, a project's folder or an environment installs here with that Python.
+def read(path: Path, python: str | None = None, download: bool = True) -> DeclaredRequirements:
+    """Return what a file, a project's folder or an environment installs here.
 
-    The path may end in extras, as in .[train]. The answer is shared, and must not be changed.
+    The path may end in extras, as in .[train]. With no Python given, it is read for its own.
+    Without `download`, an included address is only listed. The answer must not be changed.
     """
-    file, extras = _file_and_extras(path)
-    changed = file.stat().st_mtime_ns if file.exists() else None
-    return _read_once(file, extras, python, (Path.cwd(), changed))
+    if python is None:
+        python = next(pythons_for(path, download), pythons.RUNNING)
+    declared = _read_once(path, python, download)
+    if declared.is_empty and all(_lists_nothing(path, p, download) for p in pythons.released()):
+        raise UsageError(f"{_file_and_extras(path)[0]} lists no package.")
+    return declared
 
 
-def same_packages(one: Path, other: Path, python: str = pythons.RUNNING) -> bool:
-    """Return whether two files declare the same packages from the same places.
+def pythons_for(path: Path, download: bool = True) -> Iterator[str]:
+    """Yield the Pythons with which the file gives a stack, starting with the nearest to ours."""
+    if only := _read_once(path, pythons.RUNNING, download).only_python:
+        yield only
+        return
+    for python in pythons.released():
+        if _read_once(path, python, download).suits_python:
+            yield python
 
-    Nothing is resolved or downloaded, so an included address counts as alike in both.
-    """
-    return _summary(one, python) == _summary(other, python)
 
-
-def _summary(path: Path, python: str) -> str:
-    """Describe all that decides the file's stack, with paths relative to its folder."""
-    addresses: list[str] = []
-
-    def skip(url: str) -> str:
-        addresses.append(url)
-        return ""
-
-    declared = _read(*_file_and_extras(path), python, skip)
-    lists = (declared.requirements.values(), declared.constraints, declared.overrides)
-    facts = [
-        [sorted(map(str, items)) for items in (*lists, declared.unnamed, addresses)],
-        sorted((str(local.path), sorted(local.extras)) for local in declared.local),
-        # Only a build would tell what these projects require, so their build files stand for it.
-        [
-            read_text(file)
-            for local in declared.dynamic
-            for name in _BUILD_FILES
-            for file in sorted(local.path.glob(name))
-        ],
-        sorted(declared.files.items()),
-        declared.locations,
-        declared.only_python,
-        declared.unsuitable,
-    ]
-    folder = declared.folder.resolve()
-    return repr(facts).replace(folder.as_uri(), ".").replace(str(folder), ".")
+def _lists_nothing(path: Path, python: str, download: bool) -> bool:
+    return _read_once(path, python, download).unsuitable == _NOTHING_LISTED.format(python)
 
 
 def _file_and_extras(path: Path) -> tuple[Path, frozenset[str]]:
@@ -105,25 +90,22 @@ def _file_and_extras(path: Path) -> tuple[Path, frozenset[str]]:
     raise UsageError(f"{file} is no environment, and has none of {', '.join(names)}.")
 
 
+def _read_once(path: Path, python: str, download: bool) -> DeclaredRequirements:
+    file, extras = _file_and_extras(path)
+    changed = file.stat().st_mtime_ns if file.exists() else None
+    return _read(file, extras, python, download, (Path.cwd(), changed))
+
+
 @functools.cache
-def _read_once(
-    file: Path, extras: frozenset[str], python: str, _state: object
-) -> DeclaredRequirements:
-    declared = _read(file, extras, python, _fetch)
-    if not (declared.requirements or declared.local or declared.unnamed or declared.unsuitable):
-        raise UsageError(f"{file} lists no package.")
-    return declared
-
-
 def _read(
-    file: Path, extras: frozenset[str], python: str, fetch: requirements.Fetch
+    file: Path, extras: frozenset[str], python: str, download: bool, _state: object
 ) -> DeclaredRequirements:
     declared = DeclaredRequirements(python, file.parent, extras)
     try:
         if site := installed.site_of(file):
             installed.read(site, declared)
         else:
-            _read_file(file, declared, fetch)
+            declared = _read_file(file, declared, _fetch if download else None)
             _read_local_projects(declared)
     except tomli.TOMLDecodeError as error:
         raise UsageError(f"{file} is not valid TOML: {error}.") from None
@@ -133,31 +115,74 @@ def _read(
         ) from None
     except ValueError as error:
         raise UsageError(f"{file}: {error}") from None
+    if declared.is_empty and not declared.unsuitable:
+        declared.unsuitable = _NOTHING_LISTED.format(python)
     return declared
 
 
-def _read_file(file: Path, declared: DeclaredRequirements, fetch: requirements.Fetch) -> None:
+def _read_file(
+    file: Path, declared: DeclaredRequirements, fetch: requirements.Fetch | None
+) -> DeclaredRequirements:
     text = read_text(file)
     for sign, (tool, command) in _OTHER_FORMATS.items():
         if re.search(sign, text, re.M):
             raise ValueError(f"{tool}'s format is not read. Give the output of `{command}`.")
     if _LOCK.search(text):
-        _read_lock(tomli.loads(text), declared)
+        _read_lock(text, declared)
     elif _PYPROJECT.search(text):
         pyproject.read(tomli.loads(text), declared)
-        if lock := pyproject.lock_of(declared.folder):
-            declared.notes.append(f"its locked versions are not used. For those, give {lock}.")
+        declared = _as_locked(tomli.loads(text), declared)
     elif declared.extras:
         raise ValueError("a requirements file has no extras.")
     else:
         requirements.read(file, declared, fetch)
-    chosen = file.with_name(".python-version")
-    if chosen.is_file() and (python := re.search(r"3\.\d+", read_text(chosen))):
-        declared.pythons = SpecifierSet(f"=={python[0]}.*")
+    declared.folder = file.parent
+    python_version.read(declared)
+    return declared
 
 
-def _read_lock(lock: pyproject.Table, declared: DeclaredRequirements) -> None:
-    declared.complete = True
+def _as_locked(table: pyproject.Table, project: DeclaredRequirements) -> DeclaredRequirements:
+    """Return what the project's lock file says, as uv and Poetry do, unless that is out of date."""
+    file = pyproject.lock_of(project.folder)
+    if not file:
+        return project
+    name = pyproject.name_in(table) or ""
+    locked = DeclaredRequirements(project.python, file.parent, project.extras, name)
+    try:
+        _read_lock(read_text(file), locked)
+    except ValueError as error:
+        project.notes.append(f"{file.name} is not followed: {error}")
+        return project
+    if unmet := list(_unmet(project, locked, unquote(read_text(file)))):
+        project.notes.append(f"{file.name} lacks {some(unmet)}, so it is not followed.")
+        return project
+    return locked
+
+
+def _unmet(project: DeclaredRequirements, locked: DeclaredRequirements, text: str) -> Iterator[str]:
+    """Yield what the project asks for and its lock file, which has this text, does not give."""
+    wanted = project.requirements | {
+        r.name: r for r in project.overrides if r.name in locked.requirements
+    }
+    limits = [line for line in project.constraints if line.name in locked.requirements]
+    ties = dict(project.locations.ties).items() - dict(locked.locations.ties).items()
+    for line in [*wanted.values(), *limits]:
+        pin = locked.requirements.get(line.name)
+        if pin is None:
+            is_met = line.name in map(str, locked.local)
+        elif line.url:
+            # The lock has a branch's or a tag's commit, and still names the branch or the tag.
+            is_met = all(part in text for part in re.split(r"^git\+|@HEAD|@|#.*", line.url))
+        else:
+            is_met = bool(pin.url) or line.specifier.contains(str(exact(pin)), prereleases=True)
+        if not is_met or line.name in dict(ties):
+            yield str(line)
+    paths = [local.path for local in locked.local]
+    yield from (str(x) for x in project.packages if not (x.virtual or x.path in paths))
+
+
+def _read_lock(text: str, declared: DeclaredRequirements) -> None:
+    lock, declared.complete = parse_toml(text), True
     if "packages" in lock:
         pylock.read(lock, declared)
         return
@@ -165,20 +190,24 @@ def _read_lock(lock: pyproject.Table, declared: DeclaredRequirements) -> None:
     project = pyproject.table_in(declared.folder)
     declared.add_locations(pyproject.locations(project, declared.folder))
     if "metadata" not in lock:
-        uv_lock.read(lock, project, declared)
+        uv_lock.read(text, project, declared)
         return
     poetry_lock.read(lock, declared)
     if pyproject.is_package(project):  # poetry leaves the project itself out
-        declared.local.append(Local(declared.folder.resolve()))
+        declared.add_local(str(declared.folder.resolve()), pyproject.name_in(project))
 
 
 def _read_local_projects(declared: DeclaredRequirements) -> None:
     """Add what the local projects require, unless the file already lists everything."""
     if declared.complete:
         return
+    checkout = checkouts.holding(declared.folder.resolve())
     for local in declared.local:  # the list grows as projects name others
-        own = DeclaredRequirements(declared.python, local.path, local.extras)
-        if table := pyproject.table_in(local.path):
+        # At a revision, the project's paths and its workspace are that revision's too.
+        copy = checkout.in_copy(local.path) if checkout else local.path
+        folder = copy if (copy / "pyproject.toml").is_file() else local.path
+        own = DeclaredRequirements(declared.python, folder, local.extras)
+        if table := pyproject.table_in(folder):
             pyproject.read(table, own)
         elif local.path.exists():
             own.dynamic.append(local)
@@ -188,8 +217,14 @@ def _read_local_projects(declared: DeclaredRequirements) -> None:
             if earlier is not requirement and not (earlier.url or exact(earlier)):
                 declared.add(requirement)
         declared.add_locations(own.locations)
-        declared.local += [other for other in own.local if other not in declared.local]
-        declared.dynamic += [other for other in own.dynamic if other not in declared.dynamic]
+        for known, found in [(declared.local, own.local), (declared.dynamic, own.dynamic)]:
+            for other in found:
+                # Seen from its own file, each project is the job's own.
+                again = declared.local_at(
+                    str(checkouts.in_work_tree(other.path)), other.extras, other.name
+                )
+                if again not in known:
+                    known.append(replace(again, virtual=other.virtual))
     declared.local = [local for local in declared.local if not local.virtual]
 
 

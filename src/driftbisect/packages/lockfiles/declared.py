@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import tomli
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -14,7 +16,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from driftbisect.model.stack import exact, wheel_version
-from driftbisect.packages import credentials
+from driftbisect.packages import checkouts, credentials
 from driftbisect.packages.locations import PYPI, IndexEntry, Locations, local_path
 from driftbisect.util.errors import UsageError, did_you_mean
 
@@ -31,6 +33,8 @@ class Local:
     name: str | None = field(default=None, compare=False)
     # Whether only its requirements are installed, as for uv's `package = false`.
     virtual: bool = field(default=False, compare=False)
+    # Whether it holds the file or the current folder. Such a project is the job's own code.
+    is_own: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         return self.name or self.path.name
@@ -50,6 +54,8 @@ class DeclaredRequirements:
     # The folder that its paths start from, and the extras or groups that were asked for.
     folder: Path = Path()
     extras: frozenset[str] = frozenset()
+    # The project for which a lock file is read. That gets no extra unless it is named.
+    project: str | None = None
 
     requirements: dict[str, Requirement] = field(default_factory=dict)
     # Addresses, as of git repositories, that do not say which package they hold.
@@ -58,11 +64,19 @@ class DeclaredRequirements:
     constraints: list[Requirement] = field(default_factory=list)
     overrides: list[Requirement] = field(default_factory=list)
     pythons: SpecifierSet = field(default_factory=SpecifierSet)
+    # What .python-version says, as X.Y or X.Y.Z.
+    python_version: str | None = None
     locations: Locations = field(default_factory=Locations)
     # The uv settings in the file, each of which is either applied or named in a note.
     settings: list[str] = field(default_factory=list)
     # The files of the packages that are locked without naming their index.
     files: dict[str, LockedFile] = field(default_factory=dict)
+    # For each package that has any, the SHA-256 hashes of which its file must have one.
+    hashes: dict[str, frozenset[str]] = field(default_factory=dict)
+    # The included addresses that were not downloaded.
+    unread: list[str] = field(default_factory=list)
+    # What it asks for, by package, that is left out or has a stand-in.
+    unbuilt: dict[str, str] = field(default_factory=dict)
 
     # Whether it already lists everything that its packages and local projects require.
     complete: bool = False
@@ -79,6 +93,20 @@ class DeclaredRequirements:
     def lines(self) -> set[Requirement]:
         """All that the file says about versions: requirements, constraints and overrides."""
         return {*self.requirements.values(), *self.constraints, *self.overrides}
+
+    @property
+    def packages(self) -> list[Local]:
+        """The local packages, without the job's own project."""
+        return [local for local in self.local if not local.is_own]
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.requirements or self.local or self.unnamed or self.unread)
+
+    @property
+    def suits_python(self) -> bool:
+        """Whether the file gives a stack with the Python that it was read for."""
+        return self.allows_python and not self.unsuitable
 
     @property
     def only_python(self) -> str | None:
@@ -103,16 +131,24 @@ class DeclaredRequirements:
         """Return whether an environment marker holds on this machine."""
         return not marker or Marker(str(marker)).evaluate(self.marker_facts | facts)
 
-    def add(self, requirement: Requirement) -> None:
-        """Add a requirement, or merge it with an earlier one for the same package."""
-        requirement = plain(requirement)
+    def add(self, requirement: Requirement, hashes: Iterable[str | None] = ()) -> None:
+        """Add a requirement, or merge it with an earlier one for the same package.
+
+        `hashes` has one such as sha256:1a2b for each file that may be installed, if that is known.
+        """
+        requirement, known = plain(requirement), _sha256s(hashes)
         if requirement.url and local_path(requirement.url):
             self.add_local(requirement.url, requirement.name, requirement.extras)
             return
         if not _has_valid_versions(requirement):
             # pip freeze prints such versions for Ubuntu's own packages. No installer takes them.
             self.notes.append(f"{requirement} has no valid version, and is left out.")
+            self.unbuilt[requirement.name] = str(requirement.specifier).lstrip("=")
             return
+        if not requirement.url:
+            self.hashes |= {requirement.name: known} if known else {}
+        elif len(known) == 1 and not re.search("^git|#", requirement.url):
+            requirement.url += f"#sha256={min(known)}"  # which uv checks
         if earlier := self.requirements.get(requirement.name):
             requirement = _merged(earlier, requirement)
         self.requirements[requirement.name] = requirement
@@ -120,13 +156,14 @@ class DeclaredRequirements:
     def add_local(self, text: str, name: str | None = None, extras: Iterable[str] = ()) -> None:
         """Add a path or a file: URL, which may end in extras."""
         path, own_extras = split_extras(str(local_path(text) or text))
-        local = Local(self.locate(path), own_extras.union(extras), name)
+        local = self.local_at(path, own_extras.union(extras), name)
         version = wheel_version(local.path.as_uri())
         if version and not local.path.exists():
             # A wheel's name says which release it is.
             pin = Requirement(f"{local.path.name.partition('-')[0]}=={version}")
             self.notes.append(f"{local.path} is not on this machine, so {pin} stands in for it.")
             self.add(pin)
+            self.unbuilt[canonicalize_name(pin.name)] = str(local.path)
         elif local not in self.local:
             self.local.append(local)
 
@@ -139,6 +176,7 @@ class DeclaredRequirements:
         folder = local_path(url)
         if folder and not folder.exists():
             self.notes.append(f"{folder} is not on this machine, so the usual index stands in.")
+            self.unbuilt[canonicalize_name(name)] = url
             return
         flat = url.endswith((".html", ".htm")) or url in self.locations.links
         flat = flat or bool(folder and not (folder / name).is_dir())
@@ -148,14 +186,32 @@ class DeclaredRequirements:
         self.locations = Locations(ties=tuple(ties.items())).over(self.locations)
         self.add_locations(Locations(entries))
 
+    def local_at(self, text: str, extras: frozenset[str], name: str | None) -> Local:
+        """Describe the project at a path. A package has the content of the file's own revision."""
+        path = self._find(text)
+        place, folder = checkouts.in_work_tree(path), self.folder.resolve()
+        checkout = checkouts.holding(folder)
+        if any(p.is_relative_to(place) for p in (Path.cwd(), checkouts.in_work_tree(folder))):
+            return Local(checkout.in_copy(place) if checkout else place, extras, name, is_own=True)
+        return Local(checkouts.content(path), extras, name)
+
     def locate(self, text: str) -> Path:
-        """Find a path. pip starts from the current folder, and people often mean the file's."""
-        path = Path(text).expanduser()
-        beside = self.folder / path
-        is_project = any((beside / name).exists() for name in ("setup.py", "pyproject.toml"))
-        if beside.exists() and (text != "." or is_project):
-            return beside.resolve()
-        return path.resolve()
+        """Find a file or a folder, with the content of the file's own revision."""
+        return checkouts.content(self._find(text))
+
+    def _find(self, text: str) -> Path:
+        """pip starts a path from the current folder, and people often mean the file's."""
+        path, folder = Path(text).expanduser(), self.folder.resolve()
+        beside, current = folder / path, Path.cwd()
+        if checkout := checkouts.holding(folder):
+            if path.is_absolute():
+                return checkout.in_copy(path)
+            current = checkout.in_copy(current)
+        if text == ".":
+            is_meant = any((beside / name).exists() for name in ("setup.py", "pyproject.toml"))
+        else:
+            is_meant = beside.exists() or checkouts.content(beside).exists()
+        return beside if is_meant else current / path
 
     def require_extras(self, offered: Iterable[str]) -> None:
         """Refuse an extra or a group that the file does not have."""
@@ -212,6 +268,12 @@ def read_text(file: Path) -> str:
         raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
 
 
+@functools.lru_cache(8)
+def parse_toml(text: str) -> dict[str, Any]:
+    """Parse a lock file once for all Pythons. The answer must not be changed."""
+    return tomli.loads(text)
+
+
 def decode(data: bytes) -> str:
     # PowerShell saves `pip freeze` as UTF-16.
     return data.decode(json.detect_encoding(data), errors="replace")
@@ -221,6 +283,12 @@ def decode(data: bytes) -> str:
 def _patches(python: str, allowed: SpecifierSet) -> list[str]:
     """List the patch releases, as X.Y.Z, that a Python of version X.Y may have."""
     return list(allowed.filter(f"{python}.{patch}" for patch in range(100)))
+
+
+def _sha256s(hashes: Iterable[str | None]) -> frozenset[str]:
+    """Return the hashes without their prefix, or none unless all of them are SHA-256."""
+    found = [re.fullmatch(r"sha256:(\w+)", text or "") for text in hashes]
+    return frozenset(match[1].lower() for match in found if match) if all(found) else frozenset()
 
 
 def _has_valid_versions(requirement: Requirement) -> bool:

@@ -24,7 +24,7 @@ def read(lock: Table, declared: DeclaredRequirements) -> None:
     packages = [(package, _markers(package, lock)) for package in lock["package"]]
 
     extras = set(declared.extras)
-    if not extras:
+    if not extras and declared.project is None:
         tests = _EXTRA.findall(" ".join(marker for _, markers in packages for marker in markers))
         conflicting = {canonicalize_name(name) for operator, name in tests if operator == "!="}
         extras = by_extra.keys() - conflicting
@@ -78,14 +78,14 @@ def _markers(package: Table, lock: Table) -> list[str]:
 
 def _add(package: Table, declared: DeclaredRequirements) -> None:
     name, source = package["name"], package.get("source", {})
-    kind = source.get("type")
+    kind, hashes = source.get("type"), [file.get("hash") for file in package.get("files", [])]
     if kind in ("directory", "file"):
         declared.add_local(source["url"], name)
     elif kind == "git":
         url = git_url(source["url"], source["resolved_reference"], source.get("subdirectory"))
         declared.add(Requirement(f"{name} @ {url}"))
     elif kind == "url":
-        declared.add(Requirement(f"{name} @ {source['url']}"))
+        declared.add(Requirement(f"{name} @ {source['url']}"), hashes)
     else:
-        declared.add(Requirement(f"{name}=={package['version']}"))
+        declared.add(Requirement(f"{name}=={package['version']}"), hashes)
         declared.tie(name, address(source.get("url", PYPI), declared.folder))

@@ -66,15 +66,17 @@ def _add(package: pylock.Package, source: Source, declared: DeclaredRequirements
         declared.add_local(str(declared.folder.resolve() / source.path), package.name)
         return
     url = address(source.path or source.url or "", declared.folder)
+    files = [*(package.wheels or []), *filter(None, [package.sdist, package.archive])]
+    hashes = [f"sha256:{file.hashes.get('sha256', '')}" for file in files]
     if isinstance(source, pylock.PackageVcs):
         url = git_url(url, source.commit_id, source.subdirectory)
     elif isinstance(source, pylock.PackageArchive):
         url += f"#subdirectory={source.subdirectory}" if source.subdirectory else ""
     elif package.version:
-        declared.add(Requirement(f"{package.name}=={package.version}"))
+        declared.add(Requirement(f"{package.name}=={package.version}"), hashes)
         if package.index:
             declared.tie(package.name, address(package.index, declared.folder))
         else:
             declared.files[package.name] = LockedFile(url, source.hashes.get("sha256"))
         return
-    declared.add(Requirement(f"{package.name} @ {url}"))
+    declared.add(Requirement(f"{package.name} @ {url}"), hashes)

@@ -1,6 +1,7 @@
 """Reads pyproject.toml: what the project requires, and where uv or poetry would get it."""
 
 import glob
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ from driftbisect.packages import settings
 from driftbisect.packages.locations import PYPI, IndexEntry, Locations, address, from_uv_table
 from driftbisect.packages.lockfiles.declared import (
     DeclaredRequirements,
-    Local,
     git_url,
     plain,
     read_text,
@@ -48,7 +48,7 @@ def read(table: Table, declared: DeclaredRequirements) -> None:
     if unused := [key for key in declared.settings if key not in _APPLIED]:
         declared.notes.append(f"these uv settings are not applied: {', '.join(unused)}.")
 
-    itself = Local(declared.folder.resolve(), declared.extras, table.get("project", {}).get("name"))
+    itself = declared.local_at(str(declared.folder.resolve()), declared.extras, name_in(table))
     if is_package(table) or not _is_static(table):
         declared.local.append(itself)
     if not _is_static(table):
@@ -67,6 +67,13 @@ def table_in(folder: Path) -> Table:
     """Return the folder's pyproject.toml, or an empty table if it has none."""
     file = folder / "pyproject.toml"
     return tomli.loads(read_text(file)) if file.is_file() else {}
+
+
+def name_in(table: Table) -> str | None:
+    name = table.get("project", {}).get("name") or table.get("tool", {}).get("poetry", {}).get(
+        "name"
+    )
+    return name and canonicalize_name(name)
 
 
 def lock_of(project: Path) -> Path | None:
@@ -174,12 +181,12 @@ def _add(requirement: Requirement, source: Table, declared: DeclaredRequirements
     if source.get("workspace"):
         source = {"path": str(_workspace_member(requirement.name, declared.folder))}
     if "path" in source:
-        folder = Path(source["path"]).resolve()
-        if source.get("package", _uv(table_in(folder)).get("package", True)):
-            declared.add_local(str(folder), requirement.name, requirement.extras)
+        extras = frozenset(map(canonicalize_name, requirement.extras))
+        local = declared.local_at(source["path"], extras, requirement.name)
+        if source.get("package", _uv(table_in(local.path)).get("package", True)):
+            declared.add_local(source["path"], requirement.name, extras)
         else:
-            extras = frozenset(map(canonicalize_name, requirement.extras))
-            declared.local.append(Local(folder, extras, requirement.name, virtual=True))
+            declared.local.append(replace(local, virtual=True))
         return
     if "git" in source:
         reference = source.get("rev") or source.get("tag") or source.get("branch") or "HEAD"

@@ -84,7 +84,7 @@ _UNUSED = [
 ]
 
 
-def read(file: Path, declared: DeclaredRequirements, fetch: Fetch) -> None:
+def read(file: Path, declared: DeclaredRequirements, fetch: Fetch | None) -> None:
     _File(str(file), declared, fetch).read()
 
 
@@ -93,13 +93,20 @@ class _File:
     # A path or an address.
     place: str
     declared: DeclaredRequirements
-    fetch: Fetch
+    # Without it, an included address is only listed.
+    fetch: Fetch | None
     # Whether its lines are constraints, and the files that include it.
     constraints: bool = False
     included_by: tuple[str, ...] = ()
 
     def read(self) -> None:
-        text = self.fetch(self.place) if "://" in self.place else read_text(Path(self.place))
+        if "://" not in self.place:
+            text = read_text(Path(self.place))
+        elif self.fetch:
+            text = self.fetch(self.place)
+        else:
+            self.declared.unread.append(self.place)
+            return
         for number, line in _lines(text):
             try:
                 self._read_line(line)
@@ -117,7 +124,7 @@ class _File:
         except ValueError as error:
             raise ValueError(f"has an option that pip does not take: {error}.") from None
         if wanted.strip():
-            self._add(credentials.strip(wanted.strip()), bool(editable))
+            self._add(credentials.strip(wanted.strip()), bool(editable), options.hash)
         self._add_locations(options)
         for option in _UNUSED:
             if getattr(options, option):
@@ -155,13 +162,13 @@ class _File:
             default = IndexEntry(url(options.index_url))
             self.declared.locations = replace(self.declared.locations, default=default)
 
-    def _add(self, text: str, editable: bool) -> None:
+    def _add(self, text: str, editable: bool, hashes: list[str]) -> None:
         is_address = bool(_ADDRESS.match(text))
         target, *marker = re.split(r";\s|\s;" if "://" in text else ";", text, maxsplit=1)
         target = target.strip().strip("\"'")
         is_path = not is_address and (_PATH.match(target) or (editable and "@" not in target))
         if not (is_address or is_path):
-            self._add_requirement(text)
+            self._add_requirement(text, hashes)
         elif self.constraints or not self.declared.applies("".join(marker).strip()):
             return
         elif is_path or target.startswith("file:"):
@@ -169,11 +176,11 @@ class _File:
             self.declared.add_local(_EGG.sub("", target), egg[1] if egg else None)
         elif name := _EGG.search(target) or _WHEEL.search(target):
             url = _EGG.sub("", target).replace("&subdirectory", "#subdirectory")
-            self._add_requirement(f"{name[1]} @ {url}")
+            self._add_requirement(f"{name[1]} @ {url}", hashes)
         else:
             self.declared.unnamed.append(target)
 
-    def _add_requirement(self, text: str) -> None:
+    def _add_requirement(self, text: str, hashes: list[str]) -> None:
         try:
             requirement = Requirement(text)
         except InvalidRequirement:
@@ -186,7 +193,7 @@ class _File:
         elif requirement.url and ":" not in requirement.url:  # uv allows NAME @ PATH
             self.declared.add_local(requirement.url, requirement.name, requirement.extras)
         else:
-            self.declared.add(requirement)
+            self.declared.add(requirement, hashes)
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:

@@ -1,28 +1,47 @@
 """Reads uv.lock. uv itself says which of its packages go with the chosen extras and groups."""
 
+import functools
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import tomli
+import tomli_w
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from driftbisect.packages import uv
 from driftbisect.packages.locations import address
-from driftbisect.packages.lockfiles.declared import DeclaredRequirements, git_url
+from driftbisect.packages.lockfiles.declared import DeclaredRequirements, git_url, parse_toml
 
 Table = dict[str, Any]
 
 
-def read(lock: Table, project: Table, declared: DeclaredRequirements) -> None:
+def read(text: str, project: Table, declared: DeclaredRequirements) -> None:
     """`project` is the pyproject.toml beside the lock file, or empty."""
+    lock = parse_toml(text)
     declared.pythons = SpecifierSet(lock.get("requires-python", ""))
     extras, groups = _choose(lock, project, declared)
-    copy = {"requires-python": ">=3"} | _portable(lock, declared.folder)
-    for package in tomli.loads(uv.export(copy, extras, groups)).get("packages", []):
+    choices = [f"--package={declared.project}" if declared.project else "--all-packages"]
+    choices += [f"--extra={extra}" for extra in extras] + [f"--group={group}" for group in groups]
+    hashes = {
+        (package["name"], package.get("version")): [
+            file.get("hash") for file in [*package.get("wheels", []), package.get("sdist")] if file
+        ]
+        for package in lock["package"]
+    }
+    for package in _export(text, declared.folder.resolve(), tuple(choices)):
         if declared.applies(package.get("marker")):
-            _add(package, declared)
+            _add(package, hashes.get((package["name"], package.get("version")), []), declared)
+
+
+@functools.cache
+def _export(text: str, folder: Path, choices: tuple[str, ...]) -> list[Table]:
+    """List the packages for every Python and machine, each with its marker."""
+    lock = {"requires-python": ">=3"} | _portable(parse_toml(text), folder)
+    # From revision 5 on, uv reads a lock file without its pyproject.toml.
+    lock["revision"] = max(5, lock.get("revision", 0))
+    return list(tomli.loads(uv.export(tomli_w.dumps(lock), choices)).get("packages", []))
 
 
 def _choose(
@@ -34,6 +53,7 @@ def _choose(
     """
     names = lock.get("manifest", {}).get("members", [])
     members = [p for p in lock["package"] if p["name"] in names or "." in p["source"].values()]
+    members = [member for member in members if member["name"] == declared.project] or members
     extras, groups = set(), set(lock.get("manifest", {}).get("dependency-groups", {}))
     defaults = project.get("tool", {}).get("uv", {}).get("default-groups", ["dev"])
     for member in members:
@@ -52,7 +72,7 @@ def _choose(
     def rivals(of: Iterable[str]) -> set[str]:
         return {other for name in of for c in conflicts if name in c for other in c - {name}}
 
-    if declared.extras:
+    if declared.extras or declared.project is not None:
         chosen = set(declared.extras) | (defaults - rivals(declared.extras))
     else:
         chosen = (extras | groups) - rivals(extras | groups) | (defaults - rivals(defaults))
@@ -75,7 +95,7 @@ def _portable(value: Any, folder: Path) -> Any:
     return copy
 
 
-def _add(package: Table, declared: DeclaredRequirements) -> None:
+def _add(package: Table, hashes: list[str | None], declared: DeclaredRequirements) -> None:
     name, vcs = package["name"], package.get("vcs")
     place = package.get("directory") or package.get("archive") or {}
     if vcs:
@@ -85,7 +105,7 @@ def _add(package: Table, declared: DeclaredRequirements) -> None:
         declared.add_local(str(declared.folder.resolve() / place["path"]), name)
     elif "url" in place:
         inner = f"#subdirectory={place['subdirectory']}" if "subdirectory" in place else ""
-        declared.add(Requirement(f"{name} @ {place['url']}{inner}"))
+        declared.add(Requirement(f"{name} @ {place['url']}{inner}"), hashes)
     else:
-        declared.add(Requirement(f"{name}=={package['version']}"))
+        declared.add(Requirement(f"{name}=={package['version']}"), hashes)
         declared.tie(name, address(package["index"], declared.folder))

@@ -1,0 +1,140 @@
+"""Learns the name, the content and the requirements of each package that is listed by its path."""
+
+import functools
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from driftbisect.environments.projects import Project
+from driftbisect.environments.venvs import Environments
+from driftbisect.environments.wheels import needs_torch
+from driftbisect.model.stack import Recipe, Stack, exact
+from driftbisect.packages import checkouts, local_files, lockfiles, pythons
+from driftbisect.packages.lockfiles import DeclaredRequirements, pyproject
+from driftbisect.packages.lockfiles.declared import Local
+from driftbisect.util.errors import Unbuildable
+from driftbisect.util.paths import digest
+
+
+def installed_with_every_stack(
+    user_stack: DeclaredRequirements, compared: Sequence[DeclaredRequirements]
+) -> list[Path]:
+    """List the local projects of --from, except the packages that two compared files decide."""
+    listed = [local.path for file in compared for local in file.packages]
+    decided = list(map(checkouts.in_work_tree, listed)) if len(compared) == 2 else []
+    return [x.path for x in user_stack.local if x.path.exists() and x.path not in decided]
+
+
+class LocalPackages:
+    def __init__(self, environments: Environments) -> None:
+        self._environments = environments
+        # The first address at which each content was seen, so that a copy is no change.
+        self._addresses: dict[tuple[str, str], str] = {}
+        self._address = functools.cache(local_files.address)
+        self.read = functools.cache(self._read)
+
+    def versions(self, declared: DeclaredRequirements) -> dict[str, str]:
+        """Return the address of each local package, except those that --from gives every stack."""
+        versions = {}
+        shared = [project.path for project in self._environments.projects]
+        for local in declared.packages:
+            if local.path.exists() and local.path not in shared:
+                address = self._address(local.path)
+                content = str(local), address.rpartition("#")[2]
+                versions[str(local)] = self._addresses.setdefault(content, address)
+        return versions
+
+    def _read(self, file: Path, python: str) -> DeclaredRequirements:
+        """Read the file, with the name of each local package and all that it requires.
+
+        A project that does not declare these, as with a setup.py, is built. The file's pins stand.
+        """
+        declared = lockfiles.read(file, python)
+        whole = replace(
+            declared,
+            requirements=dict(declared.requirements),
+            local=list(declared.local),
+            notes=list(declared.notes),
+            unbuilt=dict(declared.unbuilt),
+        )
+        for local in declared.packages:
+            _require_files(local)
+        pinned = {name for name, r in declared.requirements.items() if r.url or exact(r)}
+        names = {}
+        for local in declared.dynamic:
+            names[local], required = self._learn(local, whole)
+            for requirement in required:
+                if canonicalize_name(requirement.name) not in pinned:
+                    whole.add(requirement)
+        whole.local = [replace(x, name=names.get(x) or _declared_name(x)) for x in whole.local]
+        for local in whole.packages:
+            if local.path.exists():  # one local package may require another by its name
+                whole.requirements.pop(str(local), None)
+            else:
+                whole.unbuilt[str(local)] = str(local.path)
+        return whole
+
+    def _learn(
+        self, local: Local, declared: DeclaredRequirements
+    ) -> tuple[str | None, list[Requirement]]:
+        """Build a copy of the project, and return the name and the requirements of its wheel."""
+        if needs_torch(local.path):
+            _note_unknown(local, declared, "its build needs the stack's torch")
+            return None, [Requirement("torch")]
+        known = [project for project in self._environments.projects if project.path == local.path]
+        project = known[0] if known else Project.at(checkouts.content(local.path), [])
+        pythons.require(declared.python)
+        try:
+            empty = Stack(Recipe((), declared.python, None), {})
+            wheel = self._environments.wheels.project(project, empty, list)
+        except Unbuildable:
+            if not declared.requirements:
+                raise
+            _note_unknown(local, declared, "it does not build by itself")
+            return None, []
+        package = next(iter(metadata.distributions(path=[str(wheel)])), None)
+        if package is None:
+            raise Unbuildable(f"{wheel} is damaged, and cannot be installed.")
+        return canonicalize_name(package.name), [
+            requirement
+            for requirement in map(Requirement, package.requires or [])
+            if any(declared.applies(requirement.marker, extra=e) for e in ["", *local.extras])
+        ]
+
+
+def _require_files(local: Local) -> None:
+    """Refuse a package whose folder, or whose submodule, is empty."""
+    nearest = next(filter(Path.exists, [local.path, *local.path.parents]))
+    is_empty = nearest.is_dir() and not any(nearest.iterdir())
+    # A missing path may also be another machine's, as conda records them.
+    in_repository = checkouts.in_work_tree(nearest).parents
+    if is_empty and (
+        nearest == local.path or any((p / ".gitmodules").exists() for p in in_repository)
+    ):
+        raise Unbuildable(
+            f"{checkouts.in_work_tree(nearest)} is empty, so {local} cannot be built. "
+            f"Is it a submodule? {checkouts.SUBMODULE_ADVICE}"
+        )
+
+
+def _declared_name(local: Local) -> str:
+    """Return the package's name by its own files or its line, or else that of its folder."""
+    name = pyproject.name_in(pyproject.table_in(local.path)) or local.name
+    if not name and local.path.suffix == ".whl":
+        name = local.path.name.partition("-")[0]
+    words = re.findall(r"[A-Za-z0-9]+", name or checkouts.in_work_tree(local.path).name)
+    return "-".join(words).lower() or "local"
+
+
+def _note_unknown(local: Local, declared: DeclaredRequirements, reason: str) -> None:
+    name = _declared_name(local)
+    declared.notes.append(f"what {name} requires is not known, so the stack may lack it: {reason}.")
+    if local.is_own:  # no other sign would show that its requirements have changed
+        files = [*sorted(local.path.glob("setup.*")), local.path / "pyproject.toml"]
+        hashes = [local_files.sha256(file) for file in files if file.is_file()]
+        declared.unbuilt[name] = f"build files {digest(hashes)[:9]}"
