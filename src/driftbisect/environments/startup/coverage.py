@@ -143,15 +143,20 @@ def _note_libraries() -> None:
 def _on_profile_event(frame: FrameType, event: str, value: Any) -> None:
     """Before Python 3.12, this is called for every call and return."""
     if event == "call":
-        if (package := _owner(frame.f_code.co_filename)) in _waiting:
+        code = frame.f_code
+        if code.co_name == "_start_trace":
+            # torch's profiler takes our place in there, and fails on a return that had no call.
+            _PauseUntilReturn(frame)
+        elif (package := _owner(code.co_filename)) in _waiting:
             _consider(package, frame)
         elif not _waiting:
             _update()  # another thread has seen the last package
     elif event == "c_call":
         if _waits_for_compiled and (package := _compiled_owner(value)) in _waiting:
             _consider(package, frame, value.__name__)
-        elif value is locals and sys.version_info < (3, 11) and frame.f_trace is None:
-            frame.f_trace = _PauseUntilReturn()  # type: ignore[assignment]
+        elif value is locals and sys.version_info < (3, 11):
+            # For a profiler, these Pythons refill that dict at each event, and undo any edit to it.
+            _PauseUntilReturn(frame)
     elif _waits_for_compiled and event == "return":
         # Calls of Cython's functions are not reported, but what they have made gets passed around.
         package = _extension_owner(type(value))
@@ -160,18 +165,16 @@ def _on_profile_event(frame: FrameType, event: str, value: Any) -> None:
 
 
 class _PauseUntilReturn:
-    """Lives as long as the frame of a function that has called `locals`.
+    """Pauses the watch for as long as a frame lives, by hanging in its slot for a debugger."""
 
-    For a profiler, Python 3.10 and older refill that dict at each event, and undo any edit to it.
-    """
-
-    def __init__(self) -> None:
+    def __init__(self, frame: FrameType) -> None:
         self._pauses = _thread.pauses
         self._pauses.add(id(self))
+        frame.f_trace = frame.f_trace or self
         _update()
 
     def __call__(self, *event: object) -> None:
-        """A debugger calls what it finds in `f_trace`."""
+        """While a debugger runs, Python calls what it finds in that slot."""
 
     def __del__(self) -> None:
         self._pauses.discard(id(self))
