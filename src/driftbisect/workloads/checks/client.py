@@ -215,6 +215,7 @@ class Checks(Workload):
             for result in self._results(environment, variables, request, scratch):
                 result.warnings += provenance.verify()
                 result.imported = provenance.imported()
+                result.ran = recording.ran(result.case)
                 result.trace = result.trace and f"{folders.own.name}/{result.trace}"
                 yield result
 
