@@ -10,7 +10,9 @@ from driftbisect.util.errors import Error
 from driftbisect.util.redact import MASK, clean
 
 # A path from the root or from a home folder, other than those that the kernel provides.
-_PATH = re.compile(r"(?<![\w/.*}\])])(~\w*|/(?!(dev|proc|sys)/)[\w.@+-]+)(/[\w.@+-]+)+")
+_PATH = re.compile(
+    r"(?:(?<=file://)|(?<![\w/.*}\])]))(~\w*|/(?!(dev|proc|sys)/)[\w.@+-]+)(/[\w.@+-]+)+"
+)
 
 
 def assemble(header: str, title: str, remedies: Sequence[str], program: str) -> str:

@@ -86,7 +86,7 @@ def _verified(prober: Prober, package: str, failure: Result, bad: Stack, good: S
 def shows(failure: Result, log: str) -> bool:
     """Return whether a script's output tells of this failure, and not of another."""
     # A signature starts with the quantity that is wrong, or with the exception or the signal.
-    start = re.escape(failure.signature.partition(" ")[0])
+    start = re.escape(re.split(r" (?!\d)|,", failure.signature)[0])
     sign = {"mismatch": f"^WRONG: {start}", "hang": "^HANG"}.get(failure.outcome, rf"\b{start}\b")
     return bool(re.search(sign, log, re.M))
 
