@@ -162,7 +162,7 @@ def _measured(
     if coverage is None:
         return subject(rank, device)
     # Waiting for a library that was imported only for other cases would slow this one down.
-    coverage.measure(name, libraries.REGISTRY.keys() - {*libraries.ALWAYS_NEEDED, *case.needs})
+    coverage.measure(name, libraries.registry().keys() - {*libraries.ALWAYS_NEEDED, *case.needs})
     try:
         return subject(rank, device)
     finally:
