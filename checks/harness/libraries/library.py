@@ -13,7 +13,8 @@ from ..cases import Case
 # Reports list the adapters that acted by their function names, so those names must not change.
 Adapter = Callable[[], bool]
 # How a team with some config file trains, in the terms of a bug's `needs` in known_bugs.toml: for
-# each, the values that the file allows. "unused" lists the packages that such a run never calls.
+# each, the values that the file allows. "unused" lists the packages that such a run never calls,
+# and "uses" those that it does call, besides the file's own library.
 Traits = dict[str, list[Any]]
 
 

@@ -5,20 +5,18 @@ from datetime import datetime
 from pathlib import Path
 
 import click
-from packaging.requirements import Requirement
 
 from driftbisect.commands import flags, lifecycle
 from driftbisect.commands.stack_arguments import read_stack
-from driftbisect.known_bugs import bug_list
+from driftbisect.known_bugs import bug_list, declared_releases
 from driftbisect.known_bugs.audit import Audit
-from driftbisect.known_bugs.bug_list import Bug, BugList
+from driftbisect.known_bugs.bug_list import Bug
+from driftbisect.known_bugs.declared_releases import DeclaredReleases
 from driftbisect.known_bugs.reach import reaches
 from driftbisect.model import parsing
-from driftbisect.model.report import Report, Verdict
-from driftbisect.packages import lockfiles, pythons
-from driftbisect.stacks.stack_source import StackSource
+from driftbisect.model.report import CaseNotJudged, Report, Verdict
 from driftbisect.util.errors import UsageError, did_you_mean
-from driftbisect.util.text import count, some
+from driftbisect.util.text import count
 from driftbisect.workloads.checks.library_configs import Reader
 
 _flag = functools.partial(flags.flag, default=(), see="audit.md")
@@ -38,12 +36,21 @@ _file_flag = functools.partial(_flag, read=parsing.path, kind=Path)
     example="configs/fsdp.yaml",
 )
 @_flag("--ignore ID", "Leave this bug out.", example="loss-scale-growth")
+@flags.flag(
+    "--python X.Y",
+    "The Python to read the stack's markers for.",
+    example="3.11",
+    otherwise="every one that the stack allows",
+    read=parsing.python,
+    see="audit.md",
+)
 @flags.OUT
 def audit(
     stacks: tuple[str, ...],
     ds_config: tuple[Path, ...],
     accelerate_config: tuple[Path, ...],
     ignore: tuple[str, ...],
+    python: str | None,
     out: Path,
 ) -> int:
     """Say which known bugs a stack has. Nothing is installed.
@@ -59,6 +66,7 @@ def audit(
     configs = Reader().read([*files, *(("accelerate", file) for file in accelerate_config)])
     for config in configs:
         config.require_usable()
+    used = {name for c in configs for name in [c.library, *c.traits.get("uses", [])]}
 
     def counts(name: str, bug: Bug) -> bool:
         return name not in ignore and (not configs or any(reaches(bug, c.traits) for c in configs))
@@ -67,57 +75,42 @@ def audit(
         report = recorder.report
         report.title = ", ".join(stacks)
         report.setting = f"against {count(len(known.bugs), 'known bug')}"
-        are_measured = [_audit(read_stack(stack), Audit(known, counts), report) for stack in stacks]
-        report.verdicts.append(_verdict(report, all(are_measured)))
+        for source in map(read_stack, stacks):
+            if isinstance(source.origin, datetime):
+                declared = declared_releases.at_date(source.origin.date(), known)
+            else:
+                declared = declared_releases.in_file(source.origin, python, used, known)
+            _add(declared, source.name, Audit(known, counts), report)
+        report.verdicts.append(_verdict(report))
         report.exit_code = 1 if report.advisories else 0
     return report.exit_code
 
 
-def _audit(stack: StackSource, audit: Audit, report: Report) -> bool:
-    """Add the stack's bugs to the report. Return whether the list covers all that it pins."""
-    answers = list(map(audit.of, _requirements(stack, audit.known, report)))
-    if not answers:
-        report.note(f"{stack.name} has no release of {some(list(audit.known.releases), 7)}.")
-    for answer in answers:
-        report.advisories += [new for new in answer.advisories if new not in report.advisories]
+def _add(declared: DeclaredReleases, stack: str, audit: Audit, report: Report) -> None:
+    """Add one stack's bugs to the report, and the packages that could not be judged."""
+    where = "" if stack == report.title else f" of {stack}"
+    for note in declared.notes:
+        report.note(f"{stack}: {note}")
+    for package, requirements in declared.packages.items():
+        answer = audit.of(package, requirements)
+        advisories = map(audit.known.advisory, answer.bugs)
+        report.advisories += [new for new in advisories if new not in report.advisories]
         if answer.notes:
             report.note("\n".join(answer.notes))
-    return bool(answers) and all(answer.is_measured for answer in answers)
+        if answer.not_judged:
+            case, reason = package + where, answer.not_judged.reason
+            report.not_judged.append(
+                CaseNotJudged(case=case, reason=reason, comparison=report.title)
+            )
 
 
-def _verdict(report: Report, is_measured: bool) -> Verdict:
+def _verdict(report: Report) -> Verdict:
+    names = ", ".join(found.case for found in report.not_judged)
     if report.advisories:
         text = f"FOUND: {count(len(report.advisories), 'known bug')}"
-    elif is_measured:
-        text = "No known bug applies"
-    else:
-        text = "NOT KNOWN: no bug is listed, but not all of this stack has been measured"
-    return Verdict(name=report.title, safe=is_measured and not report.advisories, text=text)
-
-
-def _requirements(stack: StackSource, known: BugList, report: Report) -> list[Requirement]:
-    """Return what the stack says of each package that the list covers."""
-    if isinstance(stack.origin, datetime):
-        day = stack.origin.date()
-        out = {p: [v for v, on in dates.items() if on < day] for p, dates in known.releases.items()}
-        if unknown := [package for package in out if not out[package]]:
-            report.note(f"Not audited, since the list starts later: {', '.join(unknown)}.")
-        return [Requirement(f"{p}=={versions[-1]}") for p, versions in out.items() if versions]
-
-    declared = lockfiles.read(stack.origin, pythons.RUNNING)
-    limits = [*declared.constraints, *declared.requirements.values()]
-    found: dict[str, Requirement] = {}
-    for line in (line for line in limits if line.name in known.releases):
-        merged = found.setdefault(line.name, Requirement(line.name))
-        merged.specifier &= line.specifier
-        merged.url = merged.url or line.url
-    found |= {line.name: line for line in declared.overrides if line.name in found}
-    if not (declared.complete or declared.installed) and found.keys() < known.releases.keys():
-        absent = [package for package in known.releases if package not in found]
-        report.note(
-            f"Not in {stack.name}, and so not audited even if installed: {', '.join(absent)}."
-        )
-    for address in [*declared.unnamed, *map(str, declared.local)]:
-        if any(package in address.lower() for package in known.releases):
-            report.note(f"Not audited: {address} is no release. Try `driftbisect check`.")
-    return list(found.values())
+        text += f". Others were not ruled out for {names}" if names else ""
+        return Verdict(name=report.title, safe=False, text=text)
+    if names:
+        text = f"NOT KNOWN: no bug was found, but some were not ruled out for {names}"
+        return Verdict(name=report.title, safe=False, judged=False, text=text)
+    return Verdict(name=report.title, safe=True, text="No known bug applies")

@@ -1,23 +1,28 @@
-"""Looks one package's requirement up in the list of known bugs."""
+"""Looks a package's releases up in the list of known bugs."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 from driftbisect.known_bugs.bug_list import Bug, BugList, Status
-from driftbisect.model.report import Advisory
+from driftbisect.model.judgement import NotJudged
 from driftbisect.model.stack import exact
 from driftbisect.util.text import count, some
+
+# The local part of a version that was built from a checkout, as in 0.18.3+a1b2c3d.
+_COMMIT = re.compile(r"git|unknown|[0-9a-f]{7}")
 
 
 @dataclass(frozen=True)
 class Answer:
-    advisories: list[Advisory]
-    notes: list[str]
-    # False where a bug may be there that the list cannot vouch for or against.
-    is_measured: bool
+    # The ids of the bugs that apply.
+    bugs: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    # Set unless every other bug was ruled out.
+    not_judged: NotJudged | None = None
 
 
 @dataclass(frozen=True)
@@ -26,46 +31,66 @@ class Audit:
     # Whether a bug counts, given its id: it is not ignored, and it can reach the team's setup.
     counts: Callable[[str, Bug], bool]
 
-    def of(self, requirement: Requirement) -> Answer:
-        """Return the bugs that apply, and notes on what the list cannot say."""
+    def of(self, package: str, declared: Sequence[Requirement | NotJudged]) -> Answer:
+        """Return the bugs that apply, whichever of the declared requirements holds."""
+        if not any(self.counts(name, bug) for name, bug in self.known.of(package).items()):
+            return Answer()
+        requirements = [each for each in declared if isinstance(each, Requirement)]
+        unread = next((each for each in declared if isinstance(each, NotJudged)), None)
+        if not requirements:
+            return Answer(not_judged=unread)
+        first, *others = map(self._of_requirement, requirements)
+        if not others:
+            return replace(first, not_judged=first.not_judged or unread)
+        common = [name for name in first.bugs if all(name in other.bugs for other in others)]
+        choices = " or ".join(sorted(map(str, requirements)))
+        note = (
+            f"The stack has {choices}, depending on its Python. Only the bugs that they share are "
+            "listed. Choose with --python, or in a .python-version file."
+        )
+        return Answer(common, [note], NotJudged("whose release depends on the Python"))
+
+    def _of_requirement(self, requirement: Requirement) -> Answer:
         package = requirement.name
         releases = list(map(Version, self.known.releases[package]))
+        if requirement.url:
+            return Answer(not_judged=NotJudged("from a commit or a file"))
+        if version := exact(requirement):
+            return self._of_release(package, version, releases)
         allowed = list(requirement.specifier.filter(releases))
-        version, notes = exact(requirement), []
-        if requirement.url or not (version or allowed):
-            what = "a commit or a file" if requirement.url else "no release that the list knows"
-            note = f"Not audited: {requirement} is {what}. Try `driftbisect check`."
-            return Answer([], [note], is_measured=False)
-        if version is None:
-            version = allowed[-1]
-            others = {name for v in allowed for name in self._bugs(package, v, "bad")}
-            others -= set(self._bugs(package, version, "bad"))
-            notes.append(
-                f"{requirement} is not pinned. It was audited as {version}, the newest that the "
-                f"list knows of. Its other releases have {count(len(others), 'other known bug')}."
-            )
+        if not allowed:
+            return Answer(not_judged=NotJudged("with no release that the list knows"))
 
+        newest = self._of_release(package, allowed[-1], releases)
+        others = {name for release in allowed for name in self._bugs(package, release, "bad")}
+        note = (
+            f"{requirement} is not pinned. It was audited as {allowed[-1]}, the newest that the "
+            f"list knows of. Its other releases have "
+            f"{count(len(others - set(newest.bugs)), 'other known bug')}."
+        )
+        return Answer(newest.bugs, [note, *newest.notes], NotJudged("not pinned"))
+
+    def _of_release(self, package: str, version: Version, releases: list[Version]) -> Answer:
         # A crash announces itself, so the bugs that do not come first.
         found = sorted(
             self._bugs(package, version, "bad"), key=lambda n: self.known.bugs[n].crashes
         )
-        if Version(version.public) > releases[-1]:
-            notes.append(
-                f"{package} {version} is newer than the list, which ends at {releases[-1]}."
-            )
-        elif Version(version.public) < releases[0]:
-            notes.append(
-                f"{package} {version} is older than the list, which starts at {releases[0]}."
-            )
+        notes, reason = [], None
         if unmeasured := self._bugs(package, version, "unmeasured"):
+            reason = "on whose release some bugs were not measured"
             notes.append(
                 f"Not measured on {package} {version}, which may have them too: "
                 f"{some(unmeasured, 6)}."
             )
+        if Version(version.public) > releases[-1]:
+            reason = f"newer than the list, which ends at {releases[-1]}"
+        elif Version(version.public) < releases[0]:
+            reason = f"older than the list, which starts at {releases[0]}"
+        elif version.is_prerelease or _COMMIT.search(version.local or ""):
+            reason = "built between two releases"
         if found:
             notes.append(self._best_release(package, version, releases))
-        is_listed = releases[0] <= Version(version.public) <= releases[-1]
-        return Answer(list(map(self.known.advisory, found)), notes, is_listed and not unmeasured)
+        return Answer(found, notes, NotJudged(reason) if reason else None)
 
     def _bugs(self, package: str, version: Version, status: Status) -> list[str]:
         bugs = self.known.of(package).items()
@@ -83,6 +108,8 @@ class Audit:
         best = min(releases, key=lambda r: (doubts(r), abs(releases.index(r) - place), r < version))
         if not doubts(best):
             return f"The nearest release without a known bug is {package} {best}."
+        if doubts(best) == doubts(version):
+            return f"No other release of {package} has fewer known bugs."
         return (
             f"No release of {package} is known to be free of them all. Counting those not "
             f"measured, {version} has {doubts(version)}, and {best} has the fewest: {doubts(best)}."

@@ -1,6 +1,7 @@
 """Reads known_bugs.toml. The list explains results, and never decides one or steers a search."""
 
 import functools
+from collections.abc import Iterable
 from datetime import date
 from typing import Literal
 
@@ -88,10 +89,15 @@ class BugList(Table):
     format: Literal[1]
     # For each package, the day of each release that the list knows of, in version order.
     releases: dict[str, dict[str, date]]
+    # For each package, the others that all of its listed releases install.
+    requires: dict[str, list[str]] = {}
     bugs: dict[str, Bug]
 
     def of(self, package: str) -> dict[str, Bug]:
         return {name: bug for name, bug in self.bugs.items() if bug.package == package}
+
+    def with_dependencies(self, packages: Iterable[str]) -> set[str]:
+        return {name for package in packages for name in [package, *self.requires.get(package, [])]}
 
     def extent(self, bug: Bug) -> str:
         """Say which releases have the bug, and where that has not been measured."""

@@ -71,6 +71,7 @@ def read(contents: Any) -> Contents:
     fsdp = contents.pop("fsdp_config", None)
     fsdp = _fsdp_section(fsdp) if kind == "FSDP" else {}
 
+    states_precision = "mixed_precision" in contents or "fp16" in contents
     precision = str(contents.pop("mixed_precision", None) or "no").lower()
     if contents.pop("fp16", False):  # how the oldest files ask for it
         precision = "fp16"
@@ -83,6 +84,9 @@ def read(contents: Any) -> Contents:
         "mixed_precision": precision,
         "deepspeed_config": _applied_part(section) if section else {},
         "not_applied": not_applied,
+        # Only `traits` reads these. What the file leaves open, the training script decides.
+        "states_precision": states_precision,
+        "gradient_clipping": section.get("gradient_clipping", "auto"),
         **({"fsdp_config": {k: v for k, v in fsdp.items() if k in applied}} if fsdp else {}),
     }
 
@@ -93,13 +97,21 @@ def traits(file: Contents) -> Traits:
     if not section:
         fsdp = [file["fsdp_config"]["fsdp_version"]] if "fsdp_config" in file else []
         return {"unused": ["deepspeed"], "fsdp": fsdp}
-    if "deepspeed_config_file" in section:
-        return deepspeed_file.traits(section["deepspeed_config_file"])
+    config = section.get("deepspeed_config_file")
+    if config is None:
+        config = _as_deepspeed_config(file)
+    return {**deepspeed_file.traits(config), "uses": ["deepspeed"]}
+
+
+def _as_deepspeed_config(file: Contents) -> Contents:
+    """Return what accelerate gives DeepSpeed, where the file names no deepspeed_config_file."""
+    section, precision = file["deepspeed_config"], file["mixed_precision"]
     zero: Contents = {"stage": section["zero_stage"]}
     for name in ("offload_optimizer", "offload_param"):
         zero[name] = {"device": section.get(f"{name}_device")}
-    config = {"zero_optimization": zero, file["mixed_precision"]: {"enabled": True}}
-    return deepspeed_file.traits(config)
+    is_open = not file["states_precision"] or precision not in ("no", "fp16", "bf16")
+    halves = {h: {"enabled": "auto" if is_open else h == precision} for h in ("fp16", "bf16")}
+    return {"zero_optimization": zero, "gradient_clipping": file["gradient_clipping"], **halves}
 
 
 def _fsdp_section(section: object) -> Contents:

@@ -11,6 +11,15 @@ from ..library import BadConfig, Traits
 
 _SWITCHES = ("bf16", "fp16", "torch_autocast", "hybrid_engine")
 _STAGES = [0, 1, 2, 3]
+# Other names that DeepSpeed takes for keys which the list of known bugs asks about.
+_ALIASES = {
+    f"zero_optimization.{alias}": f"zero_optimization.{key}"
+    for alias, key in [
+        ("cpu_offload", "offload_optimizer.device"),
+        ("module_granularity_threshold", "stage3_module_granularity_threshold"),
+        ("use_all_reduce_for_fetch_params", "stage3_use_all_reduce_for_fetch_params"),
+    ]
+}
 
 
 def read(contents: Any) -> Config:
@@ -50,7 +59,7 @@ def traits(config: Config) -> Traits:
         "stage": _STAGES if stage == "auto" else [stage],
         "dtype": dtypes,
         "scheduler": [lookup(config, "scheduler.type")],
-        "keys": list(_switched_on(config)),
+        "keys": [_ALIASES.get(key, key) for key in _switched_on(config)],
     }
 
 

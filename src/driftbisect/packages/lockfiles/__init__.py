@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import tomli
+from packaging.utils import canonicalize_name
 
 from driftbisect.model.stack import exact
 from driftbisect.packages import checkouts, pythons
@@ -183,6 +184,8 @@ def _unmet(project: DeclaredRequirements, locked: DeclaredRequirements, text: st
 
 def _read_lock(text: str, declared: DeclaredRequirements) -> None:
     lock, declared.complete = parse_toml(text), True
+    entries = lock["packages" if "packages" in lock else "package"]
+    declared.mentioned = frozenset(canonicalize_name(entry["name"]) for entry in entries)
     if "packages" in lock:
         pylock.read(lock, declared)
         return

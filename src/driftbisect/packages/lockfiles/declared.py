@@ -80,6 +80,8 @@ class DeclaredRequirements:
 
     # Whether it already lists everything that its packages and local projects require.
     complete: bool = False
+    # Every package of a lock file or an environment, also those that are not taken from it.
+    mentioned: frozenset[str] = frozenset()
     # Whether it is an environment, which may hold what no index has, such as conda's own packages.
     installed: bool = False
     # The local projects that must be built to learn what they require.

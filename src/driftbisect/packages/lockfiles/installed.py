@@ -38,6 +38,7 @@ def read(site: Path, declared: DeclaredRequirements) -> None:
         declared.notes.append(f"it also sees the packages of {base}, so these count: {some(taken)}")
     # Debian's own packages are seldom on an index, or do not build from it.
     debians = _packages([base / "lib/python3/dist-packages"]) if base else {}
+    declared.mentioned = frozenset(own | system | debians)
     if left_out := sorted(debians.keys() - system.keys() - own.keys()):
         declared.notes.append(f"the operating system's packages are left out: {some(left_out)}")
 
