@@ -174,11 +174,14 @@ def test_releases_may_come_from_a_folder_of_wheels(tool, index):
     assert bisect(tool, "1.2").findings == [("lib", "regression", "1.1", "1.2")]
 
 
-def test_runs_side_by_side_may_not_write_into_the_current_folder(tool, index):
+def test_runs_side_by_side_each_read_their_own_file(tool, index):
     index.series("lib", [1, 2, 2])
-    bisect = ["bisect", "lib", "1.0", "1.2", "--parallel", 2, "--run"]
-    line = "python -c \"import lib, sys; open(sys.argv[1], 'w'); exit(lib.VALUE - 1)\" "
-    run = tool(*bisect, line + '"$DRIFTBISECT_OUTPUT/loss"')
+    line = "python -c 'import lib; print(lib.VALUE)' > loss; sleep 0.2; grep -qx 1 loss"
+    run = tool("bisect", "lib", "1.0", "1.2", "--parallel", 2, "--run", line)
     assert run.findings == [("lib", "regression", "1.0", "1.1")]
-    run = tool(*bisect, line + "loss")
-    assert (run.code, "The command wrote loss" in run.stderr) == (3, True)
+
+
+def test_a_job_that_never_imports_the_package_gives_no_answer(tool, index):
+    index.series("lib", [1, 2])
+    run = tool("bisect", "lib", "1.0", "1.1", "--run", "python -c pass")
+    assert (run.code, "never imported lib" in run.stderr) == (3, True)

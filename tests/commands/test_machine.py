@@ -55,7 +55,9 @@ def test_a_full_disk_is_not_blamed_on_a_release(tool, index, tmp_path, where):
 
 
 def test_a_command_killed_for_memory_is_tried_again(tool):
-    assert tool("check", "--run", "test -e seen || { touch seen; kill -9 $$; }").code == 0
+    dies_once = "print(file=runs, flush=True), os.kill(os.getpid(), 9)"
+    tool.write("job.py", f"import os\nif not (runs := open('runs', 'a')).tell(): {dies_once}")
+    assert tool("check", "--run", "python job.py").code == 0
 
 
 def test_a_rank_killed_for_memory_is_tried_again(tool, index):

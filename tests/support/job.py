@@ -27,7 +27,9 @@ class Job:
             self.install(name, version, {f"{name}/__init__.py": "VALUE = 1"})
         stack = Stack(Recipe(tuple(versions), PYTHON, None), versions)
         manifests = {root: venvs.finish(root, "any toolchain")}
-        self.environment = Environment(Variant(stack, frozenset(["lib"])), root, None, manifests)
+        self.environment = Environment(
+            Variant(stack, frozenset(["lib"]), subjects=frozenset(["lib"])), root, None, manifests
+        )
 
     def install(self, name, version, files):
         zipfile.ZipFile(io.BytesIO(wheel(name, version, files))).extractall(self.site)
@@ -36,8 +38,8 @@ class Job:
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
 
-    def __call__(self, line):
-        command = Command(CommandOptions(run=line), Hardware("cpu", "", ""), 60, [])
+    def __call__(self, line, side_by_side=False):
+        command = Command(CommandOptions(run=line), Hardware("cpu", "", ""), 60, [], side_by_side)
         (result,) = command.run(self.environment, [], TraceFolders(Path(), Path()))
         print(result.log)
         return result

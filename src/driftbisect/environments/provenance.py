@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from driftbisect.environments.environment import NotTheStack
@@ -58,15 +59,21 @@ class Provenance:
                     break
         return found
 
-    def never_imported(self) -> list[str]:
-        """Return the packages that the search varies, if the run has imported none of them."""
+    def never_imported(self, packages: Collection[str]) -> list[str]:
+        """Return the packages, if the run has imported none of them."""
         imported = {module for module, _ in self._places("import", "namespace")}
         imported |= {module for module, place in self._places("other import") if place}
-        for name in self._varied:
+        for name in packages:
             # NVIDIA's libraries are loaded by compiled code, and not by an import.
             if self._modules_of(name) & imported or name.startswith("nvidia-"):
                 return []
-        return sorted(self._varied)
+        return sorted(packages)
+
+    def scripts_in_other_pythons(self) -> list[str]:
+        """Return the scripts that other Pythons ran, with their own copy of a tested package."""
+        programs = {program for _, program in self._recording.events("other program")}
+        scripts = [one for one in programs if one.endswith(".py") or one in ("-c", "-m")]
+        return sorted(scripts) if self._other_pythons() else []
 
     def require_the_stacks_python(self) -> None:
         """Raise an error if the run has started some Python, and never the stack's."""
@@ -85,7 +92,7 @@ class Provenance:
                 continue
             fact = f"{module} was imported from {place}, and not from {self._stack.pin(name)}"
             # A project may have a datasets.py of its own, and also list that package.
-            may_be_unrelated = len(self._tested) > 1 and place.startswith(f"{Path.cwd()}/")
+            may_be_unrelated = len(self._tested) > 1 and f"{Path.cwd()}/" in place
             if name in self._tested and not may_be_unrelated:
                 raise NotTheStack(
                     f"{fact}, so that release was not tested. Rename the copy, or keep it out of "
@@ -106,7 +113,7 @@ class Provenance:
                 continue
             what = f"imported {place}" if place else f"has no {module}"
             fact = f"The run started {self._others()}, which is not the stack's Python and {what}."
-            if module not in own and (place or self.never_imported()):
+            if module not in own and (place or self.never_imported(self._varied)):
                 raise NotTheStack(f"{fact} So no release was tested. {_USE_PLAIN_PYTHON}")
             if place:
                 doubts[module] = f"{fact} That part of the run tested no release."

@@ -52,6 +52,8 @@ class Variant:
     commit: ProjectCommit | None = None
     # The packages of which each result must say whether they ran. This changes no result either.
     watched: frozenset[str] = frozenset()
+    # The packages that the user has asked about. A job that imports none of them gives no answer.
+    subjects: frozenset[str] = frozenset()
 
     @property
     def changes(self) -> tuple[object, ...]:

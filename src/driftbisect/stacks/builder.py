@@ -73,11 +73,11 @@ class StackBuilder:
 
     def variant(self, stack: Stack, pins: Sequence[str]) -> Variant:
         """Put the first pin into the overlay, since it is likely to differ in the next run."""
-        if not pins or name_of(pins[0]) not in stack.versions or Requirement(pins[0]).url:
-            return Variant(stack)
-        if self.index.matching(pins[0])[-1].compiled:
-            return Variant(stack)
-        return Variant(stack, frozenset([name_of(pins[0])]))
+        subjects = frozenset(stack.versions).intersection(map(name_of, pins))
+        is_a_release = pins and name_of(pins[0]) in subjects and not Requirement(pins[0]).url
+        if not is_a_release or self.index.matching(pins[0])[-1].compiled:
+            return Variant(stack, subjects=subjects)
+        return Variant(stack, frozenset([name_of(pins[0])]), subjects=subjects)
 
     def for_range(self, ends: Sequence[Release], needs: Sequence[str]) -> list[HoldingStrategy]:
         """Return the ways to give each release between the ends a stack, best first."""

@@ -30,7 +30,9 @@ def user_files(folders: Iterable[Path], outputs: Iterable[Path] = ()) -> list[Pa
     return sorted(found) if len(found) <= MOST_FILES else None
 
 
-def nearest_files(top: Path, outputs: Iterable[Path] = ()) -> dict[str, os.stat_result]:
+def nearest_files(
+    top: Path, outputs: Iterable[Path] = (), with_folders: bool = False
+) -> dict[str, os.stat_result]:
     """Return the status of the files under the folder. If there are too many, the deepest are left.
 
     Git's files, Python environments, the cache and the tool's reports are left out too.
@@ -51,7 +53,7 @@ def nearest_files(top: Path, outputs: Iterable[Path] = ()) -> dict[str, os.stat_
                     continue
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(entry.path)
-                elif entry.is_file():
+                if entry.is_file() or (with_folders and entry.is_dir(follow_symlinks=False)):
                     found[entry.path] = entry.stat()
         except OSError:
             continue  # it cannot be read, or has just been removed

@@ -52,7 +52,6 @@ def test_a_module_that_hides_a_package_not_under_test_is_only_noted(job):
     ("line", "cause"),
     [
         (f"{OTHER_PYTHON} -c pass", "never the stack's Python"),
-        ("test -e . || python job.py", "never started the stack's Python"),
         ("python -m pip install lib==2.0; python -c 'import lib'", "started pip"),
     ],
 )
@@ -67,8 +66,35 @@ def test_another_python_may_run_a_tool_beside_the_job(job):
     assert (result.outcome, result.warnings) == ("pass", [])
 
 
-def test_a_pass_that_never_imported_the_suspect_says_so(job):
-    assert "never imported lib" in job("python -c 'import datasets'").warnings[0]
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("python -c 'import datasets'", "never imported lib"),
+        ("test -e . || python job.py", "never started the stack's Python"),
+        ("true", "never started the stack's Python"),
+        (
+            "python job.py & until test -e up; do sleep 0.01; done; python -c 'import lib'",
+            "`python job.py` was still running",
+        ),
+        (
+            f"python -c 'import lib'; {OTHER_PYTHON} elsewhere/train.py",
+            "ran elsewhere/train.py in a Python that is not the stack's",
+        ),
+    ],
+)
+def test_a_pass_that_says_nothing_about_the_stack_is_not_judged(job, line, reason):
+    job.write("job.py", "import lib, time; open('up', 'w'); time.sleep(60)")
+    job.write("elsewhere/train.py", "import lib")
+    job.write("elsewhere/lib.py", "")
+    result = job(line)
+    assert (result.outcome, reason in result.message) == ("skip", True)
+
+
+def test_a_server_beside_the_job_may_be_left_running(job):
+    serves = "s = socket.create_server(('127.0.0.1', 0)); open('up', 'w'); s.accept()"
+    job.write("server.py", f"import socket; {serves}")
+    result = job("python server.py & until test -e up; do sleep 0.01; done; python -c 'import lib'")
+    assert (result.outcome, result.warnings) == ("pass", [])
 
 
 def test_the_users_sitecustomize_still_runs(job):

@@ -17,6 +17,8 @@ def start() -> None:
         gpus.confine()
     is_the_stacks = os.path.realpath(sys.prefix) == os.environ["DRIFTBISECT_PREFIX"]
     events.add("python" if is_the_stacks else "other python", sys.executable)
+    if not is_the_stacks:
+        events.add("other program", sys.argv[0])
     if is_the_stacks and "DRIFTBISECT_IS_JOB" in os.environ:
         exits.watch()
     if is_the_stacks and "DRIFTBISECT_TRACE" in os.environ:

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 PR_SET_PDEATHSIG = 1
+# Where socketserver, socket, asyncio and uvicorn bind a server's socket. Libraries also bind one to
+# find a free port, or to test for IPv6.
+_SERVING = ("server_bind", "create_server", "bind_socket")
 
 
 def watch() -> None:
@@ -28,10 +31,19 @@ def watch() -> None:
         os.environ["DRIFTBISECT_RANK"] = os.environ["LOCAL_RANK"]
     if is_outermost:
         _continue_in_a_child()
+        sys.addaudithook(_record_servers)
+    else:
+        events.add("child", _program())
     if is_rank:
         _record_failures("rank")
     else:
         _record_failures("outermost" if is_outermost else "nested")
+
+
+def _record_servers(event: str, arguments: tuple[object, ...]) -> None:
+    # Unlike a part of the job, a server may still be running when the job ends.
+    if event == "socket.bind" and sys._getframe(1).f_code.co_name in _SERVING:
+        events.add("server", os.getpid())
 
 
 def _program() -> str:

@@ -24,6 +24,7 @@ _IGNORED = (
     "/dev/urandom/",
     *events.folders("DRIFTBISECT_IGNORED"),
 )
+_STACK = events.folders("DRIFTBISECT_STACK")
 _stat = os.stat
 _recorded: set[tuple[str, str]] = set()
 _is_recording = True
@@ -62,7 +63,19 @@ def record(kind: str, path: Any) -> None:
     if (kind, path) in _recorded or plain.startswith(_IGNORED) or is_standard(plain):
         return
     _recorded.add((kind, path))
-    _is_recording = events.add(kind, path, stamp(path)) <= MOST_BYTES
+    by_a_library = "yes" if _caller().startswith(_STACK) else ""
+    _is_recording = events.add(kind, path, stamp(path), by_a_library) <= MOST_BYTES
+
+
+def _caller() -> str:
+    """Return the file of the nearest running code that is neither Python's own nor ours."""
+    frame = sys._getframe()
+    while frame.f_back:
+        file = frame.f_code.co_filename
+        if not (file == __file__ or file.startswith("<frozen") or is_standard(file)):
+            break
+        frame = frame.f_back
+    return frame.f_code.co_filename
 
 
 def _on_open(path: Any, mode: str | None, flags: int) -> None:
@@ -102,6 +115,7 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "os.remove": _on_remove,
     "os.rename": _on_move,
     "os.scandir": _on_list,
+    "sqlite3.connect": lambda path: record("read", path),
 }
 
 

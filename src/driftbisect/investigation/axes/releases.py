@@ -27,10 +27,13 @@ class ReleaseAxis:
     overlay: frozenset[str] = frozenset()
 
     def variant(self, release: Release) -> Variant:
+        package = frozenset([release.package])
         # Compiled packages look for each other's libraries in one folder, so they stay in the base.
-        if any(other.compiled for other in self.releases):
-            return Variant(self.stack(release), self.overlay)
-        return Variant(self.stack(release), self.overlay | {release.package})
+        is_compiled = any(other.compiled for other in self.releases)
+        overlay = self.overlay if is_compiled else self.overlay | package
+        # With an overlay, the package has been blamed already, whether it is imported or not.
+        subjects = frozenset() if self.overlay else package
+        return Variant(self.stack(release), overlay, subjects=subjects)
 
     def label(self, release: Release) -> str:
         return str(release)

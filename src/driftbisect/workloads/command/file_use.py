@@ -1,17 +1,10 @@
 """Works out from a recording which files a run of the job used, and which it wrote."""
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from driftbisect.environments.recording import Recording
-
-# Where libraries keep downloads and compiled kernels. Those are named by their content.
-_LIBRARY_CACHE = re.compile(
-    r"/(\.cache/(huggingface|torch|matplotlib|pip|uv)|\.triton|\.nv|torchinductor_[^/]+)(/|$)"
-)
-_CACHE_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "TRITON_CACHE_DIR")
 
 
 @dataclass(frozen=True)
@@ -21,6 +14,8 @@ class Use:
     path: str
     # The file's time and size at that moment. It is empty if there was no file.
     stamp: str
+    # Whether only installed packages used it, and never the user's own code.
+    by_a_library: bool
 
     @property
     def modified(self) -> int:
@@ -35,13 +30,15 @@ class FileUse:
         # The files that the run wrote from their start, and those that it changed otherwise.
         self.replaced: set[str] = set()
         self.appended: set[str] = set()
+        # Of those, the ones that its own code then read, unless they lie in a folder of its own.
+        self.read_back: set[str] = set()
         # The folders that it created or tried to create, and those of them that were new.
         self.folders: set[str] = set()
         self._new_folders: set[str] = set()
-        for kind, path, stamp in recording.events(
-            "read", "look", "list", "write", "append", "mkdir"
-        ):
-            path = path if "/.." in path else os.path.normpath(path)
+
+        events = recording.events("read", "look", "list", "write", "append", "mkdir")
+        for kind, path, stamp, by_a_library in events:
+            path = os.path.realpath(path) if "/.." in path else os.path.normpath(path)
             if kind == "write":
                 self.replaced.add(path)
             elif kind == "append":
@@ -50,14 +47,15 @@ class FileUse:
                 self.folders.add(path)
                 if not stamp:
                     self._new_folders.add(path)
-            elif (kind, path) not in self.uses and not self._is_own(path):
-                self.uses[kind, path] = Use(kind, path, stamp)
+            elif not self._is_in_a_new_folder(path):
+                self._add(Use(kind, path, stamp, bool(by_a_library)))
 
-    def _is_own(self, path: str) -> bool:
+    def _add(self, use: Use) -> None:
+        if use.path not in self.replaced:
+            self.uses.setdefault((use.kind, use.path), use)
+        elif use.kind == "read" and not use.by_a_library:
+            self.read_back.add(use.path)
+
+    def _is_in_a_new_folder(self, path: str) -> bool:
         folders = (path, *map(str, Path(path).parents)) if self._new_folders else ()
-        return path in self.replaced or not self._new_folders.isdisjoint(folders)
-
-
-def is_library_cache(path: str) -> bool:
-    folders = tuple(f"{os.environ[name]}/" for name in _CACHE_VARIABLES if os.environ.get(name))
-    return bool(_LIBRARY_CACHE.search(path)) or f"{path}/".startswith(folders)
+        return not self._new_folders.isdisjoint(folders)

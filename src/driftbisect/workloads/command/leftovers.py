@@ -1,159 +1,178 @@
-"""Notices when a run of the command uses what an earlier run left behind, such as a checkpoint.
+"""Notices when a run of the job uses a file of another run, such as a checkpoint or a cache.
 
-A file is such a leftover if it was last written while an earlier run in this folder was going on.
-So it does not matter what it is called, or which program wrote it.
+Its result would then be that of another stack. A file is such a leftover if it was last written
+while an earlier run in this folder was going on, whatever its name and whichever program did it.
 """
 
+# ruff: noqa: PTH112, PTH113 (unlike those of pathlib, these functions never raise an error)
+import contextlib
 import os
 import re
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from driftbisect.environments.environment import NotTheStack
+from driftbisect.environments.recording import Recording
+from driftbisect.model.variant import Variant
 from driftbisect.util import files, paths
-from driftbisect.util.text import some
-from driftbisect.workloads.command.file_use import FileUse, Use, is_library_cache
+from driftbisect.workloads.command import shell_line
+from driftbisect.workloads.command.file_use import FileUse, Use
+from driftbisect.workloads.command.run_history import RunHistory
 
-# The clock that gives files their times lags behind by up to this much.
-_TICK_SECONDS = 0.011
-MOST_RUNS = 500
-# A person edits such files, and may do so while a run is going on.
-_CODE = (".py", ".sh")
-_WEIGHTS = re.compile(r"\.(pt|pth|ckpt|safetensors)$|(checkpoint|ckpt)[^/]*$")
+_NO_RESULTS = re.compile(
+    r"\.(py|sh)$|^/(dev|etc|run|usr|var/log|var/run)/|(^|/)(\.git"
+    # Libraries keep downloads and compiled kernels here, named by their content.
+    r"|\.cache/(huggingface|torch|matplotlib|pip|uv)|\.triton|\.nv|torchinductor_[^/]+"
+    r"|(models|datasets)--[^/]+|nltk_data|data-gym-cache"
+    # A tracker reads its list of runs only to add one.
+    r"|mlruns|mlflow\.db|wandb|\.aim)(/|$)"
+)
+_CACHE_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "TRITON_CACHE_DIR")
+# A person may edit such a file while a run is going on, so its time alone proves nothing.
+_TEXT = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin", ".env", ".txt", ".md")
 # As Trainer, accelerate and DeepSpeed name it.
 _TRAINING_STATE = re.compile(
     r"/checkpoint[-_]\d+/(optimizer|scheduler)\.(pt|bin)$|/global_step\d+/[^/]+_states\.pt$"
 )
-_REMEDY = "Delete it, and write to $DRIFTBISECT_OUTPUT, which is empty for each run."
+_NOT_FOUND = re.compile("no such|not (found|find|exist)", re.I)
 
 
 class Leftovers:
-    """Use as a context manager around one run."""
+    """Create it before a run, run the job inside `watching`, and then ask."""
 
-    def __init__(self, line: str, outputs: Sequence[Path]) -> None:
-        """`line` is the command, and `outputs` are the tool's own folders of reports."""
-        self._command = paths.digest(line)
-        self._outputs = outputs
-        # Each line has the start and the end of a run in nanoseconds, and a digest of its command.
-        self._times = paths.cache() / "run-times" / paths.digest(Path.cwd())
-        text = self._times.read_text("latin-1") if self._times.exists() else ""
-        lines = re.findall(r"^(\d+) (\d+) (\w+)$", text, re.M)[-MOST_RUNS:]
-        self._earlier_runs = [(int(start), int(end), command) for start, end, command in lines]
+    def __init__(self, line: str, outputs: Sequence[Path], variant: Variant) -> None:
+        """`outputs` are the tool's own folders of reports."""
+        self._line, self._outputs = line, outputs
+        self._tested = variant.overlay | variant.subjects
+        stack = variant.stack
+        self._history = RunHistory(paths.digest(stack.python, stack.pins, *variant.changes))
+        self._before = self._files_in(Path.cwd())
+        # What runs have created in the current folder. Without it, that is as the user left it.
+        self.created = {
+            path
+            for path, status in self._before.items()
+            if self._is_leftover(path, status.st_mtime_ns) and self._history.has_created(path)
+        }
 
-    def __enter__(self) -> "Leftovers":
-        self._before = files.nearest_files(Path.cwd(), self._outputs)
-        self._start = time.time_ns()
-        # From here on, every file that is written gets a time after the start.
-        time.sleep(_TICK_SECONDS)
-        return self
+    @contextlib.contextmanager
+    def watching(self, folder: Path, recording: Recording, timeout: float) -> Iterator[None]:
+        """Surround the run, which takes place in `folder`."""
+        self._folder, self._start = folder, self._history.start(timeout)
+        has_finished = False
+        try:
+            yield
+            has_finished = True
+        finally:
+            self.file_use = FileUse(recording)
+            self._after = self._files_in(folder)
+            self._changed = {p for p, now in self._after.items() if now.st_mtime_ns > self._start}
+            self._redirected = shell_line.redirected(self._line, folder)
+            self._recorded = self.file_use.replaced | self.file_use.appended
+            new = self._changed - self._before.keys() if folder == Path.cwd() else set()
+            texts = [p for p in self._recorded | self._redirected if p.endswith(_TEXT)]
+            self._history.end(
+                self._start,
+                has_finished,
+                created=[path for path in new if str(Path(path).parent) not in new],
+                written=[_original(path) for path in texts if os.path.isfile(path)],
+            )
 
-    def __exit__(self, *exception: object) -> None:
-        self._times.parent.mkdir(parents=True, exist_ok=True)
-        with self._times.open("a") as file:
-            file.write(f"{self._start} {time.time_ns()} {self._command}\n")
-        self._after = files.nearest_files(Path.cwd(), self._outputs)
+    def used(self, with_the_shells: bool) -> list[str]:
+        """Return the leftovers that the run has used.
 
-    def verify(self, file_use: FileUse) -> list[str]:
-        """Raise an error if the run has plainly resumed. Return a warning if it may have."""
-        for use in file_use.uses.values():
-            if self._is_a_checkpoint(use):
-                raise NotTheStack(
-                    f"The command resumed from the checkpoint {_short(use.path)}, which an "
-                    "earlier run of it wrote. So its result would be that of another release. "
-                    f"{_REMEDY}"
-                )
-        if used := self._used(file_use):
-            return [
-                f"The command used {some(used, 2)}, written during an earlier run. If that is a "
-                "checkpoint or a cache of results, runs are not independent and this answer "
-                f"cannot be trusted. {_REMEDY}"
-            ]
-        for use in file_use.uses.values():
+        The shell may have used any that it names, as in `test -e rows.pt || python prepare.py`.
+        """
+        written = self._recorded | self._changed
+        filled = {str(folder) for path in written for folder in Path(path).parents}
+        used = set(self._read_unobserved()) - self._recorded
+        if with_the_shells:
+            named = set(filter(os.path.isfile, shell_line.inputs(self._line, self._folder)))
+            used |= {p for p in named if self._is_leftover(p, Path(p).stat().st_mtime_ns)}
+            appended = shell_line.redirected(self._line, self._folder, only_appending=True)
+            used |= named & self.created & (appended | self.file_use.appended)
+        for use in self.file_use.uses.values():
+            is_leftover = self._is_leftover(use.path, use.modified)
+            if is_leftover and not self._is_a_librarys_own(use) and self._may_matter(use, filled):
+                used.add(use.path)
+        return sorted(map(self._short, used))
+
+    def shared(self, private: Path) -> list[str]:
+        """Return what the run wrote outside the folder `private`, where other runs write too."""
+        written = set(map(os.path.realpath, self._recorded | self._changed))
+        found = {path for path in written if path.startswith(f"{Path.cwd()}/")}
+        # Elsewhere, only the files that the run may have taken its result from.
+        found |= set(map(os.path.realpath, self.file_use.read_back | self._redirected))
+        found = {path for path in found if not Path(path).is_relative_to(private)}
+        return sorted(path for path in found if os.path.isfile(path) and _may_hold_results(path))
+
+    def missed(self, log: str) -> list[str]:
+        """Return the files that were left out of the run's folder, and that it failed to find."""
+        errors = "\n".join(filter(_NOT_FOUND.search, log.splitlines()))
+        names = (path.removeprefix(f"{Path.cwd()}/") for path in self.created)
+        return sorted(n for n in names if n in errors and not (self._folder / n).exists())
+
+    def resumed_from(self) -> str | None:
+        """Return a checkpoint from before the run that it has loaded, if there is one."""
+        for use in self.file_use.uses.values():
             is_training_state = use.kind == "read" and _TRAINING_STATE.search(use.path)
             if is_training_state and use.stamp and use.modified < self._start:
-                return [
-                    f"The command resumed from the checkpoint {_short(str(Path(use.path).parent))}"
-                    ", so the steps before that were not tested."
-                ]
-        return []
+                return self._short(str(Path(use.path).parent))
+        return None
 
-    def _is_a_checkpoint(self, use: Use) -> bool:
-        """Return whether the run has read a training state that this same command left."""
-        if use.kind != "read" or not use.stamp or is_library_cache(use.path):
+    def _is_leftover(self, path: str, modified: int) -> bool:
+        if not (self._history.was_running(modified) and _may_hold_results(path)):
             return False
-        if not self._was_during(use.modified, self._command):
+        original = _original(path)
+        is_a_runs = self._history.has_written(original) or self._history.has_created(original)
+        return is_a_runs or not path.endswith(_TEXT)
+
+    def _may_matter(self, use: Use, filled: set[str]) -> bool:
+        """Return False if the run only prepared to write. `filled` are the folders it wrote in."""
+        # A library that saves into a folder may look at all that is already there.
+        parent = str(Path(use.path).parent)
+        if use.kind == "look" and parent in filled and ("list", parent) in self.file_use.uses:
             return False
-        # Weights that are only ever read may be a download.
-        is_saved_again = _WEIGHTS.search(use.path) and files.stamp(use.path) not in (use.stamp, "")
-        return bool(is_saved_again or _TRAINING_STATE.search(use.path))
+        if os.path.isdir(use.path):
+            is_only_made = use.kind == "look" and use.path in self.file_use.folders
+            is_inside = use.path.startswith(f"{self._folder}/")
+            return is_inside and not is_only_made and use.path not in filled
+        # An empty marker holds no numbers, and may only say how far this same test had come.
+        if use.stamp.endswith(" 0") and self._history.was_interrupted(use.modified):
+            return False
+        return use.kind == "read" or files.stamp(use.path) == use.stamp
 
-    def _used(self, file_use: FileUse) -> list[str]:
-        """Return the leftovers that this run has used."""
-        recorded = file_use.replaced | file_use.appended
-        written = recorded | {p for p, now in self._after.items() if now.st_mtime_ns > self._start}
-        filled = {str(folder) for path in written for folder in Path(path).parents}
-
-        used = set(self._read_unobserved()) - recorded
-        for use in file_use.uses.values():
-            if not use.stamp or not self._was_during(use.modified):
-                continue
-            # A library that saves into a folder may look at all that is already there.
-            parent = str(Path(use.path).parent)
-            is_tidying = parent in filled and ("list", parent) in file_use.uses
-            if use.kind == "look" and is_tidying:
-                continue
-            is_as_it_was = files.stamp(use.path) == use.stamp
-            if os.path.isdir(use.path):  # noqa: PTH112
-                if use.path not in filled and self._may_have_skipped_work(use, file_use):
-                    used.add(use.path)
-            elif use.kind == "read" or (
-                use.kind == "look" and use.path not in written and is_as_it_was
-            ):
-                used.add(use.path)
-
-        kept = [path for path in used if not path.endswith(_CODE) and not is_library_cache(path)]
-        return sorted(map(_short, kept))
+    def _is_a_librarys_own(self, use: Use) -> bool:
+        """Return whether a library that is not under test keeps this in a hidden folder."""
+        if not use.by_a_library or use.path.startswith(f"{self._folder}/"):
+            return False
+        folders = Path(use.path).parts[:-1]
+        names = {folder.lstrip(".").lower().replace("_", "-") for folder in folders}
+        return any(folder.startswith(".") for folder in folders) and names.isdisjoint(self._tested)
 
     def _read_unobserved(self) -> Iterator[str]:
         """Yield the leftovers that a shell or compiled code has read, going by access times."""
-        for path, before in self._before.items():
-            after = self._after.get(path, before)
+        for path in self.created & self._after.keys():
+            before, after = self._before[path], self._after[path]
             was_read = after.st_atime_ns != before.st_atime_ns and after.st_ino == before.st_ino
             # A log may be written anew, and then be searched.
             was_written_first = self._start < after.st_mtime_ns <= after.st_atime_ns
-            if was_read and not was_written_first and self._is_earlier(before):
+            if was_read and not was_written_first and os.path.isfile(path):
                 yield path
 
-    def _may_have_skipped_work(self, use: Use, file_use: FileUse) -> bool:
-        """Return whether the run asked about a folder of earlier results, and then left it be."""
-        if not use.path.startswith(f"{Path.cwd()}/"):
-            return False
-        if use.kind == "list":
-            inside = (now for path, now in self._after.items() if path.startswith(f"{use.path}/"))
-            return any(map(self._is_earlier, inside))
-        return use.kind == "look" and use.path not in file_use.folders
+    def _files_in(self, folder: Path) -> dict[str, os.stat_result]:
+        return files.nearest_files(folder, self._outputs, with_folders=True)
 
-    def _is_earlier(self, status: os.stat_result) -> bool:
-        return self._was_during(status.st_mtime_ns)
-
-    def _was_during(self, moment: int, command: str | None = None) -> bool:
-        """Return whether an earlier run, of this command or of any, was going on at that time."""
-        runs = (run for run in self._earlier_runs if command in (None, run[2]))
-        return any(start <= moment <= end for start, end, _ in runs)
+    def _short(self, path: str) -> str:
+        return path.removeprefix(f"{self._folder}/")
 
 
-def require_no_shared_files(file_use: FileUse) -> None:
-    """Raise an error if the run wrote into the current folder, which other runs are using."""
-    written = file_use.replaced | file_use.appended
-    inside = [path for path in written if _short(path) != path and not is_library_cache(path)]
-    if inside:
-        raise NotTheStack(
-            f"The command wrote {some(sorted(map(_short, inside)), 2)}, where the runs that "
-            "--parallel starts beside it may read or overwrite that. Write to $DRIFTBISECT_OUTPUT, "
-            "which is each run's own."
-        )
+def _original(path: str) -> str:
+    """For a file in a private copy of the current folder, return the one that it was made from."""
+    return path[max(path.find(f"{Path.cwd()}/"), 0) :]
 
 
-def _short(path: str) -> str:
-    return path.removeprefix(f"{Path.cwd()}/")
+def _may_hold_results(path: str) -> bool:
+    caches = [paths.cache(), *filter(None, map(os.environ.get, _CACHE_VARIABLES))]
+    if path.startswith(tuple(f"{cache}/" for cache in caches)):
+        return False
+    # The folders above the project may be called anything.
+    return not _NO_RESULTS.search(_original(path).removeprefix(f"{Path.cwd()}/"))

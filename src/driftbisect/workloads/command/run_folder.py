@@ -16,11 +16,14 @@ _LAUNCHERS = {
     "accelerate": '[ "$1" = launch ] || exec "$real" "$@"\n'
     'shift; exec "$real" launch --main_process_port "$MASTER_PORT" "$@"',
 }
+# Only bash tells the exit codes of a pipe's stages, so it stands in for sh. See `pipes.bash`.
+_SH = '#!/bin/sh\nDRIFTBISECT_AS_SH=1 exec bash --norc "$@"'
 
 
 class RunFolder:
     def __init__(self, folder: Path, environment: Environment) -> None:
         self._folder = folder
+        folder.mkdir()
         self.recording = Recording(environment, folder)
         self.output = folder / "output"
         self.output.mkdir()
@@ -35,6 +38,8 @@ class RunFolder:
             self.current = folder / "project" / commit.folder
             self.current.mkdir(parents=True, exist_ok=True)
         (folder / "bin").mkdir()
+        (folder / "bin" / "sh").write_text(_SH)
+        (folder / "bin" / "sh").chmod(0o755)
         for name, start in _LAUNCHERS.items():
             real = environment.root / "bin" / name
             if not real.exists():
@@ -45,6 +50,10 @@ class RunFolder:
             (folder / "bin" / name).write_text(f"#!/bin/sh\nreal={shlex.quote(str(real))}\n{start}")
             (folder / "bin" / name).chmod(0o755)
 
+    def shell(self, line: str) -> list[str]:
+        """Return the program and the arguments that run the job's command line."""
+        return ["/bin/sh", str(self._folder / "bin" / "sh"), "-c", line]
+
     def variables(self) -> dict[str, str]:
         """Return the environment variables of the command."""
         variables, port = self.recording.variables(), str(_free_port())
@@ -54,6 +63,8 @@ class RunFolder:
             "PATH": os.pathsep.join([str(self._folder / "bin"), variables["PATH"]]),
             # Any other Python that the command starts loads the startup hook from there.
             "PYTHONPATH": os.pathsep.join(python_path),
+            "BASH_ENV": str(HOOK.parents[1] / "pipes.bash"),
+            "DRIFTBISECT_BASH_ENV": variables.get("BASH_ENV", ""),
             "MASTER_PORT": port,
             "PET_MASTER_PORT": port,
             # A shared cache would hand one release the rows that another release has mapped.

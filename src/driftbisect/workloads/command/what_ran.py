@@ -1,47 +1,49 @@
 """Verifies from its recording that a run of the job tested the stack, and the commit."""
 
-import re
 from pathlib import Path
 
 from driftbisect.environments.environment import NotTheStack
 from driftbisect.environments.provenance import Provenance
 from driftbisect.environments.recording import Recording
 from driftbisect.model.result import Result
-from driftbisect.util import files, paths
+from driftbisect.util import paths
 from driftbisect.util.text import some
-from driftbisect.workloads.command import hidden_failures, shell_line
+from driftbisect.workloads.command import hidden_failures
 from driftbisect.workloads.command.file_use import FileUse
-
-_NAMES_A_PYTHON = re.compile(
-    r"^[^#\n]*(python(?![\d.]* (-V|--version))|\buv run\b|\bconda\b|\bactivate\b)", re.M
-)
 
 
 def verify_what_ran(
-    result: Result, line: str, recording: Recording, file_use: FileUse, was_stopped: bool
+    result: Result, recording: Recording, file_use: FileUse, was_stopped: bool
 ) -> None:
-    """Add what ran to the result. Raise an error if that was something other than the stack."""
+    """Add what ran to the result, and make a pass that says nothing about the stack a skip.
+
+    Raise an error if something other than the stack ran.
+    """
     provenance = Provenance(recording)
     result.warnings += provenance.verify()
     provenance.require_the_stacks_python()
     _require_the_commits_code(recording, file_use)
     result.imported = provenance.imported()
-    if not recording.events("python"):
-        if result.outcome == "pass":
-            _require_no_python_is_named(line)
-        result.warnings += [
-            "The command never started the stack's Python, so no release was tested."
-        ]
-    elif result.outcome == "pass":
-        if unused := provenance.never_imported():
-            result.warnings += [
-                f"The command never imported {some(unused)}, so it tests no release of it."
-            ]
-        if not was_stopped and (running := hidden_failures.left_running(recording)):
-            result.warnings += [
-                f"`python {running[0]}` had not ended when the command did, so its result does "
-                "not count. To make it count, end the command with `wait`."
-            ]
+    if result.outcome != "pass":
+        return
+    # Where a commit or a config file is under test, the job need not use the stack at all.
+    variant = recording.environment.variant
+    if not (variant.changes or recording.events("python")):
+        skip(result, "the job never started the stack's Python. It must start plain `python`")
+    elif not was_stopped and (running := hidden_failures.left_running(recording)):
+        skip(
+            result,
+            f"{running[0]} was still running. End the job with `wait`, or `kill` it",
+        )
+    elif elsewhere := provenance.scripts_in_other_pythons():
+        skip(result, f"the job ran {some(elsewhere)} in a Python that is not the stack's")
+    elif not variant.changes and (unused := provenance.never_imported(variant.subjects)):
+        skip(result, f"the job never imported {some(unused)}, so it tests no release of it")
+
+
+def skip(result: Result, reason: str) -> None:
+    """Take the verdict from the result."""
+    result.outcome, result.signature, result.cause, result.message = "skip", "", None, reason
 
 
 def _require_the_commits_code(recording: Recording, file_use: FileUse) -> None:
@@ -57,14 +59,3 @@ def _require_the_commits_code(recording: Recording, file_use: FileUse) -> None:
                 f"The command ran {path} from your work tree, and not from the commit under "
                 "test. Use relative paths in it, and in PYTHONPATH."
             )
-
-
-def _require_no_python_is_named(line: str) -> None:
-    """Raise an error if the command was meant to start Python, going by its text."""
-    scripts = [path for path in shell_line.paths_in(line) if path.suffix == ".sh"]
-    if any(map(_NAMES_A_PYTHON.search, [line, *map(files.content, scripts)])):
-        raise NotTheStack(
-            f"`{line}` ended with exit code 0 and never started the stack's Python, so "
-            "no release was tested. It must start plain `python`, not one of another "
-            "environment, and wait for it. It must not skip work that an earlier run has done."
-        )

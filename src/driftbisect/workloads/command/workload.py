@@ -1,7 +1,6 @@
 """Runs the user's own command as a single case."""
 
 import functools
-import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,24 +14,28 @@ from driftbisect.model.flags import as_flags
 from driftbisect.model.result import METRIC_NOT_FINITE, Result
 from driftbisect.util import files, paths
 from driftbisect.util.errors import UsageError
+from driftbisect.util.text import some
 from driftbisect.workloads.base import Workload
 from driftbisect.workloads.command import (
     exit_status,
     hidden_failures,
     job_secrets,
     metrics,
+    private_copy,
+    scratch,
     shell_line,
 )
 from driftbisect.workloads.command.exit_status import CASE
-from driftbisect.workloads.command.file_use import FileUse
-from driftbisect.workloads.command.leftovers import Leftovers, require_no_shared_files
+from driftbisect.workloads.command.leftovers import Leftovers
 from driftbisect.workloads.command.options import CommandOptions
 from driftbisect.workloads.command.run_folder import RunFolder
 from driftbisect.workloads.command.tracing import job_trace
-from driftbisect.workloads.command.what_ran import verify_what_ran
+from driftbisect.workloads.command.what_ran import skip, verify_what_ran
 
 TIMEOUT = 3600.0
 NO_MODEL = "the command never called a torch model, so --trace has nothing to compare"
+_USE_THE_OUTPUT = "Write to $DRIFTBISECT_OUTPUT, which is each run's own."
+_OR_TOUCH = f"{_USE_THE_OUTPUT} If it is an input, such as a download, `touch` it."
 
 
 class Command(Workload):
@@ -46,6 +49,8 @@ class Command(Workload):
     ) -> None:
         """`outputs` are the tool's own files. With `side_by_side`, several runs go on at once."""
         self._side_by_side = side_by_side
+        # The files of earlier runs that the job has used. From then on, it runs without any.
+        self._leftovers: list[str] = []
         self.hardware = hardware
         self.timeout = timeout or TIMEOUT
         self.needs: Mapping[str, Sequence[str]] = {CASE: ()}
@@ -83,14 +88,11 @@ class Command(Workload):
         confirms: bool = False,
     ) -> Iterator[Result]:
         environment.unshare()
-        result = self._run_once(environment, folders.own)
+        result = self._run_afresh(environment, folders.own)
         if self._failed_before_its_metrics(result) and result.cause != "import":
-            result = self._run_once(environment, folders.own)
+            result = self._run_afresh(environment, folders.own)
         if self._failed_before_its_metrics(result):
-            result.outcome, result.signature = "skip", ""
-            result.message = (
-                f"the command failed, which says nothing of its metrics: {result.message}"
-            )
+            skip(result, f"the job failed, which says nothing of its metrics: {result.message}")
         yield result
 
     def _failed_before_its_metrics(self, result: Result) -> bool:
@@ -99,26 +101,67 @@ class Command(Workload):
             return False
         return result.failed and result.signature != METRIC_NOT_FINITE
 
-    def _run_once(self, environment: Environment, traces: Path) -> Result:
-        with tempfile.TemporaryDirectory(prefix="driftbisect-") as scratch:
-            folder = RunFolder(Path(scratch).resolve(), environment)
+    def _run_afresh(self, environment: Environment, traces: Path) -> Result:
+        """Run the job. If it uses what an earlier run left, run it again without that."""
+        # A commit always runs in a copy of its own.
+        may_copy = not environment.variant.commit
+        in_a_copy = may_copy and (self._side_by_side or bool(self._leftovers))
+        result, used = self._run_once(environment, traces, in_a_copy)
+        if used and may_copy and not in_a_copy:
+            self._leftovers = used
+            result, used = self._run_once(environment, traces, in_a_copy=True)
+        if used:
+            skip(result, f"the job uses {some(used, 2)}, which an earlier run wrote. {_OR_TOUCH}")
+        elif self._leftovers:
+            result.warnings += [
+                f"The job uses {some(self._leftovers, 2)}, which an earlier run wrote. So it ran "
+                f"in a copy of this folder, without the files of other runs. {_OR_TOUCH}"
+            ]
+        return result
+
+    def _run_once(
+        self, environment: Environment, traces: Path, in_a_copy: bool
+    ) -> tuple[Result, list[str]]:
+        """Return the result, and the files of earlier runs that it rests on."""
+        variant = environment.variant
+        leftovers = Leftovers(self._line, self._outputs, variant)
+        with scratch.folder() as top:
+            folder = RunFolder(top / "run", environment)
+            if in_a_copy:
+                folder.current = private_copy.make(top / "copy", leftovers.created)
             readings = metrics.Readings(self.metrics, self._line, folder.current)
-            with Leftovers(self._line, self._outputs) as leftovers:
+            with leftovers.watching(folder.current, folder.recording, self.timeout):
                 result = self._execute(folder, readings)
 
-            file_use, was_stopped = FileUse(folder.recording), job_trace.is_complete(folder.trace)
-            verify_what_ran(result, self._line, folder.recording, file_use, was_stopped)
-            result.warnings += leftovers.verify(file_use)
-            if self._side_by_side:
-                require_no_shared_files(file_use)
-            if self.metrics:
-                readings.finish(result, folder.output)
-            if self.options.trace and result.outcome == "pass":
-                if name := job_trace.collect(folder.trace, traces):
-                    result.trace = f"{traces.name}/{name}"
-                else:
-                    result.outcome, result.message = "skip", NO_MODEL
-        return result
+            # After a failure, a file that the shell names may belong to a step that never ran.
+            used = leftovers.used(with_the_shells=not (result.failed or variant.commit))
+            if in_a_copy and result.failed:
+                used += leftovers.missed(result.log)
+            if used:
+                return result, used
+            was_stopped = job_trace.is_complete(folder.trace)
+            verify_what_ran(result, folder.recording, leftovers.file_use, was_stopped)
+            if self._side_by_side and (shared := leftovers.shared(top)):
+                reason = f"the job writes {some(shared, 2)}, as do the runs of --parallel beside it"
+                skip(result, f"{reason}. {_USE_THE_OUTPUT}")
+            if checkpoint := leftovers.resumed_from():
+                result.warnings += [
+                    f"The job resumed from {checkpoint}, so the steps before that were not tested."
+                ]
+            self._add_values(result, folder, readings, traces)
+        return result, []
+
+    def _add_values(
+        self, result: Result, folder: RunFolder, readings: metrics.Readings, traces: Path
+    ) -> None:
+        """Give the result its metrics and its trace."""
+        if self.metrics:
+            readings.finish(result, folder.output)
+        if self.options.trace and result.outcome == "pass":
+            if name := job_trace.collect(folder.trace, traces):
+                result.trace = f"{traces.name}/{name}"
+            else:
+                skip(result, NO_MODEL)
 
     def _execute(self, folder: RunFolder, readings: metrics.Readings) -> Result:
         variables, started = folder.variables() | self.hardware.gpu_variables(), time.monotonic()
@@ -132,13 +175,13 @@ class Command(Workload):
             if self.metrics:
                 readings.read_line(line)
 
-        shell = ["/bin/sh", "-c", self._line]
+        shell = folder.shell(self._line)
         with Process(shell, variables, cwd=str(folder.current), reader=reader) as process:
             if self.options.trace:
                 process.stop_when(lambda: job_trace.is_complete(folder.trace))
             code = process.wait(self.timeout)
-        job_secrets.learn_from_files(self._line, folder.current)
         job_secrets.learn_from_processes(folder.recording)
+        job_secrets.learn_from_files(self._line, folder.current)
         if process.stopped:
             result = Result(case=CASE, outcome="pass")
         elif process.timed_out:
@@ -150,18 +193,24 @@ class Command(Workload):
         return result
 
     def _judge(self, code: int, log: str, recording: Recording) -> Result:
-        """Judge by the exit code or, if that is 0, by a failure of Python that the shell hid."""
+        """Judge by the exit code or, if that is 0, by a failure that the shell hid."""
         ranks = hidden_failures.of_ranks(recording)
         if code != 0:
             return exit_status.judge(code, log, ranks)
-        failures = hidden_failures.find(recording, self._line)
-        if first := next((failure for failure in failures if failure.counts), None):
+        failures = hidden_failures.find(recording, self._line, log)
+        if first := next((one for one in failures if one.effect == "fails"), None):
             # The traceback may have gone into a file, or be followed by those of later steps.
             result = exit_status.judge(first.code, f"{log}\n{first.traceback}", ranks)
-            failures = [first]
+            result.warnings = [
+                f"{first.description}, and the job hid that, as a pipe or a later step does. It "
+                "counts as the job's result. If it is expected, write `{ PROGRAM || true; }`."
+            ]
+            return result
+        result = exit_status.judge(code, log)
+        if first := next((one for one in failures if one.effect == "not judged"), None):
+            skip(result, f"{first.description}, and the job ignored that")
         else:
-            result = exit_status.judge(code, log)
-        result.warnings = [failure.warning for failure in failures[:3]]
+            result.warnings = [f"{one.description}, and the job went on." for one in failures[:3]]
         return result
 
 
