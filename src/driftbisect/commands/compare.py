@@ -17,7 +17,7 @@ from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.options import SearchOptions, UpgradeOptions
 from driftbisect.investigation.verdict import no_answer
 from driftbisect.model.report import Difference
-from driftbisect.model.stack import Pair
+from driftbisect.model.stack import Pair, pythons_of
 from driftbisect.probes.prober import Prober
 from driftbisect.probes.scripts import add_scripts
 from driftbisect.reports.recorder import ReportRecorder
@@ -142,6 +142,6 @@ class Upgrade:
         prober = lifecycle.prober(options, workload, stacks, environments, recorder, compares=True)
         pair = stacks.pair_from(self.sources, requirements(workload), add_missing=True)
         changed = count(len(changed_packages(pair)), "package")
-        setting = f"{changed} changed   Python {pair[0].python}, {workload.hardware}"
+        setting = f"{changed} changed   {pythons_of(pair)}, {workload.hardware}"
         recorder.report.setting = recorder.report.setting or setting
         return stacks, prober, pair

@@ -134,6 +134,11 @@ class Stack:
 Pair = tuple[Stack, Stack]
 
 
+def pythons_of(pair: Pair) -> str:
+    """Name the Python of both stacks, as in "Python 3.11" or "Python 3.11 -> 3.12"."""
+    return "Python " + " -> ".join(dict.fromkeys(stack.python for stack in pair))
+
+
 def changes(old: Stack, new: Stack, but: str = "") -> list[str]:
     """List the differences, as in "torch 2.5.1 -> 2.6.0", `but` that of one package."""
     before, after = ({"Python": stack.python, **stack.versions} for stack in (old, new))

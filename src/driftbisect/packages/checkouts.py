@@ -205,7 +205,8 @@ def _declaring(git_folder: Path, entries: list[_Entry]) -> Iterator[_Entry]:
     hashes = "".join(f"{entry.hash}\n" for entry in named)
     sizes = git("--git-dir", git_folder, "cat-file", "--batch-check=%(objectsize)", stdin=hashes)
     for entry, size in zip(named, sizes.splitlines(), strict=True):
-        if size.isdigit() and int(size) <= LARGEST_BYTES:  # a partial clone may lack the file
+        # A partial clone may lack a file. That matters only for a lock file, where it is an error.
+        if int(size) <= LARGEST_BYTES if size.isdigit() else entry.path.suffix == ".lock":
             yield entry
 
 

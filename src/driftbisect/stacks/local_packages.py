@@ -27,7 +27,8 @@ def installed_with_every_stack(
     """List the local projects of --from, except the packages that two compared files decide."""
     listed = [local.path for file in compared for local in file.packages]
     decided = list(map(checkouts.in_work_tree, listed)) if len(compared) == 2 else []
-    return [x.path for x in user_stack.local if x.path.exists() and x.path not in decided]
+    paths = [checkouts.content(local.path) for local in user_stack.local]
+    return [path for path in paths if path.exists() and path not in decided]
 
 
 class LocalPackages:

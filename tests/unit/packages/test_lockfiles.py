@@ -259,3 +259,11 @@ def test_a_project_follows_its_poetry_lock(tmp_path):
     (tmp_path / "pyproject.toml").write_text("[tool.poetry]\npackage-mode = false")
     (tmp_path / "poetry.lock").write_text(POETRY.replace("COMMIT", COMMIT))
     assert listed(tmp_path / "pyproject.toml") == WANTED
+
+
+@pytest.mark.parametrize(("python", "pin"), [("3.9", "n==1"), ("3.11", "n==2")])
+def test_an_old_poetry_lock_may_have_a_release_for_each_python(tmp_path, python, pin):
+    package = '[[package]]\nname = "n"\nversion = "{}"\npython-versions = ">={}"\n'
+    text = package.format(1, "3.8") + package.format(2, "3.10")
+    (tmp_path / "saved").write_text(f'{text}[metadata]\nlock-version = "2.0"')
+    assert str(lockfiles.read(tmp_path / "saved", python).requirements["n"]) == pin

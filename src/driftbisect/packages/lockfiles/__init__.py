@@ -31,6 +31,7 @@ from driftbisect.packages.lockfiles.declared import (
     split_extras,
 )
 from driftbisect.util.errors import MachineError, UsageError
+from driftbisect.util.paths import digest
 from driftbisect.util.text import some
 
 __all__ = ["IN_A_FOLDER", "MOST_BYTES", "DeclaredRequirements", "pythons_for", "read"]
@@ -149,13 +150,14 @@ def _as_locked(table: pyproject.Table, project: DeclaredRequirements) -> Declare
         return project
     name = pyproject.name_in(table) or ""
     locked = DeclaredRequirements(project.python, file.parent, project.extras, name)
+    text = read_text(file)
     try:
-        _read_lock(read_text(file), locked)
+        _read_lock(text, locked)
+        if unmet := list(_unmet(project, locked, unquote(text))):
+            raise ValueError(f"it is out of date, and lacks {some(unmet)}.")
     except ValueError as error:
         project.notes.append(f"{file.name} is not followed: {error}")
-        return project
-    if unmet := list(_unmet(project, locked, unquote(read_text(file)))):
-        project.notes.append(f"{file.name} lacks {some(unmet)}, so it is not followed.")
+        project.unbuilt[file.name] = digest(text)[:9]
         return project
     return locked
 
@@ -173,7 +175,8 @@ def _unmet(project: DeclaredRequirements, locked: DeclaredRequirements, text: st
             is_met = line.name in map(str, locked.local)
         elif line.url:
             # The lock has a branch's or a tag's commit, and still names the branch or the tag.
-            is_met = all(part in text for part in re.split(r"^git\+|@HEAD|@|#.*", line.url))
+            parts = re.split(r"^git\+|@HEAD|@|#.*", unquote(line.url))
+            is_met = all(part in text for part in parts)
         else:
             is_met = bool(pin.url) or line.specifier.contains(str(exact(pin)), prereleases=True)
         if not is_met or line.name in dict(ties):

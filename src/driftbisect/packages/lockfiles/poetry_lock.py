@@ -6,6 +6,7 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from driftbisect.packages.locations import PYPI, address
 from driftbisect.packages.lockfiles.declared import DeclaredRequirements, git_url
@@ -33,11 +34,26 @@ def read(lock: Table, declared: DeclaredRequirements) -> None:
     unwanted -= {name for extra in by_extra.keys() & extras for name in by_extra[extra]}
 
     for package, markers in packages:
+        if _is_for_another_python(package, lock, declared):
+            continue
         goes_by_table = package.get("optional") and not any(map(_EXTRA.search, markers))
         if goes_by_table and package["name"] in unwanted:
             continue
         if any(declared.applies(_for_a_set(m), extras=frozenset(extras)) for m in markers):
             _add(package, declared)
+
+
+def _is_for_another_python(package: Table, lock: Table, declared: DeclaredRequirements) -> bool:
+    """Before format 2.1, a lock may have a release for each Python. The newest that fits counts."""
+    if lock["metadata"].get("lock-version", "1") >= "2.1":
+        return False
+    place = package["name"], package.get("source")
+    twins = [other for other in lock["package"] if (other["name"], other.get("source")) == place]
+    if len(twins) == 1:
+        return False
+    python = declared.marker_facts["python_full_version"]
+    fitting = [twin for twin in twins if python in _pythons(twin.get("python-versions", "*"))]
+    return package is not max(fitting or twins, key=lambda twin: Version(twin["version"]))
 
 
 def _for_a_set(marker: str) -> str:
