@@ -20,6 +20,11 @@ def ranks_per_node(count: int) -> int:
     return count // math.gcd(count, settings.NODES)
 
 
+def gpus_are_exclusive() -> bool:
+    """Return whether a GPU takes only one process at a time."""
+    return "DRIFTBISECT_EXCLUSIVE_GPUS" in os.environ
+
+
 def join(rank: int, count: int, device: str, folder: Path) -> None:
     """Set a launcher's variables, and join the process group through a file in the folder."""
     local_count = ranks_per_node(count)

@@ -106,6 +106,10 @@ def _run(
         start = partial(reply_to, case, device, Path(folder), random.getrandbits(31), bool(kept))
         if plain:
             workers.start(PLAIN, partial(start, partial(plain_runs, case, device)))
+        if plain and process_group.gpus_are_exclusive():
+            workers.wait(timeout)
+            if PLAIN in workers.replies:
+                workers.end(PLAIN)  # only that frees its GPU
         for rank, name in enumerate(names):
             node = rank // process_group.ranks_per_node(len(names))
             function = partial(start, partial(subject, rank, device))

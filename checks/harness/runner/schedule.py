@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection, wait
 
 from ..cases import Case, rank_count
 from ..judging.verdict import Verdict
-from .process_group import ranks_per_node
+from .process_group import gpus_are_exclusive, ranks_per_node
 from .run_case import Storage, run_case
 from .warm import WarmWorkers
 
@@ -36,7 +36,7 @@ def run(
 ) -> Iterator[tuple[str, Verdict]]:
     """Yield each case's id and verdict as it ends."""
     # How many more cases each device can take.
-    gpu_room = Counter(dict.fromkeys(limits.gpus, limits.jobs))
+    gpu_room = Counter(dict.fromkeys(limits.gpus, 1 if gpus_are_exclusive() else limits.jobs))
     cpu_room = Counter({CPU: limits.jobs})
     # Cases that compile kernels come first, so that the others run meanwhile.
     in_order = _interleaved(cases) if limits.gpus else cases
@@ -136,8 +136,11 @@ class _Lane:
     def _run(self, name: str, case: Case, warm: WarmWorkers | None) -> Verdict:
         """Run the case. From processes that an earlier case has used, only a pass is believed."""
         device = "cpu" if self.devices == [CPU] else "cuda"
+        ranks_share = device == "cuda" and ranks_per_node(rank_count(case)) > len(self.devices)
+        if ranks_share and gpus_are_exclusive():
+            return Verdict("skip", message="needs a GPU for each rank, in exclusive mode")
         # Compiled kernels keep global workspaces, and a whole run measures its process's memory.
-        if case.kernels or case.baselines:
+        if case.kernels or case.baselines or gpus_are_exclusive():
             warm = None
         were_used = bool(warm and warm.cases)
         verdict = run_case(name, case, device, self._limits.timeout, self._storage, warm)

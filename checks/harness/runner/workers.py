@@ -42,17 +42,22 @@ class Workers:
         self.close()
 
     def close(self) -> None:
-        for process in self._processes.values():
-            assert process.pid
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.kill()
-            process.join()
+        for name in list(self._processes):
+            self.end(name)
         for connection in self._connections.values():
             connection.close()
         self._read_log()
         os.close(self._log_reader)
         os.close(self._log_writer)
+
+    def end(self, name: str) -> None:
+        """Kill one worker and whatever it started. Its reply stays."""
+        process = self._processes.pop(name)
+        assert process.pid
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
+        process.join()
 
     @property
     def running(self) -> list[str]:
