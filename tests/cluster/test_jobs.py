@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from driftbisect.machine.slurm import parse_options
 from support.tool import eventually
 
 # Logs each run, and waits while the file `hold` exists.
@@ -172,8 +173,8 @@ def test_a_site_that_filters_scancel_cannot_keep_our_jobs(login, slurm, job, sha
 def test_another_node_gets_its_own_share_of_a_total_of_gpus(login, shared):
     launch = (
         "import subprocess; from driftbisect.machine import slurm; (peer,) = slurm.peers(); "
-        'subprocess.run([*peer.launcher, "printenv", "CUDA_VISIBLE_DEVICES"])'
+        'subprocess.run([*peer.launcher, "printenv", "SLURM_GPUS_ON_NODE"])'
     )
-    sbatch = ["sbatch", "--wait", "--nodes=2", "--gpus=4", f"--output={shared}/said"]
+    sbatch = ["sbatch", "--wait", *parse_options("--gpus 4", nodes=2), f"--output={shared}/said"]
     subprocess.run([*sbatch, f"--wrap={sys.executable} -c '{launch}'"], env=login.env, check=True)
-    assert (shared / "said").read_text().split() == ["0,1"]
+    assert (shared / "said").read_text().split() == ["2"]

@@ -101,7 +101,10 @@ def _given(words: Sequence[str], *names: str) -> Iterator[tuple[slice, str]]:
 
 
 def _with_gpus_per_node(words: Sequence[str], nodes: int) -> list[str]:
-    """Share out --gpus, which is a job's total. Slurm might give one node more than another."""
+    """Share out --gpus, which is a job's total.
+
+    Slurm might give one node more than another, and a step on one node would ask for them all.
+    """
     shared = list(words)
     for place, value in reversed(list(_given(words, "--gpus", "-G"))):
         kind, colon, number = value.rpartition(":")
@@ -169,10 +172,8 @@ def peers() -> tuple[Peer, ...]:
     found = []
     for name in names:
         address = re.findall(r"\bNodeAddr=(\S+)", _scontrol("node", name))[0]
-        # srun would read the job's total of GPUs as what this one node must give.
-        launcher = ["env", "-u", "SLURM_GPUS", "srun", f"--nodelist={name}", "--nodes=1"]
-        launcher += ["--ntasks=1", "--export=ALL", "--overlap", "--whole", "--mpi=none"]
-        found.append(Peer(address, launcher))
+        launcher = ["srun", f"--nodelist={name}", "--nodes=1", "--ntasks=1", "--export=ALL"]
+        found.append(Peer(address, [*launcher, "--overlap", "--whole", "--mpi=none"]))
     return tuple(found)
 
 
