@@ -80,13 +80,29 @@ class Entry:
                 fcntl.flock(lease, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 return False
-            # Rename it first, so that an interruption leaves nothing that looks complete.
-            renamed = self.folder.with_suffix(f".removed-{os.getpid()}")
-            if self.folder.exists():
-                self.folder.rename(renamed)
-            for folder in (renamed, bytecode_of(self.folder)):
-                shutil.rmtree(folder, ignore_errors=True)
+            _delete(self.folder)
         return True
+
+
+def discard(folder: Path) -> bool:
+    """Delete an entry that this process holds. Return False if another holds it too."""
+    try:
+        fcntl.flock(hold(folder), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        _delete(folder)
+    except BlockingIOError:
+        return False
+    finally:
+        fcntl.flock(hold(folder), fcntl.LOCK_SH)
+    return True
+
+
+def _delete(folder: Path) -> None:
+    # Rename it first, so that an interruption leaves nothing that looks complete.
+    renamed = folder.with_suffix(f".removed-{os.getpid()}")
+    if folder.exists():
+        folder.rename(renamed)
+    for part in (renamed, bytecode_of(folder)):
+        shutil.rmtree(part, ignore_errors=True)
 
 
 def entries() -> list[Entry]:

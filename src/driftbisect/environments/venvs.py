@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from driftbisect.cache.folders import READY, bytecode_of, hold
-from driftbisect.environments import integrity
+from driftbisect.environments import integrity, room
 from driftbisect.environments.environment import Environment, packages_in, site_packages
 from driftbisect.environments.integrity import Manifest
 from driftbisect.environments.projects import Project
@@ -54,7 +54,7 @@ class Environments:
     def base(self, stack: Stack) -> Environment:
         """Return the environment of the stack alone, without the user's projects."""
         root, manifest = self._ensure(stack, lambda venv: self._install(venv, stack, stack), None)
-        return Environment(Variant(stack), root, None, {root: manifest})
+        return room.in_use(Environment(Variant(stack), root, None, {root: manifest}))
 
     def get(self, variant: Variant) -> Environment:
         """Return the variant's environment. Install it if it is missing or damaged."""
@@ -64,7 +64,7 @@ class Environments:
         # A project's source changes often, so it never goes into the large base.
         overlay = {*variant.overlay, *(n for n, v in stack.versions.items() if is_project(v))}
         if not overlay and not projects:
-            return replace(self.base(stack), variant=variant)
+            return room.in_use(replace(self.base(stack), variant=variant))
         shared = stack.without(*overlay)
         base, varied = self.base(shared), stack.without(*shared.versions)
 
@@ -79,7 +79,8 @@ class Environments:
 
         built_on = base.root, [project.digest for project in projects]
         root, manifest = self._ensure(varied, fill, built_on)
-        return Environment(variant, root, base.root, {root: manifest, **base.manifests})
+        manifests = {root: manifest, **base.manifests}
+        return room.in_use(Environment(variant, root, base.root, manifests))
 
     def suspect_damage(self) -> None:
         """Look at each environment's files again before it is next used."""
@@ -110,7 +111,7 @@ class Environments:
         while True:
             venv = self._folder / paths.digest(self._sources.identity, *key)
             hold(venv)
-            if venv not in self._trusted:
+            if venv not in self._trusted or not venv.exists():
                 with FileLock(venv.with_suffix(".lock")):
                     found = self._intact(venv)
                     self._trusted[venv] = found or self._create(venv, interpreter, stack, fill)
@@ -136,11 +137,13 @@ class Environments:
     ) -> Manifest:
         for folder in (venv, bytecode_of(venv)):
             shutil.rmtree(folder, ignore_errors=True)
+        room.make_for(stack)
         uv.create(venv, interpreter)
         fill(venv)
         manifest = finish(venv, self.wheels.toolchain)
         # This comes last, so that an interrupted environment is built anew.
         files.write_atomically(venv / READY, "\n".join(stack.pins))
+        room.note_installed(venv)
         return manifest
 
     def _install(self, venv: Path, part: Stack, whole: Stack, *bases: Path) -> None:

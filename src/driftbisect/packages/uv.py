@@ -149,6 +149,11 @@ def resolve(
     )
 
 
+def clean_cache() -> None:
+    """Empty uv's cache. Environments keep their files, which are links or copies."""
+    _run(["cache", "clean"])
+
+
 def create(venv: Path, interpreter: str) -> None:
     # Relocatable scripts start the python beside them, so an overlay can copy its base's.
     options = ["--clear", "--relocatable", "--no-project", "--python", interpreter]
