@@ -27,9 +27,12 @@ from driftbisect.model.judgement import Distance
 from driftbisect.model.release import Release
 from driftbisect.model.result import Result
 from driftbisect.model.stack import Recipe, Stack
+from driftbisect.model.wording import Wording
 from driftbisect.probes.baseline import Baseline
 from driftbisect.probes.options import ProbeOptions
 from driftbisect.search.bisection import search
+from driftbisect.workloads.base import Case
+from driftbisect.workloads.command.options import CommandOptions
 
 REPRODUCING = ("check_of_finding", "bisect", "compare")
 
@@ -90,10 +93,9 @@ class TableProber:
         self.reproducer = Mock(**{f"{how}.return_value": how for how in REPRODUCING})
         self.environments = Mock(**{"get.return_value.packages.return_value": {}})
         self.workload = SimpleNamespace(
-            needs=dict.fromkeys(cases, ()),
+            cases=dict.fromkeys(cases, Case((), "", Wording(subject="a table"))),
             hardware=Hardware("cpu", "a processor", ""),
-            is_seeded=lambda case: False,
-            loads_saved_files=lambda case: False,
+            job=CommandOptions(),
         )
 
     @property
@@ -137,7 +139,7 @@ def bisect(prober, last, find=search):
     releases = STACKS.index.between(*(STACKS.index.release("lib", v) for v in ("1.0", f"1.{last}")))
     axis = ReleaseAxis(releases, lambda release: moved(stack(), release))
     bisector, answer = Bisector(axis, prober, Baseline(stack(lib=0))), Answer()
-    ReleaseSearch(STACKS, answer).narrow(axis, bisector, list(prober.workload.needs), find)
+    ReleaseSearch(STACKS, answer).narrow(axis, bisector, list(prober.workload.cases), find)
     return answer
 
 

@@ -24,6 +24,8 @@ class Verdict:
     seconds: float = 0.0
     # The names of the adapters that acted.
     adapters: list[str] = field(default_factory=list)
+    # What the user should know of how it ran.
+    warnings: list[str] = field(default_factory=list)
     # For a mismatch, the error of each of the tensors that are furthest off.
     tensors: dict[str, float] = field(default_factory=dict)
     # For a whole training run: its figures, and then those of its baselines.

@@ -86,6 +86,8 @@ def run_case(
             verdict.trace = trace_file.write(storage.traces, name, inputs, quantities)
     replies = [reply for reply in run.replies.values() if isinstance(reply, Reply)]
     verdict.adapters = sorted({name for reply in replies for name in reply.adapters})
+    if "shared_gpu" in verdict.adapters:
+        verdict.warnings.append("There are fewer free GPUs than ranks, so ranks shared a GPU.")
     verdict.log = run.log
     return verdict
 

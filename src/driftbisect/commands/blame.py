@@ -54,7 +54,7 @@ def blame(good: str, bad: str, dry_run: bool, options: Options) -> int:
         lifecycle.reporting("blame", options.out, dry_run) as recorder,
         lifecycle.answering(recorder.report) as answer,
     ):
-        report, cases = recorder.report, list(workload.needs)
+        report, cases = recorder.report, list(workload.cases)
         stacks, prober = lifecycle.services(options, workload, recorder, files)
         report.title = f"{good} -> {bad}"
         pair = stacks.pair_from(sources, requirements(workload))

@@ -15,7 +15,7 @@ from driftbisect.model.stack import Stack
 from driftbisect.probes.calibration import calibrate, needs_baseline, note_what_was_read
 from driftbisect.probes.prober import Prober
 from driftbisect.stacks.builder import StackBuilder
-from driftbisect.workloads.base import requirements
+from driftbisect.workloads.base import all_cases, requirements
 
 
 @click.command()
@@ -67,12 +67,12 @@ def check_stack(
             "nothing. For one, give --from and a pin."
         )
     variant = stacks.variant(stack, pins)
-    results = prober.repeat(name, variant, prober.discover(variant, list(workload.needs)), baseline)
+    results = prober.repeat(name, variant, prober.discover(variant, list(workload.cases)), baseline)
     device = workload.hardware.device
     for result in results.values():
         if baseline is None:
             note_what_was_read(prober.recorder, result)
         elif result.signature in UNLIKE_THE_BASELINE:
             result.reproduce = prober.reproducer.check(stack, result.case)
-    known.mark(list(results.values()), stack, device, workload.all_cases())
+    known.mark(list(results.values()), stack, device, all_cases(workload))
     return results

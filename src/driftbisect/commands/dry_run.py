@@ -14,13 +14,12 @@ from driftbisect.util.text import count, some
 from driftbisect.workloads.base import requirements
 from driftbisect.workloads.command.baseline import FEWEST_RUNS, MOST_RUNS
 from driftbisect.workloads.command.tracing import baseline as tracing
-from driftbisect.workloads.command.workload import Command
 
 
 def of_stack(stacks: StackBuilder, prober: Prober, name: str, stack: Stack) -> None:
     note = prober.recorder.note
     note(_describe(name, stack))
-    note(_probes(prober, f"1 for {name}, with {count(len(prober.workload.needs), 'case')}"))
+    note(_probes(prober, f"1 for {name}, with {count(len(prober.workload.cases), 'case')}"))
     note(_downloads(stacks.sources, prober.environments.installed(), [stack]))
 
 
@@ -80,16 +79,16 @@ def _describe(name: str, stack: Stack) -> str:
 
 def _confirming_probes(prober: Prober) -> int:
     """Return how many further runs of its two ends a steady boundary takes."""
-    is_seeded = all(map(prober.workload.is_seeded, prober.workload.needs))
+    is_seeded = all(case.is_seeded for case in prober.workload.cases.values())
     runs = evidence.FEWEST_RUNS if is_seeded else evidence.CONFIRMING_RUNS
     return 2 * (runs - 1)
 
 
 def _probes(prober: Prober, how_many: str) -> str:
     text = f"Probes: {how_many}."
-    if any(map(prober.workload.discovers_more, prober.workload.needs)):
+    if any(case.discovers_more for case in prober.workload.cases.values()):
         text += " More cases are found once a stack is installed."
-    if isinstance(prober.workload, Command) and prober.workload.options.trace:
+    if prober.workload.job.trace:
         text += f" A baseline takes {tracing.FEWEST_RUNS} to {tracing.MOST_RUNS} runs."
     elif needs_baseline(prober.workload):
         text += f" A baseline takes {FEWEST_RUNS} runs if they are identical, else {MOST_RUNS}."

@@ -18,8 +18,8 @@ def list_cases(options: Options) -> int:
     is_narrowed = checks.suite or checks.names_config_files
     if not is_narrowed:
         options = replace(options, checks=replace(checks, suite="full"))
-    needs = options.workload(matrix_file.load(checks.matrix_file)).needs
-    width = max(map(len, needs))
-    for case, packages in needs.items():
-        print(f"{case:{width}}  {' '.join(packages)}")
+    cases = options.workload(matrix_file.load(checks.matrix_file)).cases
+    width = max(map(len, cases))
+    for name, case in cases.items():
+        print(f"{name:{width}}  {' '.join(case.needs)}")
     return 0

@@ -175,7 +175,9 @@ class Bisector(Generic[T]):
     def _is_exact(self, point: T, case: str) -> bool:
         """Return whether a seeded case has computed exactly the same in each run so far."""
         traces = {run[case].trace for run in self._results[point].values() if case in run}
-        return self.prober.workload.is_seeded(case) and len(traces) == 1 and None not in traces
+        return (
+            self.prober.workload.cases[case].is_seeded and len(traces) == 1 and None not in traces
+        )
 
     def _start(self, point: T, cases: list[str], attempt: int) -> None:
         if point in self.problems:

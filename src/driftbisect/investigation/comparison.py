@@ -62,7 +62,7 @@ class Comparison:
         self._note = prober.recorder.note
         old = self._axis.variant(OLD)
         self.bisector = Bisector(self._axis, prober, calibrate(prober, names[OLD], old))
-        self._cases = prober.discover(old, list(prober.workload.needs))
+        self._cases = prober.discover(old, list(prober.workload.cases))
         require_comparable(self.bisector, ENDS, self._cases)
         # Why the upgrade cannot be called safe, although no difference is confirmed.
         self.doubts: list[str] = []

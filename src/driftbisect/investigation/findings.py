@@ -82,7 +82,7 @@ def _reproduce(bisector: Bisector[Any], package: str, change: Change, stacks: Pa
         pair = baseline.stack, failing
     elif baseline.command or change.distance or any(map(is_project, failing.versions.values())):
         pair = stacks
-    elif prober.workload.loads_saved_files(case) and not failing.same(baseline.stack):
+    elif prober.workload.cases[case].loads_saved_files and not failing.same(baseline.stack):
         pair = baseline.stack, failing
     else:
         return prober.reproducer.check_of_finding(failing, case, package)

@@ -1,12 +1,13 @@
 """A confirmed change of results, and what it is blamed on."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import AliasChoices, Field
 
 from driftbisect.model.base import Model, Text
 from driftbisect.model.judgement import Distance
 from driftbisect.model.result import Result
+from driftbisect.util.redact import clean
 from driftbisect.util.text import count
 
 Kind = Literal["regression", "fix", "change"]
@@ -48,6 +49,15 @@ class Commit(Model):
     dropped: bool = False
 
 
+def _title(finding: dict[str, Any]) -> str:
+    """Return the title of the first change's failure, from a finding's earlier fields."""
+    if not finding.get("changes"):
+        return ""
+    change: Change = finding["changes"][0]
+    failure = change.before if finding.get("kind") == "fix" else change.after
+    return clean(failure.title(finding.get("cases", [])))
+
+
 class Finding(Model):
     """A confirmed change, which follows a package, a config key, a variable or a commit."""
 
@@ -61,6 +71,8 @@ class Finding(Model):
     detail: Text = ""
     cases: list[Text] = []
     changes: list[Change] = []
+    # What goes wrong, in words that need no knowledge of the checks.
+    title: Text = Field(default_factory=_title)
     # The releases or commits just before it that could not be tested, and so are suspects too.
     untested: list[Text] = []
     # The other changes without which this one does not show.

@@ -1,7 +1,7 @@
 """What one run says about one case."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -15,6 +15,7 @@ from pydantic import (
 from driftbisect.model.base import Model, Text
 from driftbisect.model.divergence import Divergence
 from driftbisect.model.failure import same_failure
+from driftbisect.model.wording import Wording
 from driftbisect.util.redact import clean
 
 # A process keeps only the end of its output, which may start inside a secret that is then no longer
@@ -123,6 +124,7 @@ class Result(Model):
     log: Log = Field(default="", exclude=True)
 
     # What the report adds.
+    wording: Wording | None = Field(default=None, exclude=True)
     reproduce: Text = ""
     expected: Expectation | None = None
     log_file: str | None = None
@@ -149,6 +151,11 @@ class Result(Model):
     def crashed(self) -> bool:
         """Whether the run broke off, so that nothing says what it would have computed."""
         return self.outcome in ("crash", "hang")
+
+    def title(self, others: Sequence[str] = ()) -> str:
+        """Say what went wrong, with the labels that these other cases of its check have too."""
+        wording = self.wording or Wording(subject=self.case.partition("[")[0])
+        return wording.title(self.outcome, self.signature, self.case, others)
 
     @property
     def failed(self) -> bool:

@@ -8,6 +8,7 @@ from driftbisect.probes.prober import Prober
 from driftbisect.util.errors import Unbuildable, UsageError
 from driftbisect.util.text import count, last_lines, some
 from driftbisect.workloads.base import Workload
+from driftbisect.workloads.command import metrics
 from driftbisect.workloads.command.baseline import (
     FEWEST_RUNS,
     MOST_RUNS,
@@ -20,7 +21,7 @@ from driftbisect.workloads.command.exit_status import CASE
 from driftbisect.workloads.command.metrics import NO_METRIC
 from driftbisect.workloads.command.tracing import baseline as tracing
 from driftbisect.workloads.command.tracing.baseline import TraceBaseline
-from driftbisect.workloads.command.workload import NO_MODEL, Command
+from driftbisect.workloads.command.workload import NO_MODEL
 
 MOST_CRASHES = 2
 
@@ -30,14 +31,12 @@ class NoBaseline(Unbuildable):
 
 
 def needs_baseline(workload: Workload) -> bool:
-    return isinstance(workload, Command) and bool(
-        workload.options.metrics or workload.options.trace
-    )
+    return bool(workload.job.metrics or workload.job.trace)
 
 
 def calibrate(prober: Prober, name: str, variant: Variant) -> Baseline:
     """Make the variant the baseline. With --metric or --trace, run it to learn its noise."""
-    if isinstance(prober.workload, Command) and prober.workload.options.trace:
+    if prober.workload.job.trace:
         return Baseline(variant.stack, _measure_traces(prober, name, variant))
     return Baseline(variant.stack, _measure_metrics(prober, name, variant))
 
@@ -79,7 +78,7 @@ def _measure_traces(prober: Prober, name: str, variant: Variant) -> TraceBaselin
 def _measure_metrics(prober: Prober, name: str, variant: Variant) -> MetricBaseline | None:
     """Return None if no metric is named."""
     workload = prober.workload
-    if not isinstance(workload, Command) or not workload.options.metrics:
+    if not workload.job.metrics:
         return None
 
     runs: list[Run] = []
@@ -89,7 +88,7 @@ def _measure_metrics(prober: Prober, name: str, variant: Variant) -> MetricBasel
         result = _run(prober, name, variant, attempt, _runs_needed(runs) - len(runs))
         if result.signature == NO_METRIC:
             raise UsageError(f"On {name}, {_with_its_log(result)}")
-        if len(result.metrics.series) < len(workload.metrics):
+        if len(result.metrics.series) < len(metrics.parse(workload.job.metrics)):
             crashes += 1
             if not runs or crashes > MOST_CRASHES:
                 raise NoBaseline(f"{name} gives no baseline: {_with_its_log(result)}")
@@ -104,7 +103,7 @@ def _measure_metrics(prober: Prober, name: str, variant: Variant) -> MetricBasel
                 f"The runs of {name} log {metric} at different steps, so they cannot be compared. "
                 "Log it at fixed steps."
             )
-    baseline = MetricBaseline(name, runs, workload.options.tolerance or TOLERANCE)
+    baseline = MetricBaseline(name, runs, workload.job.tolerance or TOLERANCE)
     alike = ", which were identical" if len(runs) == FEWEST_RUNS else ""
     text = f"The baseline is {count(len(runs), 'run')} of {name}{alike}."
     if limits := [f"{limit:.1%} in {metric}" for metric, limit in baseline.limits().items()]:

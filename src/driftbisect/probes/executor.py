@@ -10,7 +10,7 @@ from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments.environment import Environment
 from driftbisect.machine.hardware import Hardware
 from driftbisect.model.result import Result
-from driftbisect.workloads.base import Workload
+from driftbisect.workloads.base import Workload, probes_that_fit
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class ThisMachine(Executor):
         return self._hardware
 
     def width(self, workload: Workload, cases: Sequence[str]) -> int:
-        return workload.probes_that_fit(cases)
+        return probes_that_fit(workload, cases)
 
     def start(self, task: Task) -> None:
         if task.key not in self._started:

@@ -120,7 +120,7 @@ class Prober:
             self._executor.start(task)
 
     def _loads_nothing(self, cases: Sequence[str]) -> bool:
-        return not any(map(self.workload.loads_saved_files, cases))
+        return not any(self.workload.cases[case].loads_saved_files for case in cases)
 
     def discover(self, variant: Variant, cases: list[str]) -> list[str]:
         """Return the cases, with those that their checks find on this variant."""
@@ -161,8 +161,8 @@ class Prober:
             case: paths.digest(
                 where,
                 case,
-                self.workload.fingerprint(case),
-                self.workload.loads_saved_files(case) and saver,
+                self.workload.cases[case].fingerprint,
+                self.workload.cases[case].loads_saved_files and saver,
                 baseline_runs,
                 *variant.changes,
             )
@@ -193,14 +193,14 @@ class Prober:
 
     def _invocation_for(self, case: str) -> str | None:
         """Return the only invocation that may reuse the case's result, or None if any may."""
-        return None if self.workload.is_cacheable(case) else self._invocation
+        return None if self.workload.cases[case].is_cacheable else self._invocation
 
     def _keep(self, probe: Probe, key: str, result: Result) -> None:
         invocation = self._invocation_for(result.case)
         self.store.put(key, probe.attempt, self.workload.timeout, result, invocation)
 
     def _mark_unfinished(self, task: Task) -> None:
-        if not all(map(self.workload.is_cacheable, task.cases)):
+        if not all(self.workload.cases[case].is_cacheable for case in task.cases):
             unfinished.save()
 
     def _plan(
@@ -272,8 +272,9 @@ class Prober:
             yield result
 
     def _record(self, result: Result, variant: Variant, baseline: Baseline) -> None:
-        result.check.file = self.workload.file(result.case)
-        result.check.bundled_case = self.workload.bundled_case(result.case)
+        result.wording = self.workload.cases[result.case].wording
+        result.check.file = self.workload.cases[result.case].file
+        result.check.bundled_case = self.workload.cases[result.case].bundled_case
         # `check` takes only a stack, and in that no file without a hash, such as a commit's wheel.
         urls = filter(is_url, variant.stack.versions.values())
         if result.failed and not variant.changes and all(map(parsing.is_lasting, urls)):
@@ -282,8 +283,6 @@ class Prober:
         self.recorder.add_result(judged)
         for warning in judged.warnings:
             self.recorder.note(warning)
-        if "shared_gpu" in result.check.adapters:
-            self.recorder.note("There are fewer free GPUs than ranks, so ranks shared a GPU.")
 
 
 def _require_working_machine(result: Result) -> None:

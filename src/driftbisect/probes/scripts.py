@@ -19,7 +19,6 @@ from driftbisect.probes.prober import Prober
 from driftbisect.util import files, paths, progress
 from driftbisect.util.errors import Error
 from driftbisect.util.redact import clean
-from driftbisect.workloads.checks import titles
 
 # Scripts are tried for at most this many of a finding's cases.
 MOST_TRIES = 3
@@ -52,15 +51,21 @@ def _failure(change: Change) -> Result:
 def _complexity(prober: Prober, failure: Result) -> tuple[int, int, float]:
     """The best case to show has the fewest packages and settings, and then the plainest error."""
     margin = (failure.error or 0.0) / (failure.limit or 1.0)
-    return len(prober.workload.needs[failure.case]), len(case_id.labels(failure.case)), -margin
+    return (
+        len(prober.workload.cases[failure.case].needs),
+        len(case_id.labels(failure.case)),
+        -margin,
+    )
 
 
 def _stored_or_new(prober: Prober, package: str, failure: Result, bad: Stack, good: Stack) -> str:
     """Return the case's script, or "" if it has none. The cache has a file for either answer."""
-    if not prober.workload.is_cacheable(failure.case):
+    if not prober.workload.cases[failure.case].is_cacheable:
         return _verified(prober, package, failure, bad, good)
     stacks = prober.where(bad), prober.where(good)
-    key = paths.digest(failure.case, prober.workload.fingerprint(failure.case), package, stacks)
+    key = paths.digest(
+        failure.case, prober.workload.cases[failure.case].fingerprint, package, stacks
+    )
     file = folders.create(paths.cache() / "scripts") / f"{key}.py"
     if prober.options.rerun or not file.exists():
         files.write_atomically(file, _verified(prober, package, failure, bad, good))
@@ -73,9 +78,9 @@ def _verified(prober: Prober, package: str, failure: Result, bad: Stack, good: S
     if not program:
         return ""
     environments = [prober.environment_of(stack) for stack in (bad, good)]
-    wanted = [package, "setuptools", *prober.workload.needs[failure.case]]
+    wanted = [package, "setuptools", *prober.workload.cases[failure.case].needs]
     header = script_metadata.header(wanted, environments[0])
-    title = titles.title(failure, [failure.case])
+    title = failure.title()
     script = script_text.assemble(header, title, changes(bad, good), program)
     seconds = SECONDS + (0 if failure.outcome == "hang" else 5 * failure.seconds)
     with ThreadPoolExecutor() as pool:

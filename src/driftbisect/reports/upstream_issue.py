@@ -3,7 +3,6 @@
 from driftbisect.model.finding import Finding
 from driftbisect.reports import markdown
 from driftbisect.util.text import last_lines
-from driftbisect.workloads.checks import titles
 
 # GitHub takes 65,536 characters in an issue.
 MOST_BYTES = 65_000
@@ -23,7 +22,7 @@ def issue(finding: Finding) -> str:
     failure = change.before if finding.kind == "fix" else change.after
     release = f"{finding.name} {finding.after}"
     when = f"fixed in {release}" if finding.kind == "fix" else f"since {release}"
-    blocks = ["# " + markdown.text(f"{titles.title(failure, finding.cases)[:200]}, {when}")]
+    blocks = ["# " + markdown.text(f"{finding.title[:200]}, {when}")]
     blocks += markdown.finding_blocks(finding)
     if change.distance and change.before.trace:
         blocks.append(_METHOD_OF_A_MOVE)

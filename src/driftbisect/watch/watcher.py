@@ -26,7 +26,7 @@ from driftbisect.util.errors import MachineError, Unbuildable, UsageError
 from driftbisect.util.text import count, some
 from driftbisect.watch import regressions
 from driftbisect.watch.state import State, Watched
-from driftbisect.workloads.base import requirements
+from driftbisect.workloads.base import all_cases, requirements
 
 
 class Watcher:
@@ -316,8 +316,8 @@ class Watcher:
         return results
 
     def _mark_known(self, results: Results, stack: Stack) -> None:
-        all_cases = self._prober.workload.all_cases()
-        self._known.mark(list(results.values()), stack, self._device, all_cases)
+        ids = all_cases(self._prober.workload)
+        self._known.mark(list(results.values()), stack, self._device, ids)
 
     def _baseline(self, release: Release) -> Baseline | None:
         """Metrics are compared with those of the release that a bisect would start from."""

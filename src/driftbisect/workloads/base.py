@@ -1,34 +1,57 @@
 """Defines the interface that the checks and the user's command share."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments.environment import Environment
 from driftbisect.machine.hardware import Hardware
+from driftbisect.model import library
 from driftbisect.model.result import Result
 from driftbisect.model.wording import Wording
+from driftbisect.workloads.command.options import CommandOptions
+
+MOST_PROBES = 4
+
+
+@dataclass(frozen=True)
+class Case:
+    """What is known of a selected case before it runs. The user's job is one case."""
+
+    needs: Sequence[str]
+    # A digest of what is known beforehand to decide its result.
+    fingerprint: str
+    wording: Wording
+    # Those of its needs that are not installed for its sake. It is a skip unless the user's own
+    # requirements bring them.
+    only_if_asked: frozenset[str] = frozenset()
+    # Whether the fingerprint covers all that it reads. Only then may later commands reuse its
+    # result. The user's own code may read anything.
+    is_cacheable: bool = False
+    # Whether it is known to seed everything that is random in it.
+    is_seeded: bool = False
+    # Whether it may run in several probes at once, without the user saying so.
+    may_overlap: bool = False
+    # Whether it loads what the baseline's stack saved, and so depends on that stack.
+    loads_saved_files: bool = False
+    # Whether `discover` looks for further cases of its check.
+    discovers_more: bool = False
+    # The file that defines it, if that lies in the current folder.
+    file: str | None = None
+    # For a case of the user's config file, that of the bundled file which is most like it.
+    bundled_case: str | None = None
 
 
 class Workload(Protocol):
     hardware: Hardware
     # The time limit of one case, in seconds.
     timeout: float
-    # The packages that each selected case needs, by case id.
-    needs: Mapping[str, Sequence[str]]
-    # Packages that are not installed for the cases' sake. A case that needs one is a skip, unless
-    # the user's own requirements bring it.
-    only_if_asked: frozenset[str] = frozenset()
-
-    def fingerprint(self, case: str) -> str:
-        """Return a digest of what is known beforehand to decide the case's result."""
-
-    def is_cacheable(self, case: str) -> bool:
-        """Return whether the fingerprint covers all that the case reads.
-
-        Only then may later commands reuse its result. The user's own code may read anything.
-        """
-        return False
+    # The selected cases by id, and the ids of the others.
+    cases: Mapping[str, Case]
+    unselected: Collection[str] = ()
+    # The user's job, and what it is judged by. For the checks, none of it is set.
+    job: CommandOptions = CommandOptions()
 
     def run(
         self,
@@ -42,23 +65,8 @@ class Workload(Protocol):
         A run that `confirms` an earlier one takes no shortcut: it computes everything afresh.
         """
 
-    def file(self, case: str) -> str | None:
-        """Return the file that defines the case, if it lies in the current folder."""
-
     def flags(self, case: str) -> list[str]:
         """Return the flags that make `driftbisect check` run this case alone."""
-
-    def wording(self, case: str) -> Wording:
-        """Return the words for the title of the case's failure."""
-        return Wording(subject="a training job")
-
-    def bundled_case(self, case: str) -> str | None:
-        """For a case of the user's DeepSpeed file, return that of the bundled file most like it."""
-        return None
-
-    def all_cases(self) -> Collection[str]:
-        """Return the id of every case, whether it is selected or not."""
-        return self.needs
 
     def discover(self, install: Callable[[], Environment], cases: list[str]) -> list[str]:
         """Return the cases, with those that their checks only find inside an installed stack."""
@@ -72,33 +80,32 @@ class Workload(Protocol):
         """Return the case as a program that needs no driftbisect, if it can be written as one."""
         return None
 
-    def discovers_more(self, case: str) -> bool:
-        """Return whether `discover` looks for further cases of this case's check."""
-        return False
-
-    def loads_saved_files(self, case: str) -> bool:
-        """Return whether the case loads what the baseline's stack saved, and so depends on it."""
-        return False
-
-    def probes_that_fit(self, cases: Sequence[str]) -> int:
-        """Return how many probes of these cases the hardware has room for at once."""
-        return 1
-
-    def is_seeded(self, case: str) -> bool:
-        """Return whether the case is known to seed everything that is random in it."""
-        return False
-
 
 def requirements(workload: Workload, cases: Iterable[str] | None = None) -> list[str]:
     """Return the packages that these cases need. The default is the `usual_cases`."""
     chosen = usual_cases(workload) if cases is None else cases
     # Many releases import setuptools without declaring it.
-    names = {"setuptools", *(name for case in chosen for name in workload.needs[case])}
-    # uv favours what comes first, and the newest tokenizers is often too new for transformers.
-    return sorted(names, key=lambda name: (name == "tokenizers", name))
+    names = {"setuptools", *(name for case in chosen for name in workload.cases[case].needs)}
+    # uv favours what comes first, and the newest companion is often too new for its library.
+    companions = {name for one in library.find().values() for name in one.companions}
+    return sorted(names, key=lambda name: (name in companions, name))
 
 
 def usual_cases(workload: Workload, asked_for: Iterable[str] = ()) -> list[str]:
     """Return the selected cases, without those that need a package which nobody has asked for."""
-    unwanted = workload.only_if_asked - set(asked_for)
-    return [case for case, needs in workload.needs.items() if unwanted.isdisjoint(needs)]
+    asked = set(asked_for)
+    return [name for name, case in workload.cases.items() if case.only_if_asked <= asked]
+
+
+def all_cases(workload: Workload) -> set[str]:
+    """Return the id of every case, whether it is selected or not."""
+    return {*workload.cases, *workload.unselected}
+
+
+def probes_that_fit(workload: Workload, cases: Sequence[str]) -> int:
+    """Return how many probes of these cases the hardware has room for at once."""
+    if not all(workload.cases[case].may_overlap for case in cases or workload.cases):
+        return 1
+    # On the CPU, two always fit: while one imports its stack, it leaves all but one core idle.
+    least = 1 if workload.hardware.gpus else 2
+    return min(MOST_PROBES, max(least, workload.hardware.jobs // max(len(cases), 1)))

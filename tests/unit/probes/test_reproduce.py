@@ -95,7 +95,7 @@ def workloads():
 
 def with_options(workloads, options):
     workload = copy.copy(workloads[type(options)])
-    workload.options = workload._options = options
+    workload.job = workload._options = options
     return workload
 
 
@@ -114,7 +114,7 @@ def test_any_reproduce_command_parses_back(
     if isinstance(chosen, CheckOptions):
         config = chosen.matrix_file
     workload, from_file = with_options(workloads, chosen), bool(stack_options.from_path)
-    case = next(iter(workload.needs))
+    case = next(iter(workload.cases))
     stack = Stack(Recipe(("lib", "numpy", "tool"), "3.10", date), VERSIONS, date)
     reproducer = Reproducer(stack_options, probe, workload, Resolver(VERSIONS), from_file, config)
 

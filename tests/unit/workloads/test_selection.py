@@ -36,7 +36,7 @@ def test_a_broken_expression_is_refused(expression):
 
 def cases(expression=None, suite=None):
     options = CheckOptions(expression=expression, suite=suite)
-    return list(Checks(options, ProjectChecks(), hardware.detect("cpu"), None).needs)
+    return list(Checks(options, ProjectChecks(), hardware.detect("cpu"), None).cases)
 
 
 def test_keywords_choose_from_every_case_unless_a_suite_is_given():
@@ -63,7 +63,8 @@ def test_quick_holds_the_whole_two_rank_grid():
 def test_a_comparison_runs_only_what_reaches_the_teams_packages_and_files():
     def chosen(*packages, **options):
         machine = hardware.detect("cpu")
-        return Checks(CheckOptions(**options), ProjectChecks(), machine, None, packages).needs
+        checks = Checks(CheckOptions(**options), ProjectChecks(), machine, None, packages)
+        return {name: case.needs for name, case in checks.cases.items()}
 
     without_deepspeed = chosen("torch", "transformers")
     assert "drift[llama]" in without_deepspeed

@@ -1,10 +1,16 @@
 import pytest
 
+from driftbisect.machine import hardware
+from driftbisect.model.finding import Change, Finding
 from driftbisect.model.result import Result
-from driftbisect.util import paths
-from driftbisect.workloads.checks import titles
+from driftbisect.workloads.checks.client import Checks
+from driftbisect.workloads.checks.options import CheckOptions
+from driftbisect.workloads.checks.settings import ProjectChecks
 
-CHECKS = sorted(paths.CHECKS.glob("*.py"))
+
+@pytest.fixture(scope="module")
+def checks():
+    return Checks(CheckOptions(suite="full"), ProjectChecks(), hardware.detect("cpu"), None)
 
 
 @pytest.mark.parametrize(
@@ -21,21 +27,24 @@ CHECKS = sorted(paths.CHECKS.glob("*.py"))
             "Wrong weight updates in DeepSpeed training (ZeRO-2, gradient accumulation)",
         ),
         (
-            ["trainer[zero3.json,fp32,accum1,ranks1]"],
+            ["zero[zero3.json,fp32,accum4,ranks2]", "zero[zero3.json,bf16,accum1,ranks1]"],
             "crash",
             "KeyError in step",
-            "A crash (KeyError in step) in Trainer (ZeRO-3)",
+            "A crash (KeyError in step) in DeepSpeed training (ZeRO-3)",
         ),
-        (["run"], "mismatch", "metric off", "Changed results in a training job"),
-        (["mine[wide_layer]"], "hang", "hang", "A hang in mine (wide layer)"),
+        (
+            ["trainer[zero2.json,accum2,rows12,ranks2]", "trainer[plain]"],
+            "mismatch",
+            "rows_seen off",
+            "Wrong rows in Trainer",
+        ),
     ],
 )
-def test_a_title_says_what_the_cases_share(cases, outcome, signature, title):
-    failure = Result(case=cases[0], outcome=outcome, signature=signature)
-    assert titles.title(failure, cases) == title
-
-
-def test_a_title_names_no_bundled_check_by_its_file():
-    for check in CHECKS:
-        title = titles.title(Result(case=f"{check.stem}[]", outcome="hang"), [])
-        assert check.stem == "evaluation" or title != f"A hang in {check.stem}"
+def test_a_title_says_what_the_cases_share(checks, cases, outcome, signature, title):
+    passed = Result(case=cases[0], outcome="pass")
+    failed = Result(case=cases[0], outcome=outcome, signature=signature)
+    failed.wording = checks.cases[cases[0]].wording
+    for kind, (before, after) in {"regression": (passed, failed), "fix": (failed, passed)}.items():
+        changes = [Change(before=before, after=after)]
+        finding = Finding(name="lib", kind=kind, cases=cases, changes=changes)
+        assert Finding.model_validate_json(finding.model_dump_json()).title == title

@@ -61,7 +61,8 @@ class UnusedPackage(UsageError):
 def cases_using(stacks: StackBuilder, workload: Workload, release: Release) -> list[str]:
     """Return the cases that name the package, or all if it is only an indirect dependency."""
     cases = usual_cases(workload, [release.package, *map(name_of, stacks.options.extra)])
-    named = [c for c in cases if release.package in workload.needs[c] or not workload.needs[c]]
+    needs = {case: workload.cases[case].needs for case in cases}
+    named = [case for case in cases if release.package in needs[case] or not needs[case]]
     if named:
         return named
     if not stacks.resolver.brings([*stacks.options.extra, *requirements(workload)], release):

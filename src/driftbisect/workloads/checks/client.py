@@ -19,14 +19,13 @@ from driftbisect.environments.environment import (
 from driftbisect.environments.provenance import Provenance
 from driftbisect.environments.recording import Recording
 from driftbisect.machine.hardware import Hardware
-from driftbisect.model import case_id, library
+from driftbisect.model import library
 from driftbisect.model.flags import as_flags
 from driftbisect.model.result import Result
-from driftbisect.model.wording import Wording
 from driftbisect.util import paths
 from driftbisect.util.errors import UsageError
 from driftbisect.workloads import causes
-from driftbisect.workloads.base import Workload
+from driftbisect.workloads.base import Case, Workload
 from driftbisect.workloads.checks import harness_process
 from driftbisect.workloads.checks.harness_process import START_SECONDS, HarnessDied
 from driftbisect.workloads.checks.options import CheckOptions
@@ -38,7 +37,6 @@ TIMEOUT = 300.0
 TIMEOUT_OF_A_REAL_MODEL = 3600.0
 # The time limit holds for each of a case's baselines, its subject and its plain runs.
 MOST_RUNS = 5
-MOST_PROBES = 4
 _CRASHES = {128 + number: number.name for number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL)}
 _CASES = TypeAdapter(Cases)
 
@@ -70,8 +68,7 @@ class Checks(Workload):
         }
         self._catalogue = _catalogue(self._folders, self._request)
         self._cases = self._select(self._catalogue)
-        self.needs = {name: case.needs for name, case in self._cases.items()}
-        self.only_if_asked = self._selection.only_if_asked
+        self.unselected = self._catalogue.keys() - self._cases.keys()
 
         # Cases that save a model always shrink it first.
         if not all(case.saves for case in self._cases.values()):
@@ -88,6 +85,31 @@ class Checks(Workload):
             file: paths.digest([(f.name, f.read_bytes()) for f in sorted([Path(file), *shared])])
             for file in {case.file for case in self._cases.values()}
         }
+        self.cases = self._described(self._cases)
+
+    def _described(self, listed: Cases) -> dict[str, Case]:
+        """Return what the rest of the tool knows of these cases."""
+        here, only_if_asked = Path.cwd(), self._selection.only_if_asked
+        files = {file: Path(file) for file in self._fingerprints}
+        near = {f: str(p.relative_to(here)) for f, p in files.items() if p.is_relative_to(here)}
+        bundled = {file for file, path in files.items() if path.parent == paths.CHECKS}
+        return {
+            name: Case(
+                needs=case.needs,
+                fingerprint=self._fingerprints[case.file] + self._settings.fingerprint(case),
+                wording=case.wording,
+                only_if_asked=only_if_asked.intersection(case.needs),
+                is_cacheable=case.file in bundled,
+                is_seeded=case.file in bundled,
+                # The user's own checks may write anywhere, and so disturb each other.
+                may_overlap=case.file in bundled and not self._chosen_jobs,
+                loads_saved_files=case.saves,
+                discovers_more=case.discovers and self._selection.suite == "full",
+                file=near.get(case.file),
+                bundled_case=self._settings.bundled_case(name),
+            )
+            for name, case in listed.items()
+        }
 
     def _select(self, catalogue: Cases) -> Cases:
         """Return the selected cases.
@@ -102,18 +124,17 @@ class Checks(Workload):
                 return stand_ins
             raise
 
-    def all_cases(self) -> Collection[str]:
-        return {*self._catalogue, *self.needs}
-
     def discover(self, install: Callable[[], Environment], cases: list[str]) -> list[str]:
-        files = sorted({self._cases[case].file for case in cases if self.discovers_more(case)})
+        files = sorted(
+            {self._cases[case].file for case in cases if self.cases[case].discovers_more}
+        )
         if not files:
             return cases
         question = {"files": files, "discover": True}
         listing = harness_process.ask_inside(install(), self._request | question)
         found = self._selection.choose(_CASES.validate_python(listing))
         self._cases |= found
-        self.needs = {name: case.needs for name, case in self._cases.items()}
+        self.cases = {**self.cases, **self._described(found)}
         return [*(case for case in cases if self._cases[case].file not in files), *found]
 
     def library_options(self, install: Callable[[], Environment], package: str) -> set[str]:
@@ -132,51 +153,13 @@ class Checks(Workload):
         request = {**self._request, "files": [self._cases[failure.case].file], "script": script}
         return harness_process.ask_without_a_stack(request).get("program")
 
-    def discovers_more(self, case: str) -> bool:
-        return self._cases[case].discovers and self._selection.suite == "full"
-
-    def loads_saved_files(self, case: str) -> bool:
-        return self._cases[case].saves
-
-    def is_cacheable(self, case: str) -> bool:
-        return self._is_bundled(case)
-
-    def is_seeded(self, case: str) -> bool:
-        return self._is_bundled(case)
-
     def _is_bundled(self, case: str) -> bool:
         return Path(self._cases[case].file).parent == paths.CHECKS
 
-    def probes_that_fit(self, cases: Sequence[str]) -> int:
-        # The user's own checks may write anywhere, and so disturb each other.
-        if self._chosen_jobs or not all(map(self._is_bundled, cases)):
-            return 1
-        # On the CPU, two always fit: while one imports its stack, it leaves all but one core idle.
-        least = 1 if self.hardware.gpus else 2
-        return min(MOST_PROBES, max(least, self.hardware.jobs // max(len(cases), 1)))
-
-    def fingerprint(self, case: str) -> str:
-        info = self._cases[case]
-        return paths.digest(self._fingerprints[info.file], self._settings.fingerprint(info))
-
     def _saving_fingerprint(self) -> str:
         """Return a digest of all that saved files depend on, besides the stack that saves them."""
-        saving = [name for name, case in self._cases.items() if case.saves]
-        return paths.digest(sorted(set(map(self.fingerprint, saving))))
-
-    def file(self, case: str) -> str | None:
-        file, here = Path(self._cases[case].file), Path.cwd()
-        return str(file.relative_to(here)) if file.is_relative_to(here) else None
-
-    def bundled_case(self, case: str) -> str | None:
-        labels, bundled = case_id.labels(case), {f.name for f in self._settings.bundled_files}
-        for config in self._settings.configs:
-            if config.most_like and config.label in labels and config.label not in bundled:
-                return case.replace(config.label, config.most_like)
-        return None
-
-    def wording(self, case: str) -> Wording:
-        return self._cases[case].wording
+        saving = {case.fingerprint for case in self.cases.values() if case.loads_saved_files}
+        return paths.digest(sorted(saving))
 
     def flags(self, case: str) -> list[str]:
         options = replace(self._options, expression=case, suite=None, jobs=None)

@@ -4,6 +4,7 @@ This module knows only syntax. What a file means is the business of its library'
 harness asks with no stack installed.
 """
 
+import functools
 import json
 import os
 import re
@@ -41,7 +42,7 @@ class Config(BaseModel):
     # The bundled file that is most like it.
     most_like: str | None = None
 
-    @property
+    @functools.cached_property
     def label(self) -> str:
         return label_of(self.file)
 

@@ -10,10 +10,9 @@ from driftbisect.machine.hardware import Hardware
 from driftbisect.model import case_id
 from driftbisect.model.result import Result
 from driftbisect.model.variant import ConfigFile
-from driftbisect.model.wording import Wording
 from driftbisect.util import paths
 from driftbisect.util.errors import UsageError
-from driftbisect.workloads.base import Workload
+from driftbisect.workloads.base import Case, Workload
 from driftbisect.workloads.checks.client import Checks
 from driftbisect.workloads.checks.library_configs import Reader, label_of
 from driftbisect.workloads.checks.options import CheckOptions
@@ -44,18 +43,21 @@ class ChecksOfAConfig(Workload):
             self._set_by_the_file = reader.formats[self._library].sets_labels
             good, bad = (self._checks(end, Path(folder)) for end in ends)
             label = label_of(files[0])
-            own = [case for case in bad.needs if label in case_id.labels(case)]
-            self._fingerprint = paths.digest([bad.fingerprint(case) for case in own])
+            own = [case for case in bad.cases if label in case_id.labels(case)]
         if not own:
             raise UsageError(f"None of the selected cases trains with {label}.")
         self.timeout = bad.timeout
-        self._is_cacheable = all(map(bad.is_cacheable, own))
-        self._wordings = {self._general(case): bad.wording(case) for case in own}
-        in_both = {self._general(case) for case in own if case in good.needs}
-        self.needs = {
-            case if case in good.needs else self._general(case): bad.needs[case]
+        fingerprint = paths.digest([bad.cases[case].fingerprint for case in own])
+        in_both = {self._general(case) for case in own if case in good.cases}
+        self.cases = {
+            case if case in good.cases else self._general(case): Case(
+                needs=bad.cases[case].needs,
+                fingerprint=fingerprint,
+                wording=bad.cases[case].wording,
+                is_cacheable=bad.cases[case].is_cacheable,
+            )
             for case in own
-            if case in good.needs or self._general(case) not in in_both
+            if case in good.cases or self._general(case) not in in_both
         }
 
     def _checks(self, config: ConfigFile, folder: Path) -> Checks:
@@ -66,18 +68,6 @@ class ChecksOfAConfig(Workload):
         """Return the id without the labels that follow from what the file says."""
         check, *labels = case_id.labels(case)
         return f"{check}[{','.join(one for one in labels if one not in self._set_by_the_file)}]"
-
-    def fingerprint(self, case: str) -> str:
-        return self._fingerprint
-
-    def is_cacheable(self, case: str) -> bool:
-        return self._is_cacheable
-
-    def file(self, case: str) -> str | None:
-        return None
-
-    def wording(self, case: str) -> Wording:
-        return self._wordings[self._general(case)]
 
     def flags(self, case: str) -> list[str]:
         return []
@@ -98,7 +88,7 @@ class ChecksOfAConfig(Workload):
                 return
             named = {}
             for case in cases:
-                matching = [own for own in checks.needs if case in (own, self._general(own))]
+                matching = [own for own in checks.cases if case in (own, self._general(own))]
                 if matching:
                     named[matching[0]] = case
                 else:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from driftbisect.model import case_id
 from driftbisect.util import files, paths
 from driftbisect.util.errors import UsageError
 from driftbisect.workloads.checks import user_model
@@ -48,10 +49,14 @@ class Settings:
         reader = Reader(project.folders)
         named = [blamed] if blamed else _named_files(options, reader)
         self.named_files = {label_of(file) for _, file in named}
-        self.configs = _configs(reader, named, project.home)
+        self._configs = _configs(reader, named, project.home)
         self.bundled_files = [file for _, file in reader.in_folders(paths.DATA)]
+        bundled = {file.name for file in self.bundled_files}
+        self._most_like = {
+            c.label: c.most_like for c in self._configs if c.most_like and c.label not in bundled
+        }
         by_library: dict[str, dict[str, Any]] = {}
-        for config in self.configs:
+        for config in self._configs:
             by_library.setdefault(config.library, {})[config.label] = config.contents
         model = options.model and user_model.locate(options.model, shrunk=True)
         dataset, steps = options.dataset or project.dataset, options.steps or project.steps
@@ -80,9 +85,15 @@ class Settings:
         if options.model and not (options.layers or options.tiny):
             self.values["model"] = str(user_model.locate(options.model, shrunk=False))
 
+    def bundled_case(self, case: str) -> str | None:
+        """For a case of the user's config file, return that of the bundled file most like it."""
+        for label in self._most_like.keys() & case_id.labels(case):
+            return case.replace(label, self._most_like[label])
+        return None
+
     def fingerprint(self, case: ListedCase) -> str:
         """Return a digest of the settings that the case reads."""
-        configs = [c for c in self.configs if c.label in case.configs or not case.declared]
+        configs = [c for c in self._configs if c.label in case.configs or not case.declared]
         return paths.digest(
             self._common,
             [(config.library, config.label, config.contents) for config in configs],

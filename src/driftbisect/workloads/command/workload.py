@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from driftbisect.cache.traces import TraceFolders
@@ -12,10 +12,11 @@ from driftbisect.machine.hardware import Hardware
 from driftbisect.machine.processes import Process
 from driftbisect.model.flags import as_flags
 from driftbisect.model.result import METRIC_NOT_FINITE, Result
+from driftbisect.model.wording import Wording
 from driftbisect.util import files, paths
 from driftbisect.util.errors import UsageError
 from driftbisect.util.text import some
-from driftbisect.workloads.base import Workload
+from driftbisect.workloads.base import Case, Workload
 from driftbisect.workloads.command import (
     exit_status,
     hidden_failures,
@@ -53,8 +54,7 @@ class Command(Workload):
         self._leftovers: list[str] = []
         self.hardware = hardware
         self.timeout = timeout or TIMEOUT
-        self.needs: Mapping[str, Sequence[str]] = {CASE: ()}
-        self.options = options
+        self.job = options
         self._line = options.run or ""
         if not self._line.strip():
             raise UsageError("--run needs a command, such as --run 'python train.py'.")
@@ -64,21 +64,15 @@ class Command(Workload):
         scripts = [
             path for path in shell_line.paths_in(self._line) if path.suffix in (".py", ".sh")
         ]
-        self._scripts = paths.digest([files.stamp(str(path)) for path in scripts])
+        stamps = [files.stamp(str(path)) for path in scripts]
         job_secrets.learn_from_files(self._line, Path.cwd())  # a stored result may hold one
-
-    def fingerprint(self, case: str) -> str:
-        tracing = [_tracer_sources()] if self.options.trace else []
-        return paths.digest(self._line, self._scripts, Path.cwd(), self.options.metrics, *tracing)
-
-    def file(self, case: str) -> str | None:
-        return None
+        tracing = [_tracer_sources()] if self.job.trace else []
+        fingerprint = paths.digest(self._line, stamps, Path.cwd(), self.job.metrics, *tracing)
+        wording = Wording(subject="a training job")
+        self.cases = {CASE: Case((), fingerprint, wording, is_seeded=options.trace)}
 
     def flags(self, case: str) -> list[str]:
-        return as_flags(self.options)
-
-    def is_seeded(self, case: str) -> bool:
-        return self.options.trace
+        return as_flags(self.job)
 
     def run(
         self,
@@ -157,7 +151,7 @@ class Command(Workload):
         """Give the result its metrics and its trace."""
         if self.metrics:
             readings.finish(result, folder.output)
-        if self.options.trace and result.outcome == "pass":
+        if self.job.trace and result.outcome == "pass":
             if name := job_trace.collect(folder.trace, traces):
                 result.trace = f"{traces.name}/{name}"
             else:
@@ -166,7 +160,7 @@ class Command(Workload):
     def _execute(self, folder: RunFolder, readings: metrics.Readings) -> Result:
         variables, started = folder.variables() | self.hardware.gpu_variables(), time.monotonic()
         variables["DRIFTBISECT_GPUS"] = variables["CUDA_VISIBLE_DEVICES"]
-        if self.options.trace:
+        if self.job.trace:
             variables |= folder.tracing_variables()
         variables |= job_secrets.hook_variables(variables)
 
@@ -177,7 +171,7 @@ class Command(Workload):
 
         shell = folder.shell(self._line)
         with Process(shell, variables, cwd=str(folder.current), reader=reader) as process:
-            if self.options.trace:
+            if self.job.trace:
                 process.stop_when(lambda: job_trace.is_complete(folder.trace))
             code = process.wait(self.timeout)
         job_secrets.learn_from_processes(folder.recording)
