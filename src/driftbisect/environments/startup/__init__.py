@@ -27,6 +27,10 @@ def start() -> None:
         tracing.start()
     if "DRIFTBISECT_INHERITED" in os.environ:
         variables.watch()
+    if is_the_stacks and os.environ.get("DRIFTBISECT_COVERAGE"):
+        from . import coverage
+
+        coverage.watch()
     imports.watch(is_the_stacks)
     if "DRIFTBISECT_IS_JOB" in os.environ:
         reads.watch()
