@@ -1,7 +1,8 @@
 """Runs a user's command in a small environment, without starting the whole tool."""
 
 import io
-import venv
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -20,8 +21,8 @@ from support.tool import PYTHON
 class Job:
     """The stack has lib 1.0, which is under test, and datasets 2.0."""
 
-    def __init__(self, root):
-        venv.create(root, symlinks=True)
+    def __init__(self, root, python=sys.executable):
+        subprocess.run([python, "-m", "venv", "--without-pip", root], check=True)
         self.site, versions = site_packages(root), {"lib": "1.0", "datasets": "2.0"}
         for name, version in versions.items():
             self.install(name, version, {f"{name}/__init__.py": "VALUE = 1"})

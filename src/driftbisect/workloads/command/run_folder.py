@@ -8,6 +8,7 @@ from pathlib import Path
 
 from driftbisect.environments.environment import HOOK, Environment
 from driftbisect.environments.recording import Recording
+from driftbisect.workloads.command.exit_status import CASE
 
 # How each launcher is told the port. The user's own flags come later, and so win.
 _LAUNCHERS = {
@@ -71,6 +72,7 @@ class RunFolder:
             "HF_DATASETS_CACHE": str(self._folder / "datasets"),
             "DRIFTBISECT_OUTPUT": str(self.output),
             "DRIFTBISECT_IS_JOB": "1",
+            "DRIFTBISECT_CASE": CASE,
             **({"DRIFTBISECT_CONFIG": str(self._config)} if self._config else {}),
         }
 
