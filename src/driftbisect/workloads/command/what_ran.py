@@ -24,7 +24,7 @@ def verify_what_ran(
     provenance.require_the_stacks_python()
     _require_the_commits_code(recording, file_use)
     result.imported = provenance.imported()
-<<<<<<< Updated upstream
+    result.ran = recording.ran(result.case)
     if result.outcome != "pass":
         return
     # Where a commit or a config file is under test, the job need not use the stack at all.
@@ -45,25 +45,6 @@ def verify_what_ran(
 def skip(result: Result, reason: str) -> None:
     """Take the verdict from the result."""
     result.outcome, result.signature, result.cause, result.message = "skip", "", None, reason
-=======
-    result.ran = recording.ran(result.case)
-    if not recording.events("python"):
-        if result.outcome == "pass":
-            _require_no_python_is_named(line)
-        result.warnings += [
-            "The command never started the stack's Python, so no release was tested."
-        ]
-    elif result.outcome == "pass":
-        if unused := provenance.never_imported():
-            result.warnings += [
-                f"The command never imported {some(unused)}, so it tests no release of it."
-            ]
-        if not was_stopped and (running := hidden_failures.left_running(recording)):
-            result.warnings += [
-                f"`python {running[0]}` had not ended when the command did, so its result does "
-                "not count. To make it count, end the command with `wait`."
-            ]
->>>>>>> Stashed changes
 
 
 def _require_the_commits_code(recording: Recording, file_use: FileUse) -> None:
