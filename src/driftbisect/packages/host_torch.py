@@ -20,6 +20,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from driftbisect.cache.folders import hold
+from driftbisect.model import library
 from driftbisect.util import paths
 from driftbisect.util.errors import UsageError
 
@@ -110,9 +111,9 @@ def _requirements(installed: Installed, python: str) -> dict[str, str]:
 def _extends_torch(name: str, package: metadata.Distribution) -> list[str]:
     """Return the package's requirements if it is compiled against torch, or else an empty list.
 
-    DeepSpeed is never taken from the host, since it is one of the libraries under test.
+    A library under test is never taken from the host.
     """
-    if name == "deepspeed" or "-any" in (package.read_text("WHEEL") or "-any"):
+    if name in library.find() or "-any" in (package.read_text("WHEEL") or "-any"):
         return []
     required = [Requirement(requirement) for requirement in package.requires or []]
     always = [canonicalize_name(r.name) for r in required if not r.marker]
