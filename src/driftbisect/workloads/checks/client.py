@@ -67,11 +67,11 @@ class Checks(Workload):
             "folders": list(map(str, self._folders[1:])),
         }
         self._catalogue = _catalogue(self._folders, self._request)
-        self._cases = self._select(self._catalogue)
-        self.unselected = self._catalogue.keys() - self._cases.keys()
+        self._listed = self._select(self._catalogue)
+        self.unselected = self._catalogue.keys() - self._listed.keys()
 
         # Cases that save a model always shrink it first.
-        if not all(case.saves for case in self._cases.values()):
+        if not all(case.saves for case in self._listed.values()):
             self._settings.fetch_weights()
         is_large = options.model and not options.tiny
         self.timeout = timeout or (TIMEOUT_OF_A_REAL_MODEL if is_large else TIMEOUT)
@@ -81,11 +81,12 @@ class Checks(Workload):
         shared = [*(paths.CHECKS / "harness").rglob("*.py"), *self._settings.bundled_files]
         # A check of the user's may import or read whatever lies beside it.
         shared += [file for folder in self._folders[1:] for file in _sources(folder)]
+        sources = paths.digest([(file.name, file.read_bytes()) for file in sorted(shared)])
         self._fingerprints = {
-            file: paths.digest([(f.name, f.read_bytes()) for f in sorted([Path(file), *shared])])
-            for file in {case.file for case in self._cases.values()}
+            file: paths.digest(sources, Path(file).name, Path(file).read_bytes())
+            for file in {case.file for case in self._listed.values()}
         }
-        self.cases = self._described(self._cases)
+        self.cases = self._described(self._listed)
 
     def _described(self, listed: Cases) -> dict[str, Case]:
         """Return what the rest of the tool knows of these cases."""
@@ -126,16 +127,16 @@ class Checks(Workload):
 
     def discover(self, install: Callable[[], Environment], cases: list[str]) -> list[str]:
         files = sorted(
-            {self._cases[case].file for case in cases if self.cases[case].discovers_more}
+            {self._listed[case].file for case in cases if self.cases[case].discovers_more}
         )
         if not files:
             return cases
         question = {"files": files, "discover": True}
         listing = harness_process.ask_inside(install(), self._request | question)
         found = self._selection.choose(_CASES.validate_python(listing))
-        self._cases |= found
+        self._listed |= found
         self.cases = {**self.cases, **self._described(found)}
-        return [*(case for case in cases if self._cases[case].file not in files), *found]
+        return [*(case for case in cases if self._listed[case].file not in files), *found]
 
     def library_options(self, install: Callable[[], Environment], package: str) -> set[str]:
         by_class = harness_process.ask_inside(install(), self._request | {"options": package})
@@ -150,11 +151,11 @@ class Checks(Workload):
             "device": self.hardware.device,
             "hangs": failure.outcome == "hang",
         }
-        request = {**self._request, "files": [self._cases[failure.case].file], "script": script}
+        request = {**self._request, "files": [self._listed[failure.case].file], "script": script}
         return harness_process.ask_without_a_stack(request).get("program")
 
     def _is_bundled(self, case: str) -> bool:
-        return Path(self._cases[case].file).parent == paths.CHECKS
+        return Path(self._listed[case].file).parent == paths.CHECKS
 
     def _saving_fingerprint(self) -> str:
         """Return a digest of all that saved files depend on, besides the stack that saves them."""
@@ -163,7 +164,7 @@ class Checks(Workload):
 
     def flags(self, case: str) -> list[str]:
         options = replace(self._options, expression=case, suite=None, jobs=None)
-        if self._cases[case].ranks > 1 and self.hardware.gpus:
+        if self._listed[case].ranks > 1 and self.hardware.gpus:
             # The default depends on the number of GPUs, and is part of the case's id.
             options = replace(options, ranks=self._settings.values["ranks"])
         return as_flags(options)
@@ -178,7 +179,7 @@ class Checks(Workload):
         hold(Path(self._settings.values["ops"]))
         request: dict[str, Any] = {
             **self._request,
-            "files": sorted({self._cases[case].file for case in cases}),
+            "files": sorted({self._listed[case].file for case in cases}),
             "cases": cases,
             "device": self.hardware.device,
             "gpus": [gpu.address for gpu in self.hardware.gpus],
