@@ -135,6 +135,12 @@ def test_torch_answers_for_the_gpu_libraries_that_it_brings_and_for_no_others(en
     assert untested(entries(bump("nvidia-cublas"), case(new="torch"))) == {"nvidia-cublas"}
 
 
+def test_any_judged_case_exercises_python(entries):
+    pair = stack("numpy"), stack("numpy", python="3.12")
+    assert entries(pair, case())["python"].exercised
+    assert untested(entries(pair)) == {"python"}
+
+
 def test_a_change_that_was_not_built_is_never_exercised(entries):
     pair = [replace(stack("torch"), unbuilt={"torch": f"1+{build}"}) for build in ("cu11", "cu12")]
     found = entries(pair, case(old="torch", new="torch"))
