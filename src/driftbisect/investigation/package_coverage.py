@@ -40,8 +40,8 @@ def of(
 
     def entry(name: str) -> Coverage:
         before, after = unbuilt.get(name) or (stack.version_of(name) for stack in pair)
-        # Without metadata, nothing shows that a package is harmless.
-        known = [packages for packages in installed if name in packages]
+        # Without its own metadata, nothing shows that a package is harmless.
+        known = [packages for packages in installed if name in packages and name not in unbuilt]
         rests_on_torch = "torch" in exercised and name not in exercised
         return Coverage(
             package=name,

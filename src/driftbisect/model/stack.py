@@ -116,7 +116,8 @@ class Stack:
 
     def version_of(self, name: str) -> str:
         """Return the version of a package or of PYTHON, as reports give it."""
-        return self.python if name == PYTHON else self.versions.get(name, ABSENT)
+        version = self.python if name == PYTHON else self.versions.get(name, ABSENT)
+        return f"local-{version.partition(CONTENT)[2][:9]}" if is_project(version) else version
 
     def without(self, *names: str) -> "Stack":
         kept = {name: version for name, version in self.versions.items() if name not in names}
@@ -141,11 +142,10 @@ def pythons_of(pair: Pair) -> str:
 
 def changes(old: Stack, new: Stack, but: str = "") -> list[str]:
     """List the differences, as in "torch 2.5.1 -> 2.6.0", `but` that of one package."""
-    before, after = ({"Python": stack.python, **stack.versions} for stack in (old, new))
     return [
-        f"{name} {before.get(name, ABSENT)} -> {after.get(name, ABSENT)}"
-        for name in sorted(before.keys() | after.keys())
-        if before.get(name) != after.get(name) and name.lower() != but
+        f"{'Python' if name == PYTHON else name} {old.version_of(name)} -> {new.version_of(name)}"
+        for name in [PYTHON, *sorted({*old.versions, *new.versions})]
+        if name != but and old.version_of(name) != new.version_of(name)
     ]
 
 

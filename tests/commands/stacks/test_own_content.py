@@ -75,6 +75,13 @@ def test_a_bump_is_tested_on_the_python_that_has_it(tool, other_python):
     assert (run.code, run.findings) == (1, [("lib", "regression", "1.1", "1.2")])
 
 
+def test_a_change_of_build_that_no_index_has_is_not_tested(tool):
+    tool.write("old.txt", "lib==1.0+cu118")
+    tool.write("new.txt", "lib==1.0+cu121")
+    run = tool("compare", "old.txt", "new.txt", "--run", "python -c 'import lib'")
+    assert (run.code, "NOT TESTED: lib changed" in run.stdout) == (3, True)
+
+
 def test_an_edited_fork_is_run_and_blamed(tool):
     tool.write("version_matrix.toml", GATE)
     tool.write("job.py", "import fork; exit(fork.VALUE)")
