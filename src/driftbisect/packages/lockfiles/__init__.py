@@ -159,6 +159,7 @@ def _as_locked(table: pyproject.Table, project: DeclaredRequirements) -> Declare
         project.notes.append(f"{file.name} is not followed: {error}")
         project.unbuilt[file.name] = digest(text)[:9]
         return project
+    locked.notes += project.notes
     return locked
 
 
