@@ -17,7 +17,7 @@ from .sources import NoScript
 # place, owner or credential.
 _WORD = re.compile(r"[A-Za-z][\w-]*|torch\.\w+|")
 _PRIVATE_KEY = re.compile(
-    r"(name|path|dir|folder|file|team|project|group|workspace|entity|user|host|ip|address|url|zone"
+    r"(name|path|dir|folder|file|team|project|group|workspace|entity|user|host|(\b|_)ip|address|url|zone"
     r"|key|token|secret|password|_id|comment)s?$",
     re.I,
 )

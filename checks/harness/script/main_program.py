@@ -123,11 +123,9 @@ class MainProgram:
 
     def _call(self, function: Callable[..., object], arguments: str = "") -> str:
         """Return a call of the function, and import it under a name that is free."""
-        name = (
-            self._name_lambda(function)
-            if function.__name__ == "<lambda>"
-            else function.__qualname__
-        )
+        name = function.__qualname__
+        if name.endswith("<lambda>"):
+            name = self._name_lambda(function)
         if not name.isidentifier():
             raise NoScript(f"{function.__qualname__} is not at the top level of its module")
         self.modules.add(function.__module__)

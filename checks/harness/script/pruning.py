@@ -45,10 +45,9 @@ class Pruner(ast.NodeTransformer):
         # A call that has nothing to do with the case asks about the machine or the stack.
         if "self" not in values and any(isinstance(part, ast.Call) for part in ast.walk(node)):
             return _UNKNOWN
+        tree = ast.fix_missing_locations(ast.Expression(node))
         try:
-            return eval(
-                compile(ast.fix_missing_locations(ast.Expression(node)), "", "eval"), values
-            )
+            return eval(compile(tree, "<check>", "eval"), values)
         except Exception:
             return _UNKNOWN
 
@@ -98,15 +97,10 @@ class Pruner(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        node.decorator_list = [d for d in node.decorator_list if not is_for_the_runner(d)]
-        symbol = symbol_of(node)
-        if (
-            symbol
-            and not node.args.args
-            and "__file__" in ast.unparse(node).replace(".__file__", "")
-        ):
-            # It reads files that lie beside the checks. The script gets what they hold.
-            node.body = [ast.Return(expression(getattr(sys.modules[symbol.module], symbol.name)()))]
+        node.decorator_list = [d for d in node.decorator_list if not _is_for_the_runner(d)]
+        if (symbol := symbol_of(node)) and _reads_bundled_files(node):
+            contents = getattr(sys.modules[symbol.module], symbol.name)()
+            node.body = [ast.Return(expression(contents))]
         if node in self._methods:
             self._known["self"] = self._case
             self._write_out(node)
@@ -144,12 +138,12 @@ class Pruner(ast.NodeTransformer):
     visit_IfExp = visit_If
 
     def visit_With(self, node: ast.With) -> Any:
-        node.items = [item for item in node.items if not is_for_the_runner(item.context_expr)]
+        node.items = [item for item in node.items if not _is_for_the_runner(item.context_expr)]
         self.generic_visit(node)
         return node if node.items else node.body
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
-        return None if is_for_the_runner(node.value) else self.generic_visit(node)
+        return None if _is_for_the_runner(node.value) else self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> Any:
         """Turn `getattr(self, name)` into `self.name`, so that the other methods can go."""
@@ -160,7 +154,7 @@ class Pruner(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
-def is_for_the_runner(node: ast.expr) -> bool:
+def _is_for_the_runner(node: ast.expr) -> bool:
     symbol = symbol_of(node.func if isinstance(node, ast.Call) else node)
     return bool(symbol and _FOR_THE_RUNNER.fullmatch(".".join(symbol)))
 
@@ -173,6 +167,12 @@ def assigned_name(node: ast.AST) -> ast.Name | None:
     """Return the name, if the node is an assignment to a single one."""
     targets = [node.target] if isinstance(node, ast.AnnAssign) else getattr(node, "targets", [])
     return targets[0] if len(targets) == 1 and isinstance(targets[0], ast.Name) else None
+
+
+def _reads_bundled_files(function: ast.FunctionDef) -> bool:
+    """A function that has no parameters and uses `__file__` always returns the same."""
+    names = [node.id for node in ast.walk(function) if isinstance(node, ast.Name)]
+    return "__file__" in names and not function.args.args
 
 
 def _is_json_object(value: object) -> bool:
