@@ -12,6 +12,7 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from driftbisect.environments.contents import Contents
+from driftbisect.model import library
 
 # The installed packages of one stack, by name.
 Packages = Mapping[str, Distribution]
@@ -31,6 +32,7 @@ _NUMERICAL_WORDS = re.compile(
 _NUMERICAL_TOPIC = re.compile(
     r"Topic :: (Multimedia|Scientific/Engineering($| :: (Artificial|Math|Image)))"
 )
+_IMPORT_OF_TORCH = re.compile(rb"^\s*(import|from) (torch|triton)\b", re.M)
 _REQUIREMENT = re.compile(r"""^([\w.-]+) *(\[.*?\])?(?:.*\bextra *== *['"]([^'"]+))?""")
 
 
@@ -42,8 +44,9 @@ class _Requirement(NamedTuple):
 
 
 def computes(name: str, packages: Packages) -> bool:
+    """A library that the bundled checks describe computes. For any other, ask its metadata."""
     needed = required_by(name, packages)
-    if not _FRAMEWORKS.isdisjoint({name, *needed}) or name == "numpy":
+    if name in library.find() or not _FRAMEWORKS.isdisjoint({name, *needed}):
         return True
     if name not in packages or _is_an_onlooker(name, packages[name]):
         return False
@@ -57,6 +60,12 @@ def computes(name: str, packages: Packages) -> bool:
         any(map(_NUMERICAL_TOPIC.match, _topics(package))),
     ]
     return sum(signs) >= 2 or bool(_NUMERICAL_WORDS.search(_summary(package)))
+
+
+def imports_torch(name: str, package: Distribution) -> bool:
+    """Return whether its source imports torch. A team's own package seldom declares that."""
+    files = [file for file in Contents.of(name, package).code if file.suffix == ".py"]
+    return any(_IMPORT_OF_TORCH.search(file.read_bytes()) for file in files)
 
 
 def required_by(name: str, packages: Packages) -> set[str]:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Collection, Sequence
 
-from driftbisect.investigation.computing import Packages, computes, required_by
+from driftbisect.investigation.computing import Packages, computes, imports_torch, required_by
 from driftbisect.model.report import Coverage
 from driftbisect.model.result import Result
-from driftbisect.model.stack import ABSENT, PYTHON, Pair, unbuilt_changes
+from driftbisect.model.stack import ABSENT, PYTHON, Pair, is_url, unbuilt_changes
 from driftbisect.stacks.partial_upgrades import changed_packages
 
 _GPU_LIBRARY = re.compile(r"nvidia-|cuda-|(pytorch-)?triton")
@@ -31,8 +31,8 @@ def of(
 ) -> list[Coverage]:
     """Return an entry for each changed package.
 
-    `installed` has each stack's packages, and `judged` the old and the new result of each case
-    that was judged on both.
+    `installed` has the packages of one stack or both, with each changed one among them. `judged`
+    has the old and the new result of each case that was judged on both stacks.
     """
     unbuilt = unbuilt_changes(pair)
     changed = sorted({*changed_packages(pair), *unbuilt})
@@ -40,21 +40,31 @@ def of(
 
     def entry(name: str) -> Coverage:
         before, after = unbuilt.get(name) or (stack.version_of(name) for stack in pair)
-        # Without its own metadata, nothing shows that a package is harmless.
-        known = [packages for packages in installed if name in packages and name not in unbuilt]
         rests_on_torch = "torch" in exercised and name not in exercised
         return Coverage(
             package=name,
             before=None if before == ABSENT else before,
             after=None if after == ABSENT else after,
             exercised=name in exercised,
-            computes=not known or any(computes(name, packages) for packages in known),
+            # The metadata of a package that stands in for another says nothing of that one.
+            computes=name in unbuilt or _computes(name, pair, installed),
             waived=name in waived,
             part_of="torch" if rests_on_torch and _comes_with_torch(name, installed) else None,
             comparison=comparison,
         )
 
     return list(map(entry, changed))
+
+
+def _computes(name: str, pair: Pair, installed: Sequence[Packages]) -> bool:
+    """One release that computes is enough. Without any metadata, nothing shows it harmless."""
+    is_unreleased = any(is_url(stack.versions.get(name, "")) for stack in pair)
+    answers = [
+        computes(name, packages) or (is_unreleased and imports_torch(name, packages[name]))
+        for packages in installed
+        if name in packages
+    ]
+    return any(answers) or not answers
 
 
 def _ran(name: str, pair: Pair, judged: Collection[tuple[Result, Result]]) -> bool:

@@ -29,6 +29,7 @@ COMPUTING = {
     "made-up": needs("Torch (>=1.9.*)"),
     "on-made-up": needs("made_up"),
     "transformers": needs("hub", "tqdm", 'torch>=2; python_version > "3" and extra == "torch"'),
+    "kernels": needs('torch; extra == "torch"'),
     "on-transformers": needs("transformers"),
     "tokenizers": [COMPILED, AI],
     "sentencepiece": [COMPILED, "Summary: Unsupervised text tokenizer"],
@@ -55,7 +56,8 @@ def packages(tmp_path_factory):
         info = site / f"{name.replace('-', '_')}-1.dist-info"
         info.mkdir()
         (info / "METADATA").write_text("\n".join(line for line in lines if line != COMPILED))
-        (info / "RECORD").write_text("code.so,,\n" if COMPILED in lines else "code.py,,\n")
+        (info / "RECORD").write_text("code.so,,\n" if COMPILED in lines else f"{name}.py,,\n")
+        (site / f"{name}.py").write_text("import torch" if name == "tables" else "import torchy")
     return packages_in(site)
 
 
@@ -146,3 +148,10 @@ def test_a_change_that_was_not_built_is_never_exercised(entries):
     found = entries(pair, case(old="torch", new="torch"))
     assert untested(found) == {"torch"}
     assert found["torch"].after == "1+cu12"
+
+
+def test_a_local_package_also_computes_if_its_source_imports_torch(entries):
+    names = "tables tqdm"
+    assert not untested(entries(bump(names), case()))
+    local = stack(names, "file:///fork#content=1"), stack(names, "file:///fork#content=2")
+    assert untested(entries(local, case())) == {"tables"}
