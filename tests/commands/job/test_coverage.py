@@ -150,3 +150,20 @@ work.work()
 assert sys.getprofile() is None
 """
     assert ran(job, script) == ["work"]
+
+
+def test_nothing_is_watched_while_torchs_profiler_starts(job):
+    script = """
+import sys, work
+
+def is_watched():
+    return bool(sys.monitoring.get_events(4) if hasattr(sys, "monitoring") else sys.getprofile())
+
+def _start_trace():
+    return is_watched()
+
+assert [is_watched(), _start_trace(), is_watched()] == [True, False, True]
+work.work()
+assert not is_watched()
+"""
+    assert ran(job, script) == ["work"]

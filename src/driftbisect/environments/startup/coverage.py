@@ -32,6 +32,8 @@ _QUESTION = re.compile(
 )
 # The outermost function of a script, of `python -m` and of a thread. Exit handlers have none.
 _ENTRY_POINTS = ("<module>", "_run_module_as_main", "_bootstrap")
+# If we watch that call, the profiler is told of a return without a call, and fails.
+_STARTS_TORCHS_PROFILER = "_start_trace"
 # For sys.monitoring, which keeps other numbers for debuggers, profilers and coverage tools.
 _TOOL = 4
 _STACK = events.folders("DRIFTBISECT_STACK")
@@ -144,8 +146,7 @@ def _on_profile_event(frame: FrameType, event: str, value: Any) -> None:
     """Before Python 3.12, this is called for every call and return."""
     if event == "call":
         code = frame.f_code
-        if code.co_name == "_start_trace":
-            # torch's profiler takes our place in there, and fails on a return that had no call.
+        if code.co_name == _STARTS_TORCHS_PROFILER:
             _PauseUntilReturn(frame)
         elif (package := _owner(code.co_filename)) in _waiting:
             _consider(package, frame)
@@ -185,6 +186,9 @@ if sys.version_info >= (3, 12):
     # DISABLE means that this place in the code is not reported again, and so costs nothing more.
 
     def _on_start(code: CodeType, offset: int) -> object:
+        if code.co_name == _STARTS_TORCHS_PROFILER:
+            _PauseUntilReturn(sys._getframe(1))
+            return None
         if (package := _owner(code.co_filename)) is None:
             return sys.monitoring.DISABLE
         return _consider(package, sys._getframe(1))
