@@ -18,20 +18,21 @@ from driftbisect.model import library
 Packages = Mapping[str, Distribution]
 
 _FRAMEWORKS = {"torch", "triton", "jax", "tensorflow"}
-_EXTRA_FOR_DEVELOPERS = re.compile(r"dev|test|doc|all|full|example|bench|lint|typ|^ci$")
+_EXTRA_FOR_DEVELOPERS = re.compile(r"dev|test|doc|all|full|optional|example|bench|lint|typ|^ci$")
 # In a name, a summary or a topic. Such a package shows, stores or moves what others compute.
 _ONLOOKER = re.compile(
     r"visuali[sz]|plot|font|tensorboard|jupyter|ipython|logging|monitor|tracking|profiler"
-    r"|testing|debug|quality assurance|\bclient\b|\btransfer of\b|\bhttp\b",
+    r"|testing|debug|quality assurance|\bclient\b|\btransfer of\b|\bhttp\b|charset"
+    r"|\bexperiments?\b",
     re.I,
 )
 # In a summary.
 _NUMERICAL_WORDS = re.compile(
     r"tokeni[sz]|\btensors?\b|deep learning|neural|\bcuda\b|apache arrow|augmentation", re.I
 )
-_NUMERICAL_TOPIC = re.compile(
-    r"Topic :: (Multimedia|Scientific/Engineering($| :: (Artificial|Math|Image)))"
-)
+# In a topic.
+_SCIENCE = re.compile(r"Scientific/Engineering($| :: (Artificial|Math))")
+_KIND_OF_DATA = re.compile(r"Multimedia|Linguistic|Engineering :: Image")
 _IMPORT_OF_TORCH = re.compile(rb"^\s*(import|from) (torch|triton)\b", re.M)
 _REQUIREMENT = re.compile(r"""^([\w.-]+) *(\[.*?\])?(?:.*\bextra *== *['"]([^'"]+))?""")
 
@@ -53,13 +54,7 @@ def computes(name: str, packages: Packages) -> bool:
     # transformers and datasets leave it to the user to install torch.
     if any(_works_with_torch(one, packages[one]) for one in {name, *needed} & packages.keys()):
         return True
-    package = packages[name]
-    signs = [
-        Contents.of(name, package).is_compiled,
-        any(line.name == "numpy" and not line.only_for for line in _lines(package)),
-        any(map(_NUMERICAL_TOPIC.match, _topics(package))),
-    ]
-    return sum(signs) >= 2 or bool(_NUMERICAL_WORDS.search(_summary(package)))
+    return _is_numerical(name, packages[name])
 
 
 def imports_torch(name: str, package: Distribution) -> bool:
@@ -77,6 +72,17 @@ def required_by(name: str, packages: Packages) -> set[str]:
                 asked = [(line.name, more) for more in ("", *line.extras)]
                 visits += [visit for visit in asked if visit not in visits]
     return {user for user, _ in visits[1:]}
+
+
+def _is_numerical(name: str, package: Distribution) -> bool:
+    """Experiment trackers too use numpy and call themselves science, so that is not enough."""
+    uses_numpy = any(line.name == "numpy" and not line.only_for for line in _lines(package))
+    signs = [
+        uses_numpy or any(map(_SCIENCE.search, _topics(package))),
+        any(map(_KIND_OF_DATA.search, _topics(package))),
+        Contents.of(name, package).is_compiled,
+    ]
+    return sum(signs) >= 2 or bool(_NUMERICAL_WORDS.search(_summary(package)))
 
 
 def _works_with_torch(name: str, package: Distribution) -> bool:

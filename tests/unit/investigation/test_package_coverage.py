@@ -32,7 +32,8 @@ COMPUTING = {
     "kernels": needs('torch; extra == "torch"'),
     "on-transformers": needs("transformers"),
     "tokenizers": [COMPILED, AI],
-    "sentencepiece": [COMPILED, "Summary: Unsupervised text tokenizer"],
+    "tiktoken": ["Summary: A fast BPE tokeniser"],
+    "sentencepiece": [COMPILED, "Classifier: Topic :: Text Processing :: Linguistic"],
     "scipy": [COMPILED, *needs("numpy")],
     "librosa": ["Classifier: Topic :: Multimedia :: Sound/Audio", *needs("numpy")],
 }
@@ -44,6 +45,7 @@ OTHERS = {
     "linter": [COMPILED],
     "tables": needs("torch; extra == 'tests'", "numpy; extra == 'arrays'"),
     "tensorboard": [AI, *needs("numpy")],
+    "mlflow": [AI, *needs("numpy", "scipy")],
     "wandb": [COMPILED, AI, "Classifier: Topic :: System :: Logging"],
     "charts": [COMPILED, f"{SCIENCE} :: Visualization", *needs("numpy")],
 }
