@@ -178,3 +178,12 @@ def test_another_node_gets_its_own_share_of_a_total_of_gpus(login, shared):
     sbatch = ["sbatch", "--wait", *parse_options("--gpus 4", nodes=2), f"--output={shared}/said"]
     subprocess.run([*sbatch, f"--wrap={sys.executable} -c '{launch}'"], env=login.env, check=True)
     assert (shared / "said").read_text().split() == ["2"]
+
+
+def test_a_key_that_only_the_node_sees_is_in_no_report(login, index):
+    index.series("lib", [1])
+    login.write("job.py", "import os; exit(os.environ['MY_TOKEN'])")
+    job = "MY_TOKEN=$(echo d0c5a3e6f8b1c4a9 | rev) python job.py"
+    run = login("check", "lib==1.0", "--run", job, "--slurm", "")
+    (log,) = (run.out / "logs").iterdir()
+    assert log.read_text().strip() == "***"

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from pathlib import Path
 
 JOB = """
 import lib, os, sys
@@ -35,3 +36,14 @@ def test_a_reader_that_leaves_early_is_no_error(tool):
     with tool.start("list") as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == ("", 0)
+
+
+def test_a_key_that_the_job_loads_itself_is_in_no_file_of_ours(tool):
+    key = "7d2e9a4c1b8f6e3a5c0d"
+    tool.write("site/vars.sh", f"export SERVICE_API_KEY={key}")
+    tool.write("job.py", "import os; raise ValueError(os.environ['SERVICE_API_KEY'] + ' expired')")
+    run = tool("check", "--run", "set -x; . site/vars.sh; python job.py | cat")
+    assert "ValueError: *** expired" in run.by_case["run"]["message"]
+    files = [*run.out.rglob("*.*"), *Path(tool.env["DRIFTBISECT_CACHE"]).glob("results.sqlite*")]
+    assert not any(key.encode() in file.read_bytes() for file in files)
+    assert key not in run.stdout + run.stderr
