@@ -72,7 +72,7 @@ class Checks(Workload):
 
         # Cases that save a model always shrink it first.
         if not all(case.saves for case in self._listed.values()):
-            self._settings.fetch_weights()
+            self._settings.fetch_weights(hardware.memory_bytes)
         is_large = options.model and not options.tiny
         self.timeout = timeout or (TIMEOUT_OF_A_REAL_MODEL if is_large else TIMEOUT)
         self._chosen_jobs = options.jobs or (1 if is_large else None)

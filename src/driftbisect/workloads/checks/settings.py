@@ -79,11 +79,11 @@ class Settings:
         self._options = options
         self._training_run = paths.digest(_contents(dataset), steps, project.axes)
 
-    def fetch_weights(self) -> None:
+    def fetch_weights(self, memory_bytes: int) -> None:
         """Make sure that the user's model has its weights, unless it is to be shrunk."""
         options = self._options
         if options.model and not (options.layers or options.tiny):
-            self.values["model"] = str(user_model.locate(options.model, shrunk=False))
+            self.values["model"] = str(user_model.locate(options.model, False, memory_bytes))
 
     def bundled_case(self, case: str) -> str | None:
         """For a case of the user's config file, return that of the bundled file most like it."""
