@@ -12,6 +12,15 @@ on:
     - cron: "17 3 * * 0"
   workflow_dispatch:
   workflow_call:
+    inputs:
+      submodules:
+        description: Check out submodules, for a stack that requires one
+        type: boolean
+        default: false
+      lfs:
+        description: Check out Git LFS files, such as a model or a wheel
+        type: boolean
+        default: false
     secrets: # the releases under test can read these
       READ_ONLY_INDEX_URL:
         description: The package index for stacks, in place of the default
@@ -72,6 +81,9 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           fetch-depth: 0 # the base's lock file and matrix file are read from its commit
+          submodules: ${{ inputs.submodules && 'recursive' || 'false' }}
+          lfs: ${{ inputs.lfs || false }}
+          token: ${{ inputs.submodules && secrets.READ_ONLY_GIT_TOKEN || github.token }}
           persist-credentials: false
       - name: Check out driftbisect
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1

@@ -28,6 +28,7 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           fetch-depth: 0 # the base's lock file is read from its commit
+          # submodules: recursive # if the lock file requires one
           persist-credentials: false
       - uses: ACTION
 """
