@@ -1,11 +1,14 @@
 import pytest
 
+from driftbisect.config import matrix_file
 from driftbisect.machine import hardware
 from driftbisect.model import case_id
+from driftbisect.model.variant import ConfigFile
 from driftbisect.util import paths
 from driftbisect.util.errors import Error, UsageError
 from driftbisect.workloads import base
 from driftbisect.workloads.checks.client import Checks
+from driftbisect.workloads.checks.of_a_config import ChecksOfAConfig
 from driftbisect.workloads.checks.options import CheckOptions
 from driftbisect.workloads.checks.settings import ProjectChecks
 
@@ -76,3 +79,24 @@ def test_a_comparison_runs_only_what_reaches_the_teams_packages_and_files():
 
     with pytest.raises(Error, match="No check covers any of these packages: flask"):
         chosen("flask")
+
+
+def test_two_files_to_blame_share_the_cases_that_differ_only_in_what_the_files_set(tmp_path):
+    def blamed(name, *texts):
+        files = [ConfigFile(name, text.encode(), tmp_path) for text in texts]
+        return ChecksOfAConfig(files, CheckOptions(), ProjectChecks(), hardware.detect("cpu"), None)
+
+    cases = blamed("a.json", '{"steps_per_print": 1}', '{"bf16": {"enabled": true}}').cases
+    assert cases["zero[a.json,accum4,ranks2]"].wording.subject == "DeepSpeed training"
+    with pytest.raises(UsageError, match="only the files of accelerate and deepspeed"):
+        blamed("a.yaml", "lr: 1", "lr: 2")
+
+
+def test_the_watch_follows_the_users_own_libraries_too(tmp_path):
+    (tmp_path / "mine/libraries/My_Lib").mkdir(parents=True)
+    (tmp_path / "mine/libraries/My_Lib/library.toml").touch()
+    (tmp_path / "matrix.toml").write_text('checks = ["mine"]')
+    packages = matrix_file.load(tmp_path / "matrix.toml").watch.packages
+    assert (
+        " ".join(packages) == "accelerate deepspeed peft torch transformers tokenizers trl my-lib"
+    )
