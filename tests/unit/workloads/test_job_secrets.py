@@ -85,6 +85,7 @@ def test_python_reports_its_secrets_and_not_ours(tmp_path, code, arguments, own)
     write(tmp_path, {"blob.bin": KEY, "elsewhere/login.toml": f'password = "{KEY}"'})
     variables = {"PYTHONPATH": str(HOOK.parent), "DRIFTBISECT_BYTECODE": str(tmp_path / "pyc")}
     stack = SimpleNamespace(root=tmp_path, package_folders=list, variables=lambda: variables)
+    stack.variant = SimpleNamespace(watched=())
     recording = Recording(stack, tmp_path)
     given = {**os.environ, "OUR_TOKEN": "of-our-own", **recording.variables()}
     given |= job_secrets.hook_variables(given) | own
