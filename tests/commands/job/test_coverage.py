@@ -167,3 +167,19 @@ work.work()
 assert not is_watched()
 """
     assert ran(job, script) == ["work"]
+
+
+def test_a_process_that_runs_several_cases_credits_each(job, tmp_path):
+    watch(job, "work", "lib")
+    script = """
+import lib, sys, work
+coverage = sys.modules["_driftbisect_startup.coverage"]
+for case, ignored, calls in [("a", [], 2), ("b", [], 0), ("c", ["work"], 1), ("d", [], 1)]:
+    coverage.measure(case, ignored)
+    for _ in range(calls):
+        work.work()
+    coverage.measure(None)
+"""
+    recording = Recording(job.environment, tmp_path)
+    subprocess.run([job.environment.python, "-c", script], env=recording.variables(), check=True)
+    assert [case for case in "abcd" if recording.ran(case)["work"]] == ["a", "d"]

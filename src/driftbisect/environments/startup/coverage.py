@@ -87,6 +87,8 @@ def measure(case: str | None, ignored: Iterable[str] = ()) -> None:
     os.environ.pop("DRIFTBISECT_CASE", None)
     if case is not None:
         os.environ["DRIFTBISECT_CASE"] = case
+        if sys.version_info >= (3, 12):
+            sys.monitoring.restart_events()  # an earlier case may have disabled some
     _update()
 
 
@@ -189,7 +191,8 @@ if sys.version_info >= (3, 12):
         if code.co_name == _STARTS_TORCHS_PROFILER:
             _PauseUntilReturn(sys._getframe(1))
             return None
-        if (package := _owner(code.co_filename)) is None:
+        package = _owner(code.co_filename)
+        if package is None or package in _settled:
             return sys.monitoring.DISABLE
         return _consider(package, sys._getframe(1))
 
@@ -203,7 +206,7 @@ if sys.version_info >= (3, 12):
             package = _compiled_owner(function)
         elif "cython_function" in type(function).__name__:
             package = _extension_owner(function)
-        if package is None:
+        if package is None or package in _settled:
             return sys.monitoring.DISABLE
         return _consider(package, sys._getframe(1), function.__name__)
 
@@ -218,7 +221,8 @@ def _is_work(frame: FrameType) -> bool:
     """Return whether the program runs this on purpose, and not to ask about a package."""
     while True:
         name, file, caller = frame.f_code.co_name, frame.f_code.co_filename, frame.f_back
-        if _is_installed(file) and (_QUESTION.search(name) or file.endswith("version.py")):
+        is_question = _QUESTION.search(name) or file.endswith(("/version.py", "_version.py"))
+        if is_question and _is_installed(file):
             return False
         if caller is None:
             return name in _ENTRY_POINTS
