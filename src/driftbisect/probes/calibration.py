@@ -107,7 +107,7 @@ def _measure_metrics(prober: Prober, name: str, variant: Variant) -> MetricBasel
     alike = ", which were identical" if len(runs) == FEWEST_RUNS else ""
     text = f"The baseline is {count(len(runs), 'run')} of {name}{alike}."
     if limits := [f"{limit:.1%} in {metric}" for metric, limit in baseline.limits().items()]:
-        text += f" A shift shows if it is over {', '.join(limits)}."
+        text += f" A shift of the whole curve shows if it is over {', '.join(limits)}."
     if baseline.broken:
         text += f" There, {some(baseline.broken)} ends as NaN or infinity, so it sets no limit."
     prober.recorder.note(text)

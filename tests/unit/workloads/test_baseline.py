@@ -81,7 +81,7 @@ def scaled(values, factor, start=0):
 def test_no_large_or_infinite_value_hides_a_shift_of_the_others(values, start):
     baseline = seeded(logged(loss=values))
     assert baseline.judge(logged(loss=scaled(values, 1.002, start))).outcome == "pass"
-    judged = baseline.judge(logged(loss=scaled(values, 1.4, start)))
+    judged = baseline.judge(logged(loss=scaled(values, 1.05, start)))
     assert judged.signature == METRIC_OFF
     assert judged.message.startswith(f"loss is off from step {start}:")
 

@@ -5,8 +5,8 @@ from statistics import fmean, median
 
 # A curve is also compared in this many parts, so that a shift in one does not average out.
 PARTS = 4
-# Where a loss nears zero, rounding is large beside it. So a part with small values is measured
-# against the whole curve's usual value, but never against more than this many times its own.
+# Where a loss nears zero, rounding is large beside it. So a part with values below 1 is measured
+# against the whole curve's upper quartile, but never against more than this many times its own.
 NEAR_ZERO = 10.0
 
 
@@ -22,11 +22,12 @@ def by_step(ours: list[float], theirs: list[float]) -> list[float]:
     It is relative to the larger of the two values, or to the usual value around that step. So no
     single value, however large, counts for more than its own step.
     """
-    whole = median([abs(value) for value in theirs if value] or [1.0])
+    sizes = sorted(abs(value) for value in theirs if value) or [1.0]
+    upper_quartile = sizes[3 * (len(sizes) - 1) // 4]
     gaps: list[float] = []
     for part in parts(len(theirs)):
-        own = median(map(abs, theirs[part])) or whole
-        usual = max(own, min(whole, NEAR_ZERO * own))
+        own = median(map(abs, theirs[part])) or upper_quartile
+        usual = max(own, min(upper_quartile, 1.0, NEAR_ZERO * own))
         for a, b in zip(ours[part], theirs[part], strict=True):
             size = max(abs(a), abs(b), usual)
             gaps.append(a / size - b / size)
