@@ -1,5 +1,7 @@
 """A command may exit with 0 though its job failed."""
 
+from pathlib import Path
+
 import pytest
 
 
@@ -12,7 +14,8 @@ def scripts(job):
     job.write("expected", "2")
     job.write("value.py", "import lib; print(lib.VALUE)")
     job.write("compares.sh", "python value.py > found\ncmp found expected")
-    job.write("pipes.sh", "python value.py | diff - expected | tee log\necho done")
+    job.write("pipes.sh", "#!/bin/sh\npython value.py | diff - expected | tee log\necho done")
+    Path("pipes.sh").chmod(0o755)
     job.write("outer.sh", "sh optional.sh")
 
 
@@ -33,6 +36,9 @@ def scripts(job):
         ("python value.py > found && cmp found expected | tail -n 1", "exit 1"),
         ("sh compares.sh 2>&1 | tee log", "exit 1"),
         ("sh pipes.sh", "exit 1"),
+        ("A=1 ./pipes.sh", "exit 1"),
+        ("(cd . && python value.py | cmp - expected | cat)", "exit 1"),
+        ("f() { python value.py | cmp - expected | cat; }; f", "exit 1"),
         ("bash pipes.sh", "exit 1"),
         ("python -c 'import os; os._exit(3)' | cat", "exit 3"),
         ("python -c 'import os; os.abort()' | cat", "exit 134"),
@@ -64,6 +70,7 @@ def test_a_failure_that_the_command_expects_is_only_noted(job, line):
     ("code", "line"),
     [
         ("", "python bad.py || echo failed"),
+        ("import threading as t; t.Thread(target=lambda: {}['labels']).start()", "python job.py"),
         ("import os; os.system('python bad.py')", "python job.py"),
         (
             "import multiprocessing as m; m.Process(target=lambda: {}['labels']).start()",
@@ -81,6 +88,7 @@ def test_a_crash_that_nothing_looks_at_leaves_the_job_not_judged(job, code, line
 @pytest.mark.parametrize(
     "line",
     [
+        "python good.py > log; echo best: $(grep accuracy log | tail -n 1)",
         "python good.py 2>&1 | grep -v Warning | tee log",
         "no-such-smi | tee gpus; python good.py; ls missing | wc -l; python good.py",
         "python good.py; yes | head -n 1; if ls missing | grep -q .; then exit 1; fi",
@@ -101,6 +109,7 @@ def test_the_shell_is_watched_without_changing_what_it_does(job, monkeypatch, tm
     monkeypatch.setenv("BASH_ENV", str(tmp_path / "modules.sh"))
     line = (
         "set -eu; python good.py; mkdir new && cd $_; ls missing 2>&- || echo $?; echo 'a\\nb';"
+        "(trap 'echo own' EXIT; true; true); f() { return 3; }; f || echo $?;"
         "bash -c 'echo $loaded'; set -x; echo ${loaded-no}"
     )
-    assert job(line).log.split() == ["2", "a", "b", "yes", "+", "echo", "no", "no"]
+    assert job(line).log.split() == ["2", "a", "b", "own", "3", "yes", "+", "echo", "no", "no"]

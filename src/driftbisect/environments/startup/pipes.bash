@@ -15,7 +15,8 @@ _driftbisect_step() {
   if ((stages > 1)) && [[ $codes != "$_driftbisect_codes" || $stages -le ${#_driftbisect_recent[@]} ]]; then
     if [[ $codes == *[1-9]*" 0" && ! -o pipefail ]]; then
       printf -v recent '%s\037' ${_driftbisect_recent[@]+"${_driftbisect_recent[@]}"}
-      printf 'pipe\0,%s\0,%s\0,%s\0\n' "${BASH_SOURCE[1]-}" "$codes" "$recent" >>"$DRIFTBISECT_EVENTS" || :
+      printf 'pipe\0,%s\0,%s\0,%s\0,%s\0\n' "${BASH_SOURCE[1]-}" "$BASH_SUBSHELL" "$codes" "$recent" \
+        >>"$DRIFTBISECT_EVENTS" || :
     fi
     _driftbisect_recent=()
   elif ((${#_driftbisect_recent[@]} > 32)); then
@@ -23,13 +24,22 @@ _driftbisect_step() {
   fi
   _driftbisect_codes=$codes
   _driftbisect_recent+=("$command")
+  # A subshell inherits no EXIT trap. With one command it needs none, and may become that program.
+  if [[ $BASHPID != "$_driftbisect_process" ]]; then
+    _driftbisect_process=$BASHPID _driftbisect_needs_trap=${command##trap *}
+  elif [[ $_driftbisect_needs_trap ]]; then
+    _driftbisect_needs_trap=
+    trap '{ :; } 2>/dev/null' EXIT
+  fi
 }
 
 # A Python program that starts a shell decides for itself what a failure means.
 if [ -z "${DRIFTBISECT_NESTED-}" ]; then
-  _driftbisect_codes= _driftbisect_recent=()
+  _driftbisect_codes= _driftbisect_recent=() _driftbisect_process=$BASHPID _driftbisect_needs_trap=
+  set -o functrace
   # The last argument keeps $_ as it was, and the redirection keeps all this out of `set -x`.
   trap '{ _driftbisect_step "$BASH_COMMAND" "${PIPESTATUS[*]-}" "${#PIPESTATUS[@]}" "$_"; } 2>/dev/null' DEBUG
-  # The trap above runs before this one too, and so sees the last pipeline.
+  # The trap above runs before these too, and so sees the last pipeline of a script or a function.
   trap '{ :; } 2>/dev/null' EXIT
+  trap '{ : "$_"; } 2>/dev/null' RETURN
 fi

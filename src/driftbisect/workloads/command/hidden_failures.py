@@ -22,8 +22,11 @@ _LAUNCHER = re.compile(r"torchrun|torch\.distributed|deepspeed|accelerate")
 _STARTS_THE_JOB = re.compile(rf"python|\.(py|sh)\b|{_LAUNCHER.pattern}")
 # It exits with 1 if it leaves no line, which is no fault.
 _FILTER = re.compile(r"[ef]?grep\s(.*\s)?(-[a-zA-Z]*v|--invert-match)")
-# What multiprocessing prints. The parent learns of it only if it asks for the exit code.
-_FAILED_PROCESS = re.compile(r"^Process [\w:-]+:\nTraceback .*\n(?: .*\n)+(.*)", re.M)
+# What multiprocessing and threading print. The program learns of it only if it asks.
+_FAILED_WORKER = re.compile(
+    r"^(?:Process|Exception in thread) .*:\nTraceback .*\n((?: .*\n)+)(.*)", re.M
+)
+_USERS_FRAME = re.compile(r'^  File "(?!.*/lib(64)?/python|<frozen)', re.M)
 
 
 @dataclass(frozen=True)
@@ -97,10 +100,12 @@ def _of_pipes(recording: Recording) -> Iterator[Failure]:
     for position, (kind, *fields) in enumerate(events):
         if kind != "pipe" or not _is_the_users(fields[0]):
             continue
-        codes = list(map(int, fields[1].split()))
+        _, depth, statuses, recent = fields
+        codes = list(map(int, statuses.split()))
         # A stage in braces has no text.
-        commands = ([""] * len(codes) + fields[2].split("\x1f")[:-1])[-len(codes) :]
-        is_last = all(later[0] != "start" for later in events[position:])
+        commands = ([""] * len(codes) + recent.split("\x1f")[:-1])[-len(codes) :]
+        # A subshell may only fetch a value, as in $(grep accuracy log | tail -n 1).
+        is_last = depth == "0" and all(later[0] != "start" for later in events[position:])
         if not (is_last or any(map(_STARTS_THE_JOB.search, commands))):
             continue
         exits = [event[2] for event in events[:position] if event[0] == "exit"]
@@ -114,7 +119,7 @@ def _of_pipes(recording: Recording) -> Iterator[Failure]:
 
 
 def _of_children(recording: Recording, log: str) -> Iterator[Failure]:
-    """Yield the crashes of processes that Python started, which it may not have noticed."""
+    """Yield the crashes in what Python started, which it may not have noticed."""
     events = recording.events("failure", "child")
     for position, (kind, *fields) in enumerate(events):
         if kind == "child" or fields[1] == "outermost" or fields[2] == "-c":
@@ -123,8 +128,9 @@ def _of_children(recording: Recording, log: str) -> Iterator[Failure]:
         was_tried_again = ["child", program] in events[position:]
         is_lost = traceback and not was_tried_again and "-packages/" not in program
         yield Failure(_name(program), int(code), traceback, "not judged" if is_lost else "expected")
-    for exception in _FAILED_PROCESS.findall(log):
-        yield Failure("A process of multiprocessing", 1, exception, "not judged")
+    for frames, exception in _FAILED_WORKER.findall(log):
+        if _USERS_FRAME.search(frames):
+            yield Failure("A thread or process of the job", 1, exception, "not judged")
 
 
 def _is_the_users(script: str) -> bool:

@@ -16,6 +16,9 @@ _QUOTED_OR_COMMENT = re.compile(rf"(?P<quoted>{_QUOTED.pattern})|(?<!\S)#[^\n]*"
 _PIPELINE = re.compile(r"((?:[^;&|\n]|(?<=[<>])&|&>|\|(?!\|)&?)+)(&&|\|\||[;&\n]|$)")
 _CONDITION = re.compile(r"[\s({]*((then|do|else)\s+)*(!|if|elif|while|until)\s")
 _REDIRECTION = re.compile(r"""(>>?|\btee\s+(?:-\w+\s+)*)\s*("[^"]+"|[^\s"';&|<>()]+)""")
+_SCRIPT_AS_A_COMMAND = re.compile(
+    rf"(?P<before>(^|[;&|(\n])\s*(\w+=[\w./,-]*\s+)*)(?P<script>[\w.-]*/[\w./-]+)|{_QUOTED.pattern}"
+)
 # A step that judges nothing.
 _IDLE = re.compile(
     r"[\s({]*((then|else|do)\s+)?((echo|printf|date)\b.*|true|:|exit( 0)?|break|fi|done)?[\s)}]*"
@@ -42,6 +45,19 @@ def scripts(words: Sequence[str]) -> list[str]:
             named = [path for path in paths_in(word) if path.is_file() and path.suffix != ".py"]
             texts += map(files.content, named)
     return texts
+
+
+def with_sh_named(line: str) -> str:
+    """Turn `./train.sh` into `sh ./train.sh`, where the script would start /bin/sh by itself."""
+
+    def started(found: re.Match[str]) -> str:
+        script = found["script"]
+        if not (script and os.path.isfile(script) and os.access(script, os.R_OK | os.X_OK)):  # noqa: PTH113
+            return found[0]
+        shebang = re.match(r"#! ?/bin/sh( -\w+)? *\n", files.content(Path(script)))
+        return f"{found['before']}sh{shebang[1] or ''} {script}" if shebang else found[0]
+
+    return _SCRIPT_AS_A_COMMAND.sub(started, line)
 
 
 def inputs(line: str, folder: Path) -> set[str]:

@@ -169,7 +169,7 @@ class Command(Workload):
             if self.metrics:
                 readings.read_line(line)
 
-        shell = folder.shell(self._line)
+        shell = folder.shell(shell_line.with_sh_named(self._line))
         with Process(shell, variables, cwd=str(folder.current), reader=reader) as process:
             if self.job.trace:
                 process.stop_when(lambda: job_trace.is_complete(folder.trace))
