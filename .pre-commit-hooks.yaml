@@ -5,3 +5,10 @@
   language: python
   files: (^|/)(requirements[^/]*\.txt|uv\.lock|poetry\.lock|pylock[^/]*\.toml)$
   require_serial: true
+- id: audit-upgrade
+  name: driftbisect audit --since HEAD
+  description: Fail only if the commit upgrades into a known bug.
+  entry: driftbisect audit --since HEAD
+  language: python
+  files: (^|/)(requirements[^/]*\.txt|requirements/[^/]*\.txt|uv\.lock|poetry\.lock|pylock[^/]*\.toml)$
+  require_serial: true

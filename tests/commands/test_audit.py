@@ -1,6 +1,7 @@
 from xml.etree import ElementTree
 
 from driftbisect.known_bugs import bug_list
+from support import git
 
 LOCK = """
 version = 1
@@ -52,3 +53,20 @@ def test_ignored_bugs_do_not_count_and_a_misspelt_id_is_refused(tool):
     assert (run.code, run.stdout.splitlines()[0]) == (0, "No known bug applies")
     misspelt = tool("audit", "uv.lock", "--ignore", "zero2-acumulation")
     assert misspelt.code == 2 and "zero2-accumulation" in misspelt.stderr
+
+
+def test_an_upgrade_is_red_for_what_it_brings_in_and_lists_what_it_mends(tool):
+    tool.write("requirements.txt", "deepspeed==0.17.5\n")
+    git.git(tool.folder, "init")
+    git.git(tool.folder, "add", ".")
+    git.git(tool.folder, "commit", "--message=base")
+    tool.write("requirements.txt", "deepspeed==0.17.6\n")
+    tool.write("added.txt", "transformers==4.47.0\n")
+    run = tool("audit", "requirements.txt", "added.txt", "--since", "HEAD")
+    found = {bug["id"]: bug["package"] for bug in run.report["advisories"]}
+    assert (run.code, set(found.values())) == (1, {"deepspeed"})
+    assert "zero2-accumulation" in found
+
+    back = tool("audit", "HEAD:requirements.txt", "--since", "requirements.txt")
+    assert (back.code, [bug["id"] for bug in back.report["mended"]]) == (0, list(found))
+    assert "MENDED zero2-accumulation" in back.stdout

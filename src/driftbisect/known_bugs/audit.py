@@ -16,6 +16,24 @@ from driftbisect.util.text import count, some
 _COMMIT = re.compile(r"git|unknown|[0-9a-f]{7}")
 
 
+def audited_release(requirement: Requirement, releases: Sequence[Version]) -> Version | None:
+    """Return the pinned release, or the newest of the listed `releases` that a range allows."""
+    if requirement.url:
+        return None
+    return exact(requirement) or max(requirement.specifier.filter(releases), default=None)
+
+
+def why_unlisted(version: Version, releases: Sequence[Version]) -> str | None:
+    """Say why the list, which has these releases, can rule no bug out for the version."""
+    if Version(version.public) > releases[-1]:
+        return f"newer than the list, which ends at {releases[-1]}"
+    if Version(version.public) < releases[0]:
+        return f"older than the list, which starts at {releases[0]}"
+    if version.is_prerelease or _COMMIT.search(version.local or ""):
+        return "built between two releases"
+    return None
+
+
 @dataclass(frozen=True)
 class Answer:
     # The ids of the bugs that apply.
@@ -55,16 +73,17 @@ class Audit:
         releases = list(map(Version, self.known.releases[package]))
         if requirement.url:
             return Answer(not_judged=NotJudged("from a commit or a file"))
-        if version := exact(requirement):
-            return self._of_release(package, version, releases)
-        allowed = list(requirement.specifier.filter(releases))
-        if not allowed:
+        version = audited_release(requirement, releases)
+        if version is None:
             return Answer(not_judged=NotJudged("with no release that the list knows"))
+        newest = self._of_release(package, version, releases)
+        if exact(requirement):
+            return newest
 
-        newest = self._of_release(package, allowed[-1], releases)
+        allowed = requirement.specifier.filter(releases)
         others = {name for release in allowed for name in self._bugs(package, release, "bad")}
         note = (
-            f"{requirement} is not pinned. It was audited as {allowed[-1]}, the newest that the "
+            f"{requirement} is not pinned. It was audited as {version}, the newest that the "
             f"list knows of. Its other releases have "
             f"{count(len(others - set(newest.bugs)), 'other known bug')}."
         )
@@ -82,12 +101,7 @@ class Audit:
                 f"Not measured on {package} {version}, which may have them too: "
                 f"{some(unmeasured, 6)}."
             )
-        if Version(version.public) > releases[-1]:
-            reason = f"newer than the list, which ends at {releases[-1]}"
-        elif Version(version.public) < releases[0]:
-            reason = f"older than the list, which starts at {releases[0]}"
-        elif version.is_prerelease or _COMMIT.search(version.local or ""):
-            reason = "built between two releases"
+        reason = why_unlisted(version, releases) or reason
         if found:
             notes.append(self._best_release(package, version, releases))
         return Answer(found, notes, NotJudged(reason) if reason else None)

@@ -51,6 +51,8 @@ class Symptom(Table):
 
 class Bug(Table):
     package: str
+    # The other packages without which it cannot happen.
+    also_needs: list[str] = []
     summary: str
     cause: str = ""
     # The first and the last release that were measured to have it.

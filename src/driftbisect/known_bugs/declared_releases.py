@@ -12,7 +12,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from driftbisect.known_bugs.bug_list import BugList
+from driftbisect.known_bugs.bug_list import Bug, BugList
 from driftbisect.model.judgement import NotJudged
 from driftbisect.packages import lockfiles
 from driftbisect.packages.lockfiles import DeclaredRequirements
@@ -20,12 +20,24 @@ from driftbisect.packages.lockfiles import DeclaredRequirements
 # More than one entry means that Pythons differ. A package that is not in it is absent.
 ByPackage = dict[str, list[Requirement | NotJudged]]
 
+_UNSUITABLE = NotJudged("in a file that gives no stack for this Python and machine")
+_LOCAL = NotJudged("installed from a local path")
+_DYNAMIC = NotJudged("in a project that must be built to learn what it requires")
+# Two files that give one of these reasons may still install different releases.
+UNREAD = frozenset({_UNSUITABLE, _LOCAL, _DYNAMIC})
+
 
 @dataclass(frozen=True)
 class DeclaredReleases:
     packages: ByPackage
+    # The packages that the stack certainly has, in whichever release.
+    present: frozenset[str] = frozenset()
     # What the user should know about how the file was read.
     notes: list[str] = field(default_factory=list)
+
+    def has_the_others_for(self, bug: Bug) -> bool:
+        """Return whether the stack has all that the bug needs besides its own package."""
+        return self.present.issuperset(bug.also_needs)
 
 
 def at_date(day: date, known: BugList) -> DeclaredReleases:
@@ -41,7 +53,7 @@ def at_date(day: date, known: BugList) -> DeclaredReleases:
             if released
             else NotJudged("whose listed releases start later")
         ]
-    return DeclaredReleases(packages)
+    return DeclaredReleases(packages, frozenset(packages))
 
 
 def in_file(
@@ -51,8 +63,10 @@ def in_file(
     its_pythons = [python] if python else list(lockfiles.pythons_for(path))
     readings = [lockfiles.read(path, each) for each in its_pythons] or [lockfiles.read(path)]
     packages: ByPackage = {}
+    present: set[str] = set()
     for declared in readings:
         installed = known.with_dependencies([*used, *_named(declared)])
+        present |= installed
         for package in known.releases:
             found = _said_of(package, declared, package in installed)
             if found and found not in packages.setdefault(package, []):
@@ -60,7 +74,7 @@ def in_file(
     if not packages:  # likelier the wrong file than a team that trains with none of them
         reason = NotJudged("not in the stack, which has none that the list covers")
         packages = {package: [reason] for package in known.releases}
-    return DeclaredReleases(packages, readings[0].notes)
+    return DeclaredReleases(packages, frozenset(present), readings[0].notes)
 
 
 def _named(declared: DeclaredRequirements) -> list[str]:
@@ -72,9 +86,9 @@ def _said_of(
 ) -> Requirement | NotJudged | None:
     """Return what limits the package's release, or None if the stack certainly lacks it."""
     if declared.unsuitable:
-        return NotJudged("in a file that gives no stack for this Python and machine")
+        return _UNSUITABLE
     if package in _named(declared) and package not in declared.requirements:
-        return NotJudged("installed from a local path")
+        return _LOCAL
 
     # A constraint or an override installs nothing by itself.
     lines = [line for line in declared.overrides if line.name == package]
@@ -85,6 +99,8 @@ def _said_of(
     ]
     if lines and is_installed:
         return _merged(package, lines)
+    if declared.dynamic:
+        return _DYNAMIC
     if package in declared.mentioned and declared.installed:
         return NotJudged("installed, but not as a release")
     if package in declared.mentioned:

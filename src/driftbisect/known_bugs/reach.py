@@ -14,7 +14,7 @@ def reaches(bug: Bug, traits: Mapping[str, Sequence[Any]]) -> bool:
     """
     one_of = bug.needs.model_dump(exclude={"keys"}, exclude_defaults=True)
     return (
-        bug.package not in traits.get("unused", [])
+        {bug.package, *bug.also_needs}.isdisjoint(traits.get("unused", []))
         and all(any(v in values for v in traits.get(name, [])) for name, values in one_of.items())
         and all(key in traits.get("keys", []) for key in bug.needs.keys)
     )

@@ -140,6 +140,8 @@ class Report(Model):
     coverage: list[Coverage] = []
     findings: list[Finding] = []
     advisories: list[Advisory] = []
+    # The known bugs that an audited upgrade does away with.
+    mended: list[Advisory] = []
     divergence: Divergence | None = None
     grid: Grid | None = None
     notes: list[Note] = []

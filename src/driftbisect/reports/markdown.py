@@ -54,6 +54,8 @@ def blocks(report: Report) -> Iterator[str]:
         yield from finding_blocks(finding)
     yield from _metrics(tables.runs_of_report(report))
     yield from advisory_blocks(report.advisories)
+    for bug in report.mended:
+        yield f"**Mended {text(bug.id)}:** {text(bug.summary)}"
     for note in report.notes:
         yield "\n- ".join(map(text, note.text.splitlines()))
         if note.output:

@@ -55,6 +55,9 @@ def _lines(report: Report) -> Iterator[Line]:
         yield ""
         yield Text.assemble((f"KNOWN BUG {bug.id}", "bold yellow"), "   ", bug.summary)
         yield from (f"  {line}" for line in phrases.about(bug))
+    for bug in report.mended:
+        yield ""
+        yield Text.assemble((f"MENDED {bug.id}", "bold green"), "   ", bug.summary)
     for note in report.notes:
         yield ""
         yield note.text

@@ -60,3 +60,13 @@ def test_every_listed_case_exists():
 def test_the_scored_bugs_are_in_the_list():
     rows = tomli.loads((DOCS.parent / "benchmarks" / "real_bugs.toml").read_text())["bugs"]
     assert {row["id"] for row in rows.values()} <= bug_list.load().bugs.keys()
+
+
+def test_a_bug_names_the_other_libraries_that_all_its_cases_need():
+    """The checks build their models with transformers, and Trainer brings accelerate."""
+    known, cases = bug_list.load(), catalogue.load(sorted(paths.CHECKS.glob("*.py")))
+    for name, entry in known.bugs.items():
+        if needs := [set(cases[one.id].case.needs) for one in entry.cases if one.id in cases]:
+            others = set.intersection(*needs) - known.with_dependencies([entry.package])
+            libraries = others & known.releases.keys() - {"torch", "transformers", "accelerate"}
+            assert libraries <= set(entry.also_needs) <= others, name
