@@ -11,6 +11,7 @@ from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.commit_search import CommitSearch
 from driftbisect.investigation.ends import note_limits, require_comparable
 from driftbisect.investigation.project_search import ProjectSearch
+from driftbisect.model import stack_files
 from driftbisect.packages import checkouts, lockfiles, revisions
 from driftbisect.packages.lockfiles.declared import split_extras
 from driftbisect.packages.own_repository import OwnRepository
@@ -96,6 +97,11 @@ def _lock_files(repository: OwnRepository, bad: str, given: Path | None) -> Lock
             (file for file in found if (repository.checkout(commit) / file).is_file()), None
         )
 
+    if given and len(parts := stack_files.split(given)) > 1:
+        raise UsageError(
+            f"`bisect .` takes one file for --from, and not {len(parts)}. Give a requirements "
+            "file that includes the others."
+        )
     if given is None:
         chosen = nearest(bad)
     elif given.resolve().is_relative_to(repository.top):

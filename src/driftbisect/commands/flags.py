@@ -12,7 +12,7 @@ from driftbisect.commands.typed_paths import TypedPath
 from driftbisect.config import executors
 from driftbisect.config.matrix_file import RUN_GROUPS
 from driftbisect.config.options import DEFAULT_OUT, Options
-from driftbisect.model import parsing
+from driftbisect.model import parsing, stack_files
 from driftbisect.model.flags import Option, options_of
 
 Command = Callable[..., int]
@@ -25,7 +25,7 @@ class Flag(click.Option):
     def __init__(self, names: Sequence[str], declared: Option) -> None:
         self.declared = declared
         sentences = [declared.help]
-        if declared.repeats:
+        if declared.repeats or declared.joins_files:
             sentences.append("May be repeated.")
         if declared.default_in_words:
             sentences.append(f"The default is {declared.default_in_words}.")
@@ -34,12 +34,17 @@ class Flag(click.Option):
             names,
             type=None if declared.is_switch else read,
             is_flag=declared.is_switch,
-            multiple=declared.repeats,
+            multiple=declared.repeats or declared.joins_files,
+            callback=_joined if declared.joins_files else None,
             # click reads the default as if it were typed.
             default=str(declared.default) if declared.has_default else declared.default,
             metavar=declared.metavar,
             help=" ".join(sentences),
         )
+
+
+def _joined(_context: click.Context, _flag: click.Parameter, files: Sequence[Path]) -> Path | None:
+    return stack_files.join(files) if files else None
 
 
 def flag(usage: str, help: str, **details: Any) -> Decorator:

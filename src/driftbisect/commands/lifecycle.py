@@ -22,6 +22,7 @@ from driftbisect.probes.reproduce import Reproducer
 from driftbisect.reports import markdown, output_folder, step_summary, terminal
 from driftbisect.reports.recorder import ReportRecorder
 from driftbisect.stacks.builder import StackBuilder
+from driftbisect.stacks.left_out import LeftOut
 from driftbisect.stacks.local_packages import installed_with_every_stack
 from driftbisect.stacks.resolver import Resolver
 from driftbisect.util import paths
@@ -51,12 +52,19 @@ def stack_builder(
         lockfiles.read(file, stack.python) for file in filter(None, [stack.from_path, *files])
     ]
     sources = PackageSources(
-        stack.python, stack.host_torch, stack.wheelhouse, stack.overrides, declared, rerun
+        stack.python,
+        stack.host_torch,
+        stack.wheelhouse,
+        stack.overrides,
+        declared,
+        rerun,
+        stack.without,
     )
 
-    local = installed_with_every_stack(declared[0], declared[1:]) if stack.from_path else []
-    projects = [Project.at(path, [options.out]) for path in local]
     machine = options.executor().hardware()
+    left_out = LeftOut.chosen(stack, machine)
+    local = installed_with_every_stack(declared, left_out) if stack.from_path else []
+    projects = [Project.at(path, [options.out]) for path in local]
     environments = Environments(sources, Wheels(sources, machine), projects)
     resolver = Resolver(sources, machine, environments, _store(options))
     return StackBuilder(stack, sources, resolver, environments, recorder), environments

@@ -13,6 +13,7 @@ from driftbisect.config import cells, matrix_file
 from driftbisect.config.base_revision import default_base
 from driftbisect.config.matrix_file import Cell, MatrixFile
 from driftbisect.config.options import Options
+from driftbisect.model import stack_files
 from driftbisect.model.finding import Change
 from driftbisect.model.report import Difference, Verdict
 from driftbisect.model.result import Results
@@ -70,7 +71,8 @@ class LostCases:
             nearest = max(replaced, key=lambda cell: len(pins & set(cell.pins)), default=None)
             cell = before.get(name, nearest)
             if cell and cell.from_path:
-                return cell.model_copy(update={"from_path": copy.parent / cell.from_path})
+                files = [copy.parent / each for each in stack_files.split(cell.from_path)]
+                return cell.model_copy(update={"from_path": stack_files.join(files)})
             return cell
         return None
 

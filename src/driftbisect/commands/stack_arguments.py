@@ -6,12 +6,14 @@ from pathlib import Path
 
 from driftbisect.commands.typed_paths import rereadable
 from driftbisect.config.options import Options
-from driftbisect.model import parsing
+from driftbisect.model import parsing, stack_files
+from driftbisect.model.stack_files import PLUS
 from driftbisect.packages import checkouts
+from driftbisect.packages.lockfiles.declared import split_extras
 from driftbisect.stacks.stack_source import StackSource
 from driftbisect.util.errors import UsageError
 
-# The path may source in extras, as in main:uv.lock[cuda].
+# The path may end in extras, as in main:uv.lock[cuda].
 _AT_REVISION = re.compile(r"(?P<revision>[^:]+):(?P<path>.+?)(?P<extras>\[[\w\s,.-]*\])?")
 
 
@@ -25,23 +27,34 @@ def read_stacks(old: str, new: str, options: Options) -> tuple[StackSource, Stac
     return sources
 
 
-def stacks_since(revision: str, lock_file: str) -> tuple[StackSource, StackSource]:
-    """Return the lock file as it was at the revision, and as it is in the work tree."""
-    path = os.path.relpath(lock_file)
+def stacks_since(revision: str, files: str) -> tuple[StackSource, StackSource]:
+    """Return the files of a stack as they were at the revision, and as they are in the work tree.
+
+    A file that has been added since is no part of the old stack.
+    """
+    paths = [os.path.relpath(file) for file in stack_files.split(files)]
+    earlier = [path for path in paths if checkouts.has(revision, f"./{split_extras(path)[0]}")]
+    old = read_stack(f"{revision}:" + PLUS.join(f"./{path}" for path in earlier or paths))
     short = revision[:9] if re.fullmatch(r"[0-9a-f]{40}", revision) else revision
-    old = read_stack(f"{revision}:./{path}")
-    return StackSource(f"{short}:{path}", old.origin), StackSource(path, Path(path))
+    new = stack_files.join(paths)
+    return StackSource(f"{short}:{PLUS.join(earlier)}", old.origin), StackSource(str(new), new)
 
 
 def read_stack(typed: str) -> StackSource:
-    origin, match = parsing.file_or_date(typed), _AT_REVISION.fullmatch(typed)
+    """Read a date or files. Each file that names no revision has that of the one before it."""
+    origin = parsing.file_or_date(typed)
     if not isinstance(origin, Path):
         return StackSource(typed, origin)
-    origin = rereadable(origin)
-    if match and not origin.exists():
-        try:
-            copy = checkouts.file_at(match["revision"], match["path"])
-        except UsageError as error:
-            raise UsageError(f"Cannot read {typed}. {error}") from None
-        origin = Path(f"{copy}{match['extras'] or ''}")
-    return StackSource(typed, origin)
+    files, revision = [], None
+    for part in stack_files.split(typed):
+        file = rereadable(parsing.path(part))
+        if not _AT_REVISION.fullmatch(part) and revision:
+            part, file = f"{revision}:{part}", Path(f"{revision}:{part}")
+        if (match := _AT_REVISION.fullmatch(part)) and not file.exists():
+            revision = match["revision"]
+            try:
+                file = Path(f"{checkouts.file_at(revision, match['path'])}{match['extras'] or ''}")
+            except UsageError as error:
+                raise UsageError(f"Cannot read {part}. {error}") from None
+        files.append(file)
+    return StackSource(typed, stack_files.join(files))

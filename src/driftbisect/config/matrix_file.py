@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, JsonValue, ValidationError, model_validator
 
-from driftbisect.config.option_keys import in_folder, table_of
+from driftbisect.config.option_keys import files_of_a_stack, table_of
 from driftbisect.investigation.accepted import AcceptedChange
 from driftbisect.investigation.options import UpgradeOptions
 from driftbisect.known_bugs.expected import Expectations, KnownFailure
@@ -49,8 +49,8 @@ class Cell(RunSettings, _UpgradeKeys):  # type: ignore[misc, valid-type]
     versions: dict[Package, Versions] = {}
     exclude: list[dict[Package, Annotated[str, AfterValidator(parsing.version)]]] = []
     pull_requests: bool = True
-    # A lock file, whose version at the base revision is compared with the one in the work tree.
-    compare: Annotated[str, in_folder(), AfterValidator(lambda path: str(path))] | None = None
+    # The files of a stack, which are compared between the base revision and the work tree.
+    compare: files_of_a_stack(str) = None  # type: ignore[valid-type]
 
     @model_validator(mode="after")
     def _either_pins_or_a_comparison(self) -> "Cell":

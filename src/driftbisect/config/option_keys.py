@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
-from driftbisect.model import parsing
+from driftbisect.model import parsing, stack_files
 from driftbisect.model.flags import Option, options_of
 from driftbisect.util.validation import Table
 
@@ -26,12 +26,21 @@ def in_folder(read: Callable[[str], Path] = parsing.path) -> AfterValidator:
     return AfterValidator(lambda text, info: Path(info.context or "", read(text.strip())))
 
 
+def files_of_a_stack(kind: type) -> Any:
+    """Annotate a key that takes one file or a list, and gives them as one path of this type."""
+    files = Annotated[list[Annotated[str, in_folder()]], Field(min_length=1)]
+    joined = AfterValidator(lambda paths: kind(stack_files.join(paths)))
+    return Annotated[files, BeforeValidator(_as_list), joined] | None
+
+
 def _annotation(option: Option) -> Any:
     """A key has the TOML type of its option, and is then read as the flag's text would be."""
     read = option.read_key or option.read
     one: Any
     if option.is_switch:
         return bool
+    if option.joins_files:
+        return files_of_a_stack(Path)
     if option.kind is Path:
         one = Annotated[str, in_folder(read)]
     else:

@@ -36,6 +36,8 @@ class Option:
     adds_to_cell: bool = False
     # Another option of the group, whose flag sets the cell's value of this one aside.
     cleared_by: str = ""
+    # Whether the flag may be repeated, and the key be a list, to give several files as one stack.
+    joins_files: bool = False
     # Whether empty text is a value. Otherwise it is taken for a shell variable that was not set.
     may_be_empty: bool = False
 

@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from driftbisect.model import case_id
+from driftbisect.model import case_id, stack_files
 from driftbisect.util.errors import UsageError
 
 OLDEST_PYTHON = 9  # the checks need 3.9
@@ -142,6 +142,11 @@ def path(typed: str) -> Path:
         raise ValueError("The path is empty. For the current folder, write a dot.")
     expanded = os.path.expanduser(typed)  # noqa: PTH111  (pathlib's fails for an unknown user)
     return Path(expanded).absolute() if expanded.startswith("~") else Path(expanded)
+
+
+def files_of_a_stack(typed: str) -> Path:
+    """Read a path, or several with a plus between them."""
+    return stack_files.join(map(path, typed.split(stack_files.PLUS)))
 
 
 def folder(typed: str) -> Path:

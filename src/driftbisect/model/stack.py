@@ -46,6 +46,11 @@ def exact(requirement: Requirement) -> Version | None:
     return next((Version(pin) for pin in pins if not pin.endswith("*")), None)
 
 
+def asked_version(requirement: Requirement) -> str:
+    """Return the address, the version or the range that the requirement asks for."""
+    return requirement.url or str(exact(requirement) or requirement.specifier) or "any"
+
+
 def unpinned(requirement: str) -> str:
     """Return the requirement's name and extras, without its version or address."""
     parsed = Requirement(requirement)
@@ -69,6 +74,8 @@ class Recipe:
     constraints: tuple[str, ...] = ()
     # The name and the address of each package on this machine. What it requires is listed above.
     local: tuple[tuple[str, str], ...] = ()
+    # The packages that are left out, unless they are among the requirements.
+    without: tuple[str, ...] = ()
 
     @property
     def wanted(self) -> tuple[str, ...]:

@@ -94,12 +94,22 @@ def file_at(revision: str, path: str) -> Path:
 
     As in git, the path starts at the top of the repository unless it begins with ./ or ../.
     """
-    commit, top = revisions.resolve(revision), revisions.top()
-    prefix = git("rev-parse", "--show-prefix").strip() if path.startswith(("./", "../")) else ""
-    part = Path(os.path.normpath(prefix + path))
-    if not any(entry.path.is_relative_to(part) for entry in _entries(_git_folder(top), commit)):
+    commit, top, part = revisions.resolve(revision), revisions.top(), _from_the_top(path)
+    if not has(commit, path):
         raise UsageError(f"{revision} has no {part}, so there is nothing to compare with.")
     return _partial(top, commit, part, with_content=False).folder / part
+
+
+def has(revision: str, path: str) -> bool:
+    """Return whether the revision has the file or folder. The path is read as by `file_at`."""
+    entries = _entries(_git_folder(revisions.top()), revisions.resolve(revision))
+    part = _from_the_top(path)
+    return any(entry.path.is_relative_to(part) for entry in entries)
+
+
+def _from_the_top(path: str) -> Path:
+    prefix = git("rev-parse", "--show-prefix").strip() if path.startswith(("./", "../")) else ""
+    return Path(os.path.normpath(prefix + path))
 
 
 def whole(commit: str, write: Callable[[Path], object]) -> Checkout:

@@ -34,6 +34,7 @@ class PackageSources:
         overrides: tuple[str, ...],
         files: Sequence[DeclaredRequirements],
         rerun: bool,
+        without: tuple[str, ...] = (),
     ) -> None:
         """`files` are the user's own, which may name indexes and a Python."""
         self.settings = settings.read()
@@ -47,6 +48,8 @@ class PackageSources:
         # The Python of a stack that has none of its own.
         self.python = self.forced_python or named
         self._overrides, self._rerun = overrides, rerun
+        # The packages that no stack has, whatever requires them.
+        self.without = without
         self._for_files: dict[Locations, PackageSources] = {}
         each = [(self._in_effect(file), file.requirements) for file in files]
         self._look_in(locations.union(each) if each else self._in_effect(None))
@@ -110,9 +113,10 @@ class PackageSources:
         interpreter = self.host.interpreter if self.host else uv.pythons()[recipe.python]
         overrides = (*self._overrides, *recipe.overrides)
         prefer = tuple(pin for pin in recipe.prefer if not is_project(pin))
-        local = tuple(name for name, _ in recipe.local)
+        left_out = {*self.without, *recipe.without}.difference(map(name_of, recipe.wanted))
+        excludes = (*(name for name, _ in recipe.local), *sorted(left_out))
         options = uv.Options(
-            interpreter, recipe.as_of, prefer, recipe.constraints, overrides, local
+            interpreter, recipe.as_of, prefer, recipe.constraints, overrides, excludes
         )
         if self.wheelhouse:
             later = self.wheelhouse.later_than(recipe.as_of) if recipe.as_of else []
@@ -177,6 +181,8 @@ class PackageSources:
         wheels = self.wheelhouse.wheels() if self.wheelhouse else None
         for requirement in requirements:
             name, wanted = name_of(requirement), Requirement(requirement).specifier
+            if name in self.without:
+                raise UsageError(f"{requirement} is needed, and --without leaves it out.")
             if self.host_meets(Requirement(requirement)):
                 continue
             hosts = self.host and self.host.versions.get(name)

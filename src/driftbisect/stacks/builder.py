@@ -13,6 +13,7 @@ from driftbisect.model.variant import Variant
 from driftbisect.packages.sources import PackageSources
 from driftbisect.stacks import holding
 from driftbisect.stacks.holding import HoldingStrategy
+from driftbisect.stacks.left_out import LeftOut
 from driftbisect.stacks.local_packages import LocalPackages
 from driftbisect.stacks.options import StackOptions
 from driftbisect.stacks.pair_builder import PairBuilder
@@ -37,7 +38,8 @@ class StackBuilder:
         self.sources = sources
         self.index = sources.index
         self.resolver = resolver
-        self._local_packages = LocalPackages(environments)
+        left_out = LeftOut.chosen(options, resolver.hardware)
+        self._local_packages = LocalPackages(environments, left_out)
         self._recorder = recorder
         self._user_stack = None
         if file := options.from_path:
@@ -122,7 +124,8 @@ class StackBuilder:
         )
 
     def _obtainable(self, needs: Sequence[str]) -> list[str]:
-        """Leave out what the wheelhouse lacks. It may be older than some of the cases."""
+        """Leave out what --without names, and what the wheelhouse lacks, as it may be older."""
+        needs = [need for need in needs if name_of(need) not in self.options.without]
         if not self.sources.wheelhouse:
             return list(needs)
         held = {name for name, _ in self.sources.wheelhouse.wheels()}

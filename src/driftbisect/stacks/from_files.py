@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.release import just_after, latest
-from driftbisect.model.stack import Recipe, Stack, exact, is_url, name_of, unpinned
+from driftbisect.model.stack import Recipe, Stack, asked_version, exact, is_url, name_of, unpinned
 from driftbisect.packages import lockfiles
 from driftbisect.packages.locations import local_path
 from driftbisect.packages.lockfiles import DeclaredRequirements
@@ -43,7 +43,7 @@ class FileStack:
         self._held = {name_of(r) for r in extra if Requirement(r).specifier or Requirement(r).url}
         # What the file asks for, by package, where its recipe has something else or nothing.
         self.unbuilt = declared.unbuilt | {
-            line.name: line.url or str(exact(line) or line.specifier)
+            line.name: asked_version(line)
             for line in sorted(declared.lines, key=str)
             if line.name in self._held
         }
@@ -85,13 +85,14 @@ class FileStack:
                 self.unbuilt[name] = str(exact(requirement) or requirement.specifier)
 
         # Many releases import setuptools without declaring it.
-        tools = ["setuptools"] if self._index.has("setuptools") else []
+        has_tools = "setuptools" not in self._sources.without and self._index.has("setuptools")
+        tools = ["setuptools"] if has_tools else []
         wanted = (*self._extra, *tools, *available, *added)
         date = self._date([*wanted, *limited], dates)
         local = local or {}
         self.unbuilt |= {name: local[name] for name in self._held.intersection(local)}
         kept = tuple(one for one in sorted(local.items()) if one[0] not in self._held)
-        recipe = Recipe(wanted, declared.python, date, local=kept)
+        recipe = Recipe(wanted, declared.python, date, local=kept, without=tuple(declared.left_out))
         return replace(recipe, overrides=tuple(overrides), constraints=tuple(constraints))
 
     def resolve(self, recipe: Recipe) -> Stack:
@@ -129,6 +130,9 @@ class FileStack:
         declared = self.declared
         for text in declared.notes:
             self._recorder.note(f"{self.name}: {text}")
+        for reason in dict.fromkeys(declared.left_out.values()):
+            names = sorted(name for name, why in declared.left_out.items() if why == reason)
+            self._recorder.note(f"{reason}: {some(names, 20)}")
         # A lock file or an environment leaves settings nothing to choose.
         if declared.complete:
             return

@@ -1,5 +1,6 @@
 """Learns the name, the content and the requirements of each package that is listed by its path."""
 
+import copy
 import functools
 import re
 from collections.abc import Sequence
@@ -17,23 +18,29 @@ from driftbisect.model.stack import Recipe, Stack, exact
 from driftbisect.packages import checkouts, local_files, lockfiles, pythons
 from driftbisect.packages.lockfiles import DeclaredRequirements, pyproject
 from driftbisect.packages.lockfiles.declared import Local
+from driftbisect.stacks.left_out import LeftOut
 from driftbisect.util.errors import Unbuildable
 from driftbisect.util.paths import digest
 
 
 def installed_with_every_stack(
-    user_stack: DeclaredRequirements, compared: Sequence[DeclaredRequirements]
+    files: Sequence[DeclaredRequirements], left_out: LeftOut
 ) -> list[Path]:
-    """List the local projects of --from, except the packages that two compared files decide."""
+    """List the local projects of --from, except the packages that two compared files decide.
+
+    The file of --from comes first, and then those that are compared.
+    """
+    user_stack, *compared = files
     listed = [local.path for file in compared for local in file.packages]
     decided = list(map(checkouts.in_work_tree, listed)) if len(compared) == 2 else []
-    paths = [checkouts.content(local.path) for local in user_stack.local]
+    wanted = [x for x in user_stack.local if x.is_own or not left_out.reason(_declared_name(x))]
+    paths = [checkouts.content(local.path) for local in wanted]
     return [path for path in paths if path.exists() and path not in decided]
 
 
 class LocalPackages:
-    def __init__(self, environments: Environments) -> None:
-        self._environments = environments
+    def __init__(self, environments: Environments, left_out: LeftOut) -> None:
+        self._environments, self._left_out = environments, left_out
         # The first address at which each content was seen, so that a copy is no change.
         self._addresses: dict[tuple[str, str], str] = {}
         self._address = functools.cache(local_files.address)
@@ -56,18 +63,18 @@ class LocalPackages:
         A project that does not declare these, as with a setup.py, is built. The file's pins stand.
         """
         declared = lockfiles.read(file, python)
-        whole = replace(
-            declared,
-            requirements=dict(declared.requirements),
-            local=list(declared.local),
-            notes=list(declared.notes),
-            unbuilt=dict(declared.unbuilt),
-        )
+        whole = copy.deepcopy(declared)
         for local in declared.packages:
-            _require_files(local)
+            if why := self._left_out.reason(name := _declared_name(local)):
+                whole.local.remove(local)
+                whole.left_out[name], whole.unbuilt[name] = why, _content(local)
+            else:
+                _require_files(local)
         pinned = {name for name, r in declared.requirements.items() if r.url or exact(r)}
         names = {}
         for local in declared.dynamic:
+            if _declared_name(local) in whole.left_out:
+                continue
             names[local], required = self._learn(local, whole)
             for requirement in required:
                 if canonicalize_name(requirement.name) not in pinned:
@@ -78,6 +85,7 @@ class LocalPackages:
                 whole.requirements.pop(str(local), None)
             else:
                 whole.unbuilt[str(local)] = str(local.path)
+        self._left_out.apply(whole)
         return whole
 
     def _learn(
@@ -106,6 +114,11 @@ class LocalPackages:
             for requirement in map(Requirement, package.requires or [])
             if any(declared.applies(requirement.marker, extra=e) for e in ["", *local.extras])
         ]
+
+
+def _content(local: Local) -> str:
+    exists = local.path.exists()
+    return f"local-{local_files.content_hash(local.path)[:9]}" if exists else str(local.path)
 
 
 def _require_files(local: Local) -> None:

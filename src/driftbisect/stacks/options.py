@@ -13,8 +13,9 @@ class StackOptions:
         "--from PATH",
         "Start from your stack: a requirements or lock file, a project or an environment.",
         example="uv.lock",
-        read=parsing.path,
+        read=parsing.files_of_a_stack,
         key="from",
+        joins_files=True,
         see="your-stack.md",
     )
     added: tuple[str, ...] = option(
@@ -35,6 +36,16 @@ class StackOptions:
         key="override",
         adds_to_cell=True,
         see="gpus.md#the-hosts-own-torch",
+    )
+    without: tuple[str, ...] = option(
+        "--without NAME",
+        "Leave a package out of every stack, and with it what only it brings.",
+        example="flash-attn",
+        default=(),
+        read=parsing.package,
+        key="without",
+        adds_to_cell=True,
+        see="your-stack.md#what-is-left-out",
     )
     python: str | None = option(
         "--python X.Y",

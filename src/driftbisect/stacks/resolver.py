@@ -36,7 +36,7 @@ class Resolver:
         store: Store,
     ) -> None:
         self.sources = sources
-        self._hardware = hardware
+        self.hardware = hardware
         self._environments = environments
         self._store = store
         self._resolved: dict[str, Stack] = {}
@@ -92,7 +92,7 @@ class Resolver:
     def _fitting(self, stack: Stack) -> Stack:
         """Return the stack, unless this machine cannot run its CUDA build."""
         if not self.sources.host:
-            cuda_support.require(stack, self._hardware)
+            cuda_support.require(stack, self.hardware)
         return stack
 
     def _other_torches(self, stack: Stack, older: bool) -> list[Release]:
@@ -135,7 +135,8 @@ class Resolver:
         constraints = tuple(r for r in old.constraints if name_of(r) != name)
         secondary = freed(old.secondary)
         recipe = Recipe(wanted, stack.python, as_of, stack.pins, secondary, overrides, constraints)
-        recipe = replace(recipe, local=tuple(one for one in old.local if one[0] != name))
+        local = tuple(one for one in old.local if one[0] != name)
+        recipe = replace(recipe, local=local, without=old.without)
         return self._fitting(replace(self.resolve(recipe), date=stack.date))
 
     def brings(self, requirements: Sequence[str], release: Release) -> bool:

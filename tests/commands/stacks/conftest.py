@@ -22,6 +22,7 @@ from driftbisect.packages import checkouts, lockfiles
 from driftbisect.packages.sources import PackageSources
 from driftbisect.reports.recorder import ReportRecorder
 from driftbisect.stacks.builder import StackBuilder
+from driftbisect.stacks.left_out import LeftOut
 from driftbisect.stacks.local_packages import installed_with_every_stack
 from driftbisect.stacks.options import StackOptions
 from driftbisect.stacks.resolver import Resolver
@@ -34,7 +35,7 @@ class Project:
 
     def __init__(self, tool):
         self.folder, self.write = tool.folder, tool.write
-        self.python = PYTHON
+        self.python, self.without = PYTHON, ()
         self.hardware = Hardware("cpu", "", "")
         self.report = Report(command="test", exit_code=0)
 
@@ -43,10 +44,10 @@ class Project:
         return "\n".join(note.text for note in self.report.notes)
 
     def builder(self, file=None, *added, ends=()):
-        options = StackOptions(file and Path(file), added, python=self.python)
+        options = StackOptions(file and Path(file), added, without=self.without, python=self.python)
         declared = [lockfiles.read(Path(name), self.python) for name in filter(None, [file, *ends])]
-        sources = PackageSources(self.python, None, None, (), declared, rerun=False)
-        local = installed_with_every_stack(declared[0], declared[1:]) if file else []
+        sources = PackageSources(self.python, None, None, (), declared, False, self.without)
+        local = installed_with_every_stack(declared, LeftOut()) if file else []
         projects = [LocalProject.at(path, []) for path in local]
         self.environments = Environments(sources, Wheels(sources, self.hardware), projects)
         store = Store(self.folder.with_name("results.sqlite"))

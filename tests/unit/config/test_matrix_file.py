@@ -61,7 +61,7 @@ def test_a_file_saved_on_windows_works(load):
         ("cells.a.device = 'tpu'", "cells.a.device: 'tpu' is not one of 'cpu', 'cuda'"),
         ("cells.a.tolerance = 5", "cells.a.tolerance: '5.0' is not a share"),
         ("cells.a.with = ['a', 'b=1']", "cells.a.with.1: 'b=1' is not a requirement"),
-        ("cells.a.from = ''", "cells.a.from: The path is empty"),
+        ("cells.a.from = ''", "cells.a.from.0: The path is empty"),
         ("cells.a.k = 'zero and'", "cells.a.k: Cannot read -k"),
         ("cells.a = { run = 'a', k = 'zero' }", "run replaces the checks"),
         ("cells.a = { run = 'a', ds_config = 'a' }", "run replaces the checks"),

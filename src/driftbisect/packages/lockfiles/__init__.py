@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import tomli
 from packaging.utils import canonicalize_name
 
+from driftbisect.model import stack_files
 from driftbisect.model.stack import exact
 from driftbisect.packages import checkouts, pythons
 from driftbisect.packages.index_client import IndexClient
@@ -55,14 +56,15 @@ _OTHER_FORMATS = {
 def read(path: Path, python: str | None = None, download: bool = True) -> DeclaredRequirements:
     """Return what a file, a project's folder or an environment installs here.
 
-    The path may end in extras, as in .[train]. With no Python given, it is read for its own.
-    Without `download`, an included address is only listed. The answer must not be changed.
+    The path may end in extras, as in .[train], and may be several, as `stack_files` joins them.
+    With no Python given, it is read for its own. Without `download`, an included address is only
+    listed. The answer must not be changed.
     """
     if python is None:
         python = next(pythons_for(path, download), pythons.RUNNING)
     declared = _read_once(path, python, download)
     if declared.is_empty and all(_lists_nothing(path, p, download) for p in pythons.released()):
-        raise UsageError(f"{_file_and_extras(path)[0]} lists no package.")
+        raise UsageError(f"{stack_files.join(file for file, _ in _files(path))} lists no package.")
     return declared
 
 
@@ -80,8 +82,12 @@ def _lists_nothing(path: Path, python: str, download: bool) -> bool:
     return _read_once(path, python, download).unsuitable == _NOTHING_LISTED.format(python)
 
 
-def _file_and_extras(path: Path) -> tuple[Path, frozenset[str]]:
-    name, extras = split_extras(str(path))
+def _files(path: Path) -> list[tuple[Path, frozenset[str]]]:
+    return list(map(_file_and_extras, stack_files.split(path)))
+
+
+def _file_and_extras(path: str) -> tuple[Path, frozenset[str]]:
+    name, extras = split_extras(path)
     file = Path(name).expanduser()
     if not file.is_dir() or installed.site_of(file):
         return file, extras
@@ -93,9 +99,26 @@ def _file_and_extras(path: Path) -> tuple[Path, frozenset[str]]:
 
 
 def _read_once(path: Path, python: str, download: bool) -> DeclaredRequirements:
-    file, extras = _file_and_extras(path)
-    changed = file.stat().st_mtime_ns if file.exists() else None
-    return _read(file, extras, python, download, (Path.cwd(), changed))
+    each = []
+    for file, extras in _files(path):
+        changed = file.stat().st_mtime_ns if file.exists() else None
+        each.append(_read(file, extras, python, download, (Path.cwd(), changed)))
+    try:
+        return each[0] if len(each) == 1 else _together(each)
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _together(files: list[DeclaredRequirements]) -> DeclaredRequirements:
+    """Return what the files install at once, as `pip install -r a -r b` would."""
+    nothing = _NOTHING_LISTED.format(files[0].python)
+    whole = DeclaredRequirements(files[0].python, files[0].folder)
+    for file in files:
+        whole.add_file(file)
+    whole.complete = all(file.complete for file in files)
+    reasons = [file.unsuitable for file in files if file.unsuitable not in (None, nothing)]
+    whole.unsuitable = next(iter(reasons), nothing if whole.is_empty else None)
+    return whole
 
 
 @functools.cache

@@ -21,6 +21,9 @@ from driftbisect.packages.locations import PYPI, IndexEntry, Locations, local_pa
 from driftbisect.util.errors import UsageError, did_you_mean
 
 MOST_BYTES = 20_000_000
+# In `requires`, this stands for the user's own project.
+PROJECT = ""
+_LISTS = ("unnamed", "local", "constraints", "overrides", "settings", "unread", "dynamic", "notes")
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,10 @@ class DeclaredRequirements:
     unread: list[str] = field(default_factory=list)
     # What it asks for, by package, that is left out or has a stand-in.
     unbuilt: dict[str, str] = field(default_factory=dict)
+    # Why each package is left out that was taken out of its requirements.
+    left_out: dict[str, str] = field(default_factory=dict)
+    # The names of the packages that each one requires, if the file tells.
+    requires: dict[str, frozenset[str]] = field(default_factory=dict)
 
     # Whether it already lists everything that its packages and local projects require.
     complete: bool = False
@@ -154,6 +161,25 @@ class DeclaredRequirements:
         if earlier := self.requirements.get(requirement.name):
             requirement = _merged(earlier, requirement)
         self.requirements[requirement.name] = requirement
+
+    def add_file(self, other: "DeclaredRequirements") -> None:
+        """Add all that another file of the same stack declares."""
+        for requirement in other.requirements.values():
+            self.add(requirement)
+        # A file that does not say what requires its packages asks for each of them itself.
+        for name, required in (other.requires or {PROJECT: frozenset(other.requirements)}).items():
+            self.requires[name] = self.requires.get(name, frozenset()) | required
+        for name in _LISTS:
+            own = getattr(self, name)
+            own += [item for item in getattr(other, name) if item not in own]
+        self.files |= other.files
+        self.hashes |= other.hashes
+        self.unbuilt |= other.unbuilt
+        self.add_locations(other.locations)
+        self.pythons &= other.pythons
+        self.python_version = self.python_version or other.python_version
+        self.mentioned |= other.mentioned
+        self.installed |= other.installed
 
     def add_local(self, text: str, name: str | None = None, extras: Iterable[str] = ()) -> None:
         """Add a path or a file: URL, which may end in extras."""

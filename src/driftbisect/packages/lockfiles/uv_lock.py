@@ -12,7 +12,12 @@ from packaging.specifiers import SpecifierSet
 
 from driftbisect.packages import uv
 from driftbisect.packages.locations import address
-from driftbisect.packages.lockfiles.declared import DeclaredRequirements, git_url, parse_toml
+from driftbisect.packages.lockfiles.declared import (
+    PROJECT,
+    DeclaredRequirements,
+    git_url,
+    parse_toml,
+)
 
 Table = dict[str, Any]
 
@@ -24,6 +29,7 @@ def read(text: str, project: Table, declared: DeclaredRequirements) -> None:
     extras, groups = _choose(lock, project, declared)
     choices = [f"--package={declared.project}" if declared.project else "--all-packages"]
     choices += [f"--extra={extra}" for extra in extras] + [f"--group={group}" for group in groups]
+    declared.requires = _requires(lock)
     hashes = {
         (package["name"], package.get("version")): [
             file.get("hash") for file in [*package.get("wheels", []), package.get("sdist")] if file
@@ -33,6 +39,25 @@ def read(text: str, project: Table, declared: DeclaredRequirements) -> None:
     for package in _export(text, declared.folder.resolve(), tuple(choices)):
         if declared.applies(package.get("marker")):
             _add(package, hashes.get((package["name"], package.get("version")), []), declared)
+
+
+def _requires(lock: Table) -> dict[str, frozenset[str]]:
+    """Return what each package may require, with any extra and on any machine."""
+    members = {member["name"] for member in _members(lock)}
+    groups = lock.get("manifest", {}).get("dependency-groups", {})
+    requires = {PROJECT: frozenset(members | {r["name"] for g in groups.values() for r in g})}
+    for package in lock["package"]:
+        lists = [package.get("dependencies", [])]
+        for key in ("optional-dependencies", "dev-dependencies"):
+            lists += package.get(key, {}).values()
+        names = {required["name"] for each in lists for required in each}
+        requires[package["name"]] = requires.get(package["name"], frozenset()) | names
+    return requires
+
+
+def _members(lock: Table) -> list[Table]:
+    names = lock.get("manifest", {}).get("members", [])
+    return [p for p in lock["package"] if p["name"] in names or "." in p["source"].values()]
 
 
 @functools.cache
@@ -51,9 +76,7 @@ def _choose(
 
     With none named, all count that do not conflict, since the workload may use any.
     """
-    names = lock.get("manifest", {}).get("members", [])
-    members = [p for p in lock["package"] if p["name"] in names or "." in p["source"].values()]
-    members = [member for member in members if member["name"] == declared.project] or members
+    members = [m for m in _members(lock) if m["name"] == declared.project] or _members(lock)
     extras, groups = set(), set(lock.get("manifest", {}).get("dependency-groups", {}))
     defaults = project.get("tool", {}).get("uv", {}).get("default-groups", ["dev"])
     for member in members:
