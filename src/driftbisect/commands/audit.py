@@ -174,7 +174,8 @@ def _verdict_on_upgrade(report: Report) -> Verdict:
 
 
 def _verdict(report: Report) -> Verdict:
-    names = ", ".join(found.case for found in report.not_judged)
+    # With several stacks, each is "PACKAGE of STACK".
+    names = ", ".join(dict.fromkeys(found.case.split()[0] for found in report.not_judged))
     if report.advisories:
         text = f"FOUND: {count(len(report.advisories), 'known bug')}"
         text += f". Others were not ruled out for {names}" if names else ""

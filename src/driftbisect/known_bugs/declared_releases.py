@@ -17,7 +17,7 @@ from driftbisect.model.judgement import NotJudged
 from driftbisect.packages import lockfiles
 from driftbisect.packages.lockfiles import DeclaredRequirements
 
-# More than one entry means that Pythons differ. A package that is not in it is absent.
+# What each package may be, as where Pythons differ. A package that is not in it is absent.
 ByPackage = dict[str, list[Requirement | NotJudged]]
 
 _UNSUITABLE = NotJudged("in a file that gives no stack for this Python and machine")
@@ -46,13 +46,13 @@ def at_date(day: date, known: BugList) -> DeclaredReleases:
     packages: ByPackage = {}
     for package, dates in known.releases.items():
         released = [version for version, on in dates.items() if on < day]
-        # After the list's last day, there may be releases that it lacks.
-        operator = ">=" if (day - last_day).days > 1 else "=="
         packages[package] = [
-            Requirement(f"{package}{operator}{released[-1]}")
+            Requirement(f"{package}=={released[-1]}")
             if released
             else NotJudged("whose listed releases start later")
         ]
+        if (day - last_day).days > 1:
+            packages[package].append(NotJudged(f"whose releases after {last_day} are not listed"))
     return DeclaredReleases(packages, frozenset(packages))
 
 

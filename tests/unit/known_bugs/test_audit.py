@@ -159,7 +159,7 @@ def test_an_installed_package_with_no_valid_version_is_not_absent():
         (date(2023, 1, 1), ([], "whose listed releases start later")),
         (date(2024, 1, 15), ([], None)),
         (date(2024, 3, 15), (["long"], None)),
-        (date(2025, 1, 1), ([], "not pinned")),
+        (date(2025, 1, 1), ([], "whose releases after 2024-05-01 are not listed")),
     ],
 )
 def test_a_date_stands_for_the_releases_that_were_newest_then(day, expected):

@@ -9,6 +9,7 @@ from driftbisect.known_bugs.bug_list import Needs
 from driftbisect.known_bugs.reach import reaches
 from harness.libraries.accelerate import config_file as accelerate
 from harness.libraries.deepspeed import config_file as deepspeed
+from harness.libraries.library import BadConfig
 
 CLIPPING, BF16 = Needs(keys=["gradient_clipping"]), Needs(dtype=["bf16"])
 OFFLOAD = Needs(keys=["zero_optimization.offload_optimizer.device"])
@@ -52,3 +53,8 @@ def test_a_deepspeed_file(zero, needs, expected):
 def test_an_accelerate_file_rules_out_only_what_it_states(top, section, needs, expected):
     file = {"distributed_type": "DEEPSPEED", "deepspeed_config": {"zero_stage": 2, **section}}
     assert is_reached(accelerate, file | top, needs) == expected
+
+
+def test_an_empty_distributed_type_is_not_taken_for_no_deepspeed():
+    with pytest.raises(BadConfig, match="no distributed_type"):
+        accelerate.read({"distributed_type": None, "deepspeed_config": {"zero_stage": 2}})

@@ -55,7 +55,7 @@ def read(contents: Any) -> Contents:
 
     "not_applied" lists the settings that the checks cannot apply, and so must not pass with.
     """
-    if not isinstance(contents, dict) or "distributed_type" not in contents:
+    if not isinstance(contents, dict) or contents.get("distributed_type") is None:
         raise BadConfig("it has no distributed_type, so it is not from `accelerate config`.")
     kind = str(contents.pop("distributed_type") or "NO").upper()  # YAML reads a bare NO as false
     if kind not in _DISTRIBUTED_TYPES:
