@@ -22,11 +22,11 @@ def require_comparable(bisector: Bisector[T], ends: Sequence[T], cases: Sequence
     for end, results in zip(ends, (first, last), strict=True):
         name = bisector.axis.label(end)
         if problem := bisector.problems.get(end):
-            raise Error(f"{name} cannot be installed, so it cannot be an end.\n{problem}")
+            raise Error(f"{name} cannot be installed.\n{problem}")
         if not any(result.tested for result in results.values()):
             reasons = (f"{r.message}\n{last_lines(r.log)}".strip() for r in results.values())
             reason = next(reasons, "it gave no result")
-            raise Error(f"Nothing could be tested on {name}, so it cannot be an end: {reason}")
+            raise Error(f"Nothing could be tested on {name}: {reason}")
     for result in first.values():
         if result.signature in UNLIKE_THE_BASELINE:
             raise Error(
@@ -34,7 +34,7 @@ def require_comparable(bisector: Bisector[T], ends: Sequence[T], cases: Sequence
                 f"is blamed. Has the machine become busy? {result.message}"
             )
     if not any(first[case].tested and last[case].tested for case in first.keys() & last.keys()):
-        raise Error("No case could be tested at both ends.")
+        raise Error("No case ran on both stacks.")
 
 
 def to_blame(bisector: Bisector[T], ends: Sequence[T], cases: Sequence[str]) -> list[str]:

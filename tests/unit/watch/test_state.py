@@ -12,7 +12,9 @@ RELEASED = Path(__file__).parents[2] / "commands" / "released"
 @pytest.mark.parametrize("name", ["watch-1.json", "watch-2.json"])
 def test_a_state_of_each_format_opens_whole_and_is_saved_in_the_newest(name):
     written = json.loads((RELEASED / name).read_text())
-    assert json.loads(state.load(RELEASED / name).text()) == written | {"format": state.FORMAT}
+    saved = json.loads(state.load(RELEASED / name).text())
+    assert all(regression["finding"].pop("title") for regression in saved["regressions"])
+    assert saved == written | {"format": state.FORMAT}
 
 
 def test_saving_replaces_no_file_of_the_users(tmp_path):
