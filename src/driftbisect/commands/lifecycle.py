@@ -3,11 +3,12 @@
 import contextlib
 import sqlite3
 from collections.abc import Iterator, Sequence
+from importlib.metadata import Distribution
 from pathlib import Path
 
 from driftbisect.cache import unfinished
 from driftbisect.cache.store import Store
-from driftbisect.config.options import Options
+from driftbisect.config.options import DEFAULT_OUT, Options
 from driftbisect.environments.projects import Project
 from driftbisect.environments.venvs import Environments
 from driftbisect.environments.wheels import Wheels
@@ -15,7 +16,8 @@ from driftbisect.investigation.findings import Answer
 from driftbisect.known_bugs import explaining
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.report import Report
-from driftbisect.packages import lockfiles
+from driftbisect.packages import lockfiles, pythons
+from driftbisect.packages.lockfiles.declared import Local
 from driftbisect.packages.sources import PackageSources
 from driftbisect.probes.prober import Prober
 from driftbisect.probes.reproduce import Reproducer
@@ -68,6 +70,14 @@ def stack_builder(
     environments = Environments(sources, Wheels(sources, machine), projects)
     resolver = Resolver(sources, machine, environments, _store(options))
     return StackBuilder(stack, sources, resolver, environments, recorder), environments
+
+
+def project_metadata(folder: Path, python: str | None = None) -> Distribution:
+    """Build a copy of the user's own project, and return its metadata. This runs its code."""
+    recorder = ReportRecorder(Report(command="", exit_code=0), DEFAULT_OUT)
+    stacks, _ = stack_builder(Options(), recorder, [])
+    project = Local(folder.resolve(), is_own=True)
+    return stacks.local_packages.built_metadata(project, python or pythons.RUNNING)
 
 
 def prober(

@@ -6,8 +6,9 @@ A path in a copied lock file means what that commit had there, and not what the 
 import contextlib
 import functools
 import os
+import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,12 @@ from driftbisect.util.errors import UsageError
 # A lock file may refer to files like these: through -r, or as members of a workspace.
 _SUFFIXES = {".txt", ".in", ".pip", ".toml", ".lock"}
 _NAMES = {".python-version", "setup.py", "setup.cfg"}
+# Without such a file, a copy could give another stack. Any other is missed only if it is opened.
+_DECIDES = re.compile(r"\.(py|toml|cfg|lock)$|requirements|\.python-version$")
+_PARTIAL = (
+    "This clone is partial, and git cannot fetch the file. Clone without --filter, or give "
+    "actions/checkout no `filter` and no `sparse-checkout`."
+)
 # Larger files of those kinds are data.
 LARGEST_BYTES = 20_000_000
 # The modes by which git knows these.
@@ -89,6 +96,30 @@ def in_work_tree(path: Path) -> Path:
     return checkout.in_work_tree(path) if checkout else path.resolve()
 
 
+def name_of(path: Path) -> str:
+    """Name a file or a folder for the user: from the current folder, and after its revision."""
+    checkout, place = holding(path), os.path.relpath(in_work_tree(path))
+    return f"{checkout.commit[:9]}:{place}" if checkout else place
+
+
+def around(folder: Path) -> tuple[Path, Path, list[Path]] | None:
+    """Return the whole repository around a folder, at the folder's revision, if it is in one.
+
+    That is its top, the folder's place in it, and the files that git holds.
+    """
+    if checkout := holding(folder):
+        top = checkout.content(checkout.folder)
+        folder = top / checkout.in_work_tree(folder).relative_to(checkout.top)
+        if holding(top):
+            return top, folder, list(top.rglob("*"))
+    try:
+        top = Path(git("-C", folder, "rev-parse", "--show-toplevel").rstrip("\n")).resolve()
+        names = git("-C", top, "ls-files", "-z").split("\0")[:-1]
+    except (UsageError, FileNotFoundError):
+        return None
+    return top, folder, [top / name for name in names]
+
+
 def file_at(revision: str, path: str) -> Path:
     """Return a copy of the file or folder at that revision, among the files that it may refer to.
 
@@ -156,13 +187,34 @@ class _Submodule:
 def _partial(top: Path, commit: str, part: Path, with_content: bool) -> Checkout:
     """Copy the files that declare packages, and this file or, `with_content`, this folder."""
     git_folder = _git_folder(top)
+    entries = [entry for entry in _entries(git_folder, commit) if entry.mode != _SUBMODULE]
+    own = {e for e in entries if e.path == part or (with_content and part in e.path.parents)}
+    named = set(filter(_may_declare, entries))
+    lacking = _lacking(git_folder, commit, own | named)
+    for entry in lacking:
+        is_near = entry in own or entry.path.parent in part.parents
+        if entry.path == part or (is_near and _DECIDES.search(str(entry.path))):
+            raise UsageError(f"{entry.path} cannot be read at {commit[:9]}. {_PARTIAL}")
 
     def write(folder: Path) -> None:
-        entries = [entry for entry in _entries(git_folder, commit) if entry.mode != _SUBMODULE]
-        own = [e for e in entries if e.path == part or (with_content and part in e.path.parents)]
-        _write(git_folder, commit, folder, {*own, *_declaring(git_folder, entries)})
+        small = _small(git_folder, list(named.difference(lacking)))
+        _write(git_folder, commit, folder, own.difference(lacking).union(small))
 
-    return _make(top, commit, part, write, with_submodules=with_content)
+    return _make(top, commit, part, write, with_submodules=with_content, lacking=lacking)
+
+
+def _lacking(git_folder: Path, commit: str, entries: set[_Entry]) -> list[_Entry]:
+    """List the files whose content a partial clone lacks, and that git cannot fetch now."""
+    objects = "rev-list", "--objects", "--no-object-names", "--missing=print", f"{commit}^{{tree}}"
+    absent = set(re.findall(r"^\?(\w+)", git("--git-dir", git_folder, *objects), re.M))
+    lacking = [e for e in entries if e.hash in absent]
+    # Each try may take long, so the first failure ends them. What matters most comes first.
+    lacking.sort(key=lambda e: (not _DECIDES.search(str(e.path)), not _may_declare(e), e.path))
+    with contextlib.suppress(UsageError):
+        while lacking:
+            git("--git-dir", git_folder, "cat-file", "-e", lacking[0].hash)
+            del lacking[0]
+    return lacking
 
 
 def _make(
@@ -172,10 +224,11 @@ def _make(
     write: Callable[[Path], object],
     with_submodules: bool = True,
     is_whole: bool = False,
+    lacking: Sequence[_Entry] = (),
 ) -> Checkout:
     """Fill a folder in the cache, unless another run has. It appears only when it is complete."""
     submodules = list(_fetched(top, _git_folder(top), commit, part)) if with_submodules else None
-    key = paths.digest(top, commit, part, submodules, is_whole)
+    key = paths.digest(top, commit, part, submodules, is_whole, *lacking)
     folder = paths.cache().resolve() / "repositories" / key
     hold(folder)
     if not folder.exists():
@@ -207,17 +260,15 @@ def _write(git_folder: Path, commit: str, folder: Path, entries: Iterable[_Entry
         )
 
 
-def _declaring(git_folder: Path, entries: list[_Entry]) -> Iterator[_Entry]:
-    """Yield the files that may declare packages, and the links that may lead to such files."""
-    named = [
-        e for e in entries if e.path.suffix in _SUFFIXES or e.path.name in _NAMES or e.mode == _LINK
-    ]
-    hashes = "".join(f"{entry.hash}\n" for entry in named)
+def _may_declare(entry: _Entry) -> bool:
+    """Return whether the file may declare packages, or is a link that may lead to such a file."""
+    return entry.path.suffix in _SUFFIXES or entry.path.name in _NAMES or entry.mode == _LINK
+
+
+def _small(git_folder: Path, entries: list[_Entry]) -> list[_Entry]:
+    hashes = "".join(f"{entry.hash}\n" for entry in entries)
     sizes = git("--git-dir", git_folder, "cat-file", "--batch-check=%(objectsize)", stdin=hashes)
-    for entry, size in zip(named, sizes.splitlines(), strict=True):
-        # A partial clone may lack a file. That matters only for a lock file, where it is an error.
-        if int(size) <= LARGEST_BYTES if size.isdigit() else entry.path.suffix == ".lock":
-            yield entry
+    return [e for e, size in zip(entries, sizes.split(), strict=True) if int(size) <= LARGEST_BYTES]
 
 
 def _fetched(top: Path, git_folder: Path, commit: str, part: Path) -> Iterator[_Submodule]:
@@ -259,7 +310,11 @@ def _has_changed(top: Path, commit: str, part: Path) -> bool:
     if not held:
         return False
     outer = min(part, held[0])  # git does not look into a submodule
-    changed = git("-C", top, "diff", "--name-only", "--ignore-submodules=none", commit, "--", outer)
+    diff = "diff", "--name-only", "--no-renames", "--ignore-submodules=none", commit
+    try:
+        changed = git("-C", top, *diff, "--", outer)
+    except UsageError:  # a partial clone lacks what it would be compared with
+        return True
     return bool(
         changed or git("-C", top, "ls-files", "--others", "--exclude-standard", "--", outer)
     )

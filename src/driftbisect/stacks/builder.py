@@ -39,12 +39,12 @@ class StackBuilder:
         self.index = sources.index
         self.resolver = resolver
         left_out = LeftOut.chosen(options, resolver.hardware)
-        self._local_packages = LocalPackages(environments, left_out)
+        self.local_packages = LocalPackages(environments, left_out)
         self._recorder = recorder
         self._user_stack = None
         if file := options.from_path:
             self._user_stack = UserStack(
-                file, options.extra, resolver, self._local_packages, recorder
+                file, options.extra, resolver, self.local_packages, recorder
             )
 
     def for_pins(
@@ -119,7 +119,7 @@ class StackBuilder:
             self.options.extra,
             self._user_stack,
             self.resolver,
-            self._local_packages,
+            self.local_packages,
             self._recorder,
         )
 

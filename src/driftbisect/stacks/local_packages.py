@@ -17,10 +17,13 @@ from driftbisect.environments.wheels import needs_torch
 from driftbisect.model.stack import Recipe, Stack, exact
 from driftbisect.packages import checkouts, local_files, lockfiles, pythons
 from driftbisect.packages.lockfiles import DeclaredRequirements, pyproject
-from driftbisect.packages.lockfiles.declared import Local
+from driftbisect.packages.lockfiles.declared import Local, require_extras
+from driftbisect.packages.lockfiles.differences import build_files
 from driftbisect.stacks.left_out import LeftOut
-from driftbisect.util.errors import Unbuildable
+from driftbisect.util.errors import Unbuildable, UsageError
 from driftbisect.util.paths import digest
+
+_NEEDS_TORCH = "its build needs the stack's torch"
 
 
 def installed_with_every_stack(
@@ -45,6 +48,7 @@ class LocalPackages:
         self._addresses: dict[tuple[str, str], str] = {}
         self._address = functools.cache(local_files.address)
         self.read = functools.cache(self._read)
+        self._built = functools.cache(self._build)
 
     def versions(self, declared: DeclaredRequirements) -> dict[str, str]:
         """Return the address of each local package, except those that --from gives every stack."""
@@ -57,10 +61,27 @@ class LocalPackages:
                 versions[str(local)] = self._addresses.setdefault(content, address)
         return versions
 
+    def built_metadata(self, project: Local, python: str) -> metadata.Distribution:
+        """Return what the project's build back end says of it. This runs the project's code."""
+        if isinstance(built := self._built(project.path, project.is_own, python), str):
+            files = [project.path / name for name in ("setup.py", "pyproject.toml")]
+            file = checkouts.name_of(next(filter(Path.is_file, files), project.path))
+            raise Unbuildable(f"What {file} requires is not known: {built}")
+        return built
+
+    def requirement_lines(self, project: Local, python: str) -> list[str]:
+        """Return what the project requires with any extra, or else the files that would tell."""
+        built = self._built(project.path, project.is_own, python)
+        if isinstance(built, str):
+            # With a failure, two copies are never alike, so that a comparison goes on to say it.
+            return build_files(project) if built == _NEEDS_TORCH else [str(project.path)]
+        return [*sorted(built.requires or []), *built.metadata.get_all("Requires-Python", [])]
+
     def _read(self, file: Path, python: str) -> DeclaredRequirements:
         """Read the file, with the name of each local package and all that it requires.
 
-        A project that does not declare these, as with a setup.py, is built. The file's pins stand.
+        A project that does not declare these, as with a setup.py, is built. Where a file only
+        lists the project, its own pins stand.
         """
         declared = lockfiles.read(file, python)
         whole = copy.deepcopy(declared)
@@ -76,9 +97,12 @@ class LocalPackages:
             if _declared_name(local) in whole.left_out:
                 continue
             names[local], required = self._learn(local, whole)
-            for requirement in required:
-                if canonicalize_name(requirement.name) not in pinned:
-                    whole.add(requirement)
+            try:
+                for requirement in required:
+                    if whole.file_of(local) or canonicalize_name(requirement.name) not in pinned:
+                        whole.add(requirement)
+            except ValueError as error:
+                raise UsageError(f"{names[local]}: {error}") from None
         whole.local = [replace(x, name=names.get(x) or _declared_name(x)) for x in whole.local]
         for local in whole.packages:
             if local.path.exists():  # one local package may require another by its name
@@ -91,29 +115,54 @@ class LocalPackages:
     def _learn(
         self, local: Local, declared: DeclaredRequirements
     ) -> tuple[str | None, list[Requirement]]:
-        """Build a copy of the project, and return the name and the requirements of its wheel."""
-        if needs_torch(local.path):
-            _note_unknown(local, declared, "its build needs the stack's torch")
+        """Return the name and the requirements of the project's wheel."""
+        file = declared.file_of(local)
+        built = self._built(local.path, local.is_own, declared.python)
+        if built == _NEEDS_TORCH:
+            _note_unknown(local, declared, _NEEDS_TORCH)
             return None, [Requirement("torch")]
-        known = [project for project in self._environments.projects if project.path == local.path]
-        project = known[0] if known else Project.at(checkouts.content(local.path), [])
-        pythons.require(declared.python)
-        try:
-            empty = Stack(Recipe((), declared.python, None), {})
-            wheel = self._environments.wheels.project(project, empty, list)
-        except Unbuildable:
-            if not declared.requirements:
-                raise
+        if isinstance(built, str) and declared.requirements and not file:
             _note_unknown(local, declared, "it does not build by itself")
             return None, []
-        package = next(iter(metadata.distributions(path=[str(wheel)])), None)
-        if package is None:
-            raise Unbuildable(f"{wheel} is damaged, and cannot be installed.")
-        return canonicalize_name(package.name), [
-            requirement
-            for requirement in map(Requirement, package.requires or [])
-            if any(declared.applies(requirement.marker, extra=e) for e in ["", *local.extras])
-        ]
+        package = self.built_metadata(local, declared.python)
+        if file:
+            offered = map(canonicalize_name, package.metadata.get_all("Provides-Extra", []))
+            try:
+                require_extras(local.extras, offered)
+            except ValueError as error:
+                raise UsageError(f"{checkouts.name_of(file)}: {error}") from None
+            for pythons_allowed in package.metadata.get_all("Requires-Python", []):
+                declared.pythons &= pythons_allowed
+
+        name, extras = canonicalize_name(package.name), ["", *local.extras]
+        lines, required = list(map(Requirement, package.requires or [])), []
+        for extra in extras:  # the list grows if an extra asks for the project's others
+            for line in (line for line in lines if declared.applies(line.marker, extra=extra)):
+                if canonicalize_name(line.name) == name:
+                    extras += sorted(line.extras.difference(extras))
+                else:
+                    required.append(line)
+        return name, required
+
+    def _build(self, path: Path, is_own: bool, python: str) -> metadata.Distribution | str:
+        """Build a copy of the project. Return its wheel's metadata, or why there is none."""
+        if needs_torch(path):
+            return _NEEDS_TORCH
+        project = next((one for one in self._environments.projects if one.path == path), None)
+        if not project:
+            is_whole = is_own and path.is_dir()
+            project = (
+                Project.in_repository(path) if is_whole else Project.at(checkouts.content(path), [])
+            )
+        pythons.require(python)
+        try:
+            empty = Stack(Recipe((), python, None), {})
+            wheel = self._environments.wheels.project(project, empty, list)
+        except Unbuildable as error:
+            causes = re.findall(r"^\s*(\w*(?:Error|Exception): .*)", str(error), re.M)
+            return f"it does not build{f' ({causes[-1]})' if causes else ''}.\n{error}"
+        found = metadata.distributions(path=[str(wheel)])
+        return next(iter(found), None) or f"{wheel} is damaged, and cannot be installed."
 
 
 def _content(local: Local) -> str:
@@ -149,6 +198,4 @@ def _note_unknown(local: Local, declared: DeclaredRequirements, reason: str) -> 
     name = _declared_name(local)
     declared.notes.append(f"what {name} requires is not known, so the stack may lack it: {reason}.")
     if local.is_own:  # no other sign would show that its requirements have changed
-        files = [*sorted(local.path.glob("setup.*")), local.path / "pyproject.toml"]
-        hashes = [local_files.sha256(file) for file in files if file.is_file()]
-        declared.unbuilt[name] = f"build files {digest(hashes)[:9]}"
+        declared.unbuilt[name] = f"build files {digest(build_files(local))[:9]}"

@@ -21,6 +21,7 @@ from driftbisect.packages.lockfiles import (
     pyproject,
     python_version,
     requirements,
+    setup_cfg,
     uv_lock,
 )
 from driftbisect.packages.lockfiles.declared import (
@@ -39,6 +40,7 @@ __all__ = ["IN_A_FOLDER", "MOST_BYTES", "DeclaredRequirements", "pythons_for", "
 
 # What a folder stands for, best first.
 IN_A_FOLDER = ("uv.lock", "poetry.lock", "pylock.toml", "requirements.txt", "pyproject.toml")
+_OF_SETUPTOOLS = ("setup.py", "setup.cfg")
 _NOTHING_LISTED = "it lists no package for Python {}"
 _LOCK = re.compile(r"^\s*\[\[packages?\]\]", re.M)
 _PYPROJECT = re.compile(r"^\s*\[(project|build-system|tool\.[\w.-]+)\]", re.M)
@@ -92,6 +94,7 @@ def _file_and_extras(path: str) -> tuple[Path, frozenset[str]]:
     if not file.is_dir() or installed.site_of(file):
         return file, extras
     names = [name for name in IN_A_FOLDER if not (extras and name.endswith(".txt"))]
+    names += _OF_SETUPTOOLS
     for name in names:
         if (file / name).is_file():
             return file / name, extras
@@ -149,13 +152,20 @@ def _read_file(
     file: Path, declared: DeclaredRequirements, fetch: requirements.Fetch | None
 ) -> DeclaredRequirements:
     text = read_text(file)
+    declared.read_from.append(file.resolve())
+    if file.name in _OF_SETUPTOOLS:
+        pyproject.read(
+            setup_cfg.with_project(pyproject.table_in(file.parent), file.parent), declared
+        )
+        python_version.read(declared)
+        return declared
     for sign, (tool, command) in _OTHER_FORMATS.items():
         if re.search(sign, text, re.M):
             raise ValueError(f"{tool}'s format is not read. Give the output of `{command}`.")
     if _LOCK.search(text):
         _read_lock(text, declared)
     elif _PYPROJECT.search(text):
-        pyproject.read(tomli.loads(text), declared)
+        pyproject.read(setup_cfg.with_project(tomli.loads(text), file.parent), declared)
         declared = _as_locked(tomli.loads(text), declared)
     elif declared.extras:
         raise ValueError("a requirements file has no extras.")
@@ -183,6 +193,7 @@ def _as_locked(table: pyproject.Table, project: DeclaredRequirements) -> Declare
         project.unbuilt[file.name] = digest(text)[:9]
         return project
     locked.notes += project.notes
+    locked.read_from += [*project.read_from, file.resolve()]
     return locked
 
 

@@ -23,7 +23,12 @@ from driftbisect.util.errors import UsageError, did_you_mean
 MOST_BYTES = 20_000_000
 # In `requires`, this stands for the user's own project.
 PROJECT = ""
-_LISTS = ("unnamed", "local", "constraints", "overrides", "settings", "unread", "dynamic", "notes")
+# The files that say what a project requires, or that run when it is built.
+PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_LISTS = (
+    *("unnamed", "local", "constraints", "overrides", "settings"),
+    *("unread", "dynamic", "notes", "read_from"),
+)
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,8 @@ class DeclaredRequirements:
     files: dict[str, LockedFile] = field(default_factory=dict)
     # For each package that has any, the SHA-256 hashes of which its file must have one.
     hashes: dict[str, frozenset[str]] = field(default_factory=dict)
+    # The files on this machine that were read: those that were named, and those that they include.
+    read_from: list[Path] = field(default_factory=list)
     # The included addresses that were not downloaded.
     unread: list[str] = field(default_factory=list)
     # What it asks for, by package, that is left out or has a stand-in.
@@ -241,12 +248,13 @@ class DeclaredRequirements:
             is_meant = beside.exists() or checkouts.content(beside).exists()
         return beside if is_meant else current / path
 
+    def file_of(self, project: Local) -> Path | None:
+        """Return the project's own file, such as its setup.py, if that is what the user named."""
+        files = (file for file in self.read_from if file.name in PROJECT_FILES)
+        return next((file for file in files if file.parent == project.path), None)
+
     def require_extras(self, offered: Iterable[str]) -> None:
-        """Refuse an extra or a group that the file does not have."""
-        names = sorted(offered)
-        for extra in sorted(self.extras.difference(names)):
-            hint = did_you_mean(extra, names) or f" It has: {', '.join(names) or 'none'}."
-            raise ValueError(f"it has no extra called {extra}.{hint}")
+        require_extras(self.extras, offered)
 
     def note_default_extras(self, taken: Iterable[str], left_out: Iterable[str] = ()) -> None:
         """Tell the user which extras and groups of a lock file count when none was named."""
@@ -260,6 +268,14 @@ class DeclaredRequirements:
                 f"these extras or groups conflict, and are left out: {names}. "
                 "To choose one, add it to the file's name, as in 'uv.lock[train]'."
             )
+
+
+def require_extras(asked: frozenset[str], offered: Iterable[str]) -> None:
+    """Refuse an extra or a group that a file does not have."""
+    names = sorted(offered)
+    for extra in sorted(asked.difference(names)):
+        hint = did_you_mean(extra, names) or f" It has: {', '.join(names) or 'none'}."
+        raise ValueError(f"it has no extra called {extra}.{hint}")
 
 
 def plain(requirement: Requirement) -> Requirement:

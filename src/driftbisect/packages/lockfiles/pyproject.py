@@ -20,6 +20,7 @@ from driftbisect.packages.lockfiles.declared import (
     git_url,
     plain,
     read_text,
+    require_extras,
 )
 
 Table = dict[str, Any]
@@ -48,15 +49,20 @@ def read(table: Table, declared: DeclaredRequirements) -> None:
     if unused := [key for key in declared.settings if key not in _APPLIED]:
         declared.notes.append(f"these uv settings are not applied: {', '.join(unused)}.")
 
-    itself = declared.local_at(str(declared.folder.resolve()), declared.extras, name_in(table))
+    # A build tells nothing of dependency groups, so those are always read from the file.
+    groups = declared.extras.intersection(
+        map(canonicalize_name, table.get("dependency-groups", {}))
+    )
+    own_extras = declared.extras if _is_static(table) else declared.extras - groups
+    itself = declared.local_at(str(declared.folder.resolve()), own_extras, name_in(table))
     if is_package(table) or not _is_static(table):
         declared.local.append(itself)
-    if not _is_static(table):
+    if _is_static(table):
+        requirements, extras = _requirements(table, declared.extras, declared)
+    else:
         declared.dynamic.append(itself)
-        _tie_poetrys_packages(table, declared)
-        return
+        requirements, extras = _requirements(table | {"project": {"name": ""}}, groups, declared)
     sources = _sources(root_table, root or declared.folder) | _sources(table, declared.folder)
-    requirements, extras = _requirements(table, declared)
     for requirement in requirements:
         choices = sources.get(canonicalize_name(requirement.name), [])
         _add(requirement, _source(requirement, choices, extras, declared), declared)
@@ -122,7 +128,7 @@ def _applying(lines: list[str], declared: DeclaredRequirements) -> list[Requirem
 
 
 def _requirements(
-    table: Table, declared: DeclaredRequirements
+    table: Table, asked: frozenset[str], declared: DeclaredRequirements
 ) -> tuple[list[Requirement], list[str]]:
     """Return the requirements, and the extras and groups that they come from.
 
@@ -132,9 +138,9 @@ def _requirements(
     optional = {
         canonicalize_name(n): r for n, r in project.get("optional-dependencies", {}).items()
     }
-    declared.require_extras([*optional, *map(canonicalize_name, groups)])
+    require_extras(asked, [*optional, *map(canonicalize_name, groups)])
     requirements = _applying(project.get("dependencies", []), declared)
-    extras = sorted(declared.extras)
+    extras = sorted(asked)
     for extra in extras:
         try:
             name = canonicalize_name(extra)

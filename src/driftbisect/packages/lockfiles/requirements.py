@@ -102,6 +102,7 @@ class _File:
     def read(self) -> None:
         if "://" not in self.place:
             text = read_text(Path(self.place))
+            self.declared.read_from.append(Path(self.place).resolve())
         elif self.fetch:
             text = self.fetch(self.place)
         else:
