@@ -4,6 +4,7 @@ import tomli
 import yaml
 
 from support import git
+from support.index import source_tree, wheel
 
 ZERO2 = json.dumps({"zero_optimization": {"stage": 2}})
 UV_LOCK = """
@@ -35,7 +36,7 @@ PASSED_OVER = {
     "hydra.yaml": "launcher:\n  distributed_type: MULTI_GPU",
 }
 REMARKED_ON = {
-    "requirements.txt": "sphinx",
+    "demo/requirements.txt": "torch",
     "configs/stage9.json": '{"zero_optimization": {"stage": 9}}',
     "configs/old/half.json": ZERO2,
     "tpu.yaml": "distributed_type: XLA",
@@ -77,5 +78,31 @@ def test_init_says_what_is_missing_and_writes_nothing(tool):
     assert "OWNER/REPOSITORY@COMMIT" in refusal("--action", "team/tool@v1\n      - run: id")
     assert "in a git repository" in refusal()
     git.git(tool.folder, "init")
-    assert "no lock file" in refusal()
-    assert [file.name for file in tool.folder.iterdir()] == [".git"]
+    tool.write("requirements.txt", "flask==3.0.0")
+    assert "no training stack" in refusal()
+    assert "Cannot read pins.txt" in refusal("pins.txt")
+    assert sorted(file.name for file in tool.folder.iterdir()) == [".git", "requirements.txt"]
+
+
+def test_init_waives_what_needs_a_gpu_and_schedules_a_run_for_floors(tool):
+    tool.write("requirements.txt", "torch>=2\nflash-attn==2.8.3")
+    git.git(tool.folder, "init")
+    assert tool("init", "--action", "team/tool@v1").code == 0
+    cell = tomli.loads((tool.folder / "version_matrix.toml").read_text())["cells"]["upgrade"]
+    assert cell == {"compare": "requirements.txt", "untested": ["flash-attn"]}
+    weekly = yaml.safe_load((tool.folder / ".github/workflows/driftbisect-weekly.yml").read_text())
+    step = weekly["jobs"]["driftbisect-weekly"]["steps"][-1]
+    assert step["with"]["command"].startswith("matrix --since 2")
+
+
+def test_init_asks_the_back_end_of_a_project_that_does_not_list_its_packages(tool):
+    built = wheel("ours", "1", {}, requires=["tqdm", "deepspeed==0.17.5; extra == 'zero'"])
+    files = source_tree("ours", "1", built, "open('left-behind', 'w')")
+    git.commit(tool.folder, files | {"setup.py": b"# computes its list"})
+    assert tool("init").code == 0
+    assert 'compare = "setup.py[zero]"' in (tool.folder / "version_matrix.toml").read_text()
+    assert not list(tool.folder.glob(".github/workflows/*weekly*"))  # nothing floats
+    assert git.git(tool.folder, "status", "--short").split()[1::2] == [
+        ".github/",
+        "version_matrix.toml",
+    ]

@@ -86,7 +86,7 @@ def bump(tool, index):
     tool.write("pyproject.toml", PROJECT)
     lock("lib==1.0", "other==1.0")
     git.git(tool.folder, "init")
-    assert tool("init", "--action", f"{REPOSITORY}@{COMMIT}").code == 0
+    assert tool("init", "uv.lock", "--action", f"{REPOSITORY}@{COMMIT}").code == 0
     with (tool.folder / "version_matrix.toml").open("a") as matrix:
         matrix.write(TOY)
     tool.write(".github/workflows/caller.yml", MATRIX_CALLER)

@@ -16,7 +16,7 @@ from driftbisect.investigation.commit_search import CommitSearch
 from driftbisect.investigation.ends import note_limits, require_comparable, to_blame
 from driftbisect.investigation.options import SearchOptions
 from driftbisect.investigation.package_search import PackageSearch
-from driftbisect.model.stack import pythons_of
+from driftbisect.model.stack import changes, pythons_of
 from driftbisect.probes.calibration import calibrate
 from driftbisect.probes.scripts import add_scripts
 from driftbisect.stacks.partial_upgrades import Upgraded, changed_packages
@@ -65,7 +65,7 @@ def blame(good: str, bad: str, dry_run: bool, options: Options) -> int:
         machine = f"{pythons_of(pair)}, {workload.hardware}"
         report.setting = f"{count(len(changed), 'package')} changed   {machine}"
         if dry_run:
-            forecast.of_blame(stacks, prober, {good: pair[0], bad: pair[1]}, sorted(changed))
+            forecast.of_blame(stacks, prober, {good: pair[0], bad: pair[1]}, changes(*pair))
             return 0
 
         axis = PackageAxis.between(pair, (good, bad), prober.environments)

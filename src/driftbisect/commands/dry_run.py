@@ -1,19 +1,25 @@
-"""What --dry-run says: the stacks, the probes and the downloads that a command would need."""
+"""What --dry-run says: the stacks, probes, downloads and disk that a command would need."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import shutil
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from driftbisect.model.recorder import Recorder
 from driftbisect.model.release import Release
-from driftbisect.model.stack import Stack, is_url
+from driftbisect.model.stack import Pair, Stack, changes, is_url, unbuilt_changes
 from driftbisect.packages.sources import PackageSources
 from driftbisect.probes.calibration import needs_baseline
 from driftbisect.probes.prober import Prober
 from driftbisect.search import evidence
 from driftbisect.stacks.builder import StackBuilder
+from driftbisect.util import paths
 from driftbisect.util.text import count, some
 from driftbisect.workloads.base import requirements
 from driftbisect.workloads.command.baseline import FEWEST_RUNS, MOST_RUNS
 from driftbisect.workloads.command.tracing import baseline as tracing
+
+# An environment with torch takes this many times the size of its downloads.
+_UNPACKED = 1.9
 
 
 def of_stack(stacks: StackBuilder, prober: Prober, name: str, stack: Stack) -> None:
@@ -55,6 +61,31 @@ def of_range(
     note(_probes(prober, how_many))
     alone = [Stack(at_ends[0].recipe, {r.package: str(r.version)}) for r in between]
     note(_downloads(stacks.sources, prober.environments.installed(), [*at_ends, *alone]))
+
+
+def of_upgrade(
+    stacks: StackBuilder,
+    prober: Prober,
+    names: tuple[str, str],
+    pair: Pair,
+    waived: Collection[str],
+) -> None:
+    note, cases = prober.recorder.note, prober.workload.cases
+    of_changes(prober.recorder, pair, waived)
+    for name, stack in zip(names, pair, strict=True):
+        note(_describe(name, stack))
+    note(f"On each stack, {count(len(cases), 'case')}:", "\n".join(cases))
+    note(_probes(prober, "2 if nothing differs. A difference takes more, to confirm and blame it"))
+    note(_downloads(stacks.sources, prober.environments.installed(), pair))
+
+
+def of_changes(recorder: Recorder, pair: Pair, waived: Collection[str]) -> None:
+    """List each changed package with both versions, also where the stacks go without it."""
+    lines = changes(*pair)
+    for name, (before, after) in unbuilt_changes(pair).items():
+        fate = "waived" if name in waived else "nothing can run it"
+        lines.append(f"{name} {before} -> {after}, which the stacks lack: {fate}")
+    recorder.note("Changed:" if lines else "No package changed.", "\n".join(lines))
 
 
 def of_blame(
@@ -109,10 +140,13 @@ def _downloads(sources: PackageSources, installed: set[str], stacks: Iterable[St
         return "Downloads: none."
     sizes = {key: _size(sources, key[0], stack) for key, stack in new.items()}
     largest = [" ".join(key) for key in sorted(sizes, key=lambda key: -(sizes[key] or 0))]
-    total = f"{count(len(new), 'package')}, {sum(filter(None, sizes.values())) / 1e6:.0f} MB"
+    size = sum(filter(None, sizes.values()))
+    total = f"{count(len(new), 'package')}, {size / 1e6:.0f} MB"
     if unknown := sum(size is None for size in sizes.values()):
         total += f", not counting {unknown} of unknown size"
-    return f"Downloads: at most {total}. The largest first: {some(largest)}."
+    free = shutil.disk_usage(paths.cache()).free
+    disk = f"Disk: about {size * _UNPACKED / 1e9:.1f} GB more, and {free / 1e9:.0f} GB is free"
+    return f"Downloads: at most {total}. The largest first: {some(largest)}. {disk}."
 
 
 def _size(sources: PackageSources, name: str, stack: Stack) -> int | None:

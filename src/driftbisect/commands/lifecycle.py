@@ -3,8 +3,9 @@
 import contextlib
 import sqlite3
 from collections.abc import Iterator, Sequence
-from importlib.metadata import Distribution
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from driftbisect.cache import unfinished
 from driftbisect.cache.store import Store
@@ -72,12 +73,13 @@ def stack_builder(
     return StackBuilder(stack, sources, resolver, environments, recorder), environments
 
 
-def project_metadata(folder: Path, python: str | None = None) -> Distribution:
-    """Build a copy of the user's own project, and return its metadata. This runs its code."""
+def built_requirements(folder: Path) -> list[Requirement]:
+    """Build a copy of the user's own project, and return all that it requires, with any extra."""
     recorder = ReportRecorder(Report(command="", exit_code=0), DEFAULT_OUT)
     stacks, _ = stack_builder(Options(), recorder, [])
     project = Local(folder.resolve(), is_own=True)
-    return stacks.local_packages.built_metadata(project, python or pythons.RUNNING)
+    package = stacks.local_packages.built_metadata(project, pythons.RUNNING)
+    return list(map(Requirement, package.requires or []))
 
 
 def prober(

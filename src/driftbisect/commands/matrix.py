@@ -1,26 +1,26 @@
 """The `matrix` command: runs the cells of the matrix file, one after another."""
 
-from pathlib import Path
+from datetime import datetime
 
 import click
 
 from driftbisect.commands import dry_run as forecast
 from driftbisect.commands import flags, lifecycle
 from driftbisect.commands.check import check_stack
-from driftbisect.commands.compare import Upgrade
 from driftbisect.commands.lost_cases import LostCases
-from driftbisect.commands.stack_arguments import stacks_since
+from driftbisect.commands.stack_arguments import stacks_since, stacks_then_and_now
+from driftbisect.commands.upgrade import Upgrade
 from driftbisect.config import cells, matrix_file
 from driftbisect.config.base_revision import default_base
-from driftbisect.config.matrix_file import Cell, MatrixFile
+from driftbisect.config.matrix_file import Cell
 from driftbisect.config.options import Options
 from driftbisect.investigation.options import UpgradeOptions
 from driftbisect.investigation.verdict import no_answer
-from driftbisect.model.report import Verdict
+from driftbisect.model import parsing
 from driftbisect.model.stack import Stack
-from driftbisect.packages.lockfiles.differences import same_packages
-from driftbisect.reports.recorder import ReportRecorder
+from driftbisect.packages import revisions
 from driftbisect.stacks.builder import StackBuilder
+from driftbisect.stacks.stack_source import StackSource
 from driftbisect.util.errors import Error, Unbuildable, UsageError
 from driftbisect.util.text import count
 from driftbisect.workloads.base import Workload, requirements
@@ -35,9 +35,22 @@ from driftbisect.workloads.base import Workload, requirements
     otherwise="the base of the pull request, merge group or push, or else HEAD",
     see="matrix.md#cells",
 )
+@flags.flag(
+    "--since DATE",
+    "Compare each cell's stack as it resolved on that date with how it resolves now.",
+    example="2026-01-31",
+    read=parsing.moment,
+    see="pipeline.md#upgrades-that-come-with-no-pull-request",
+)
 @flags.DRY_RUN
 @flags.run_options(UpgradeOptions)
-def matrix(names: tuple[str, ...], base: str | None, dry_run: bool, options: Options) -> int:
+def matrix(
+    names: tuple[str, ...],
+    base: str | None,
+    since: datetime | None,
+    dry_run: bool,
+    options: Options,
+) -> int:
     """Run the stacks that version_matrix.toml lists.
 
     Each CELL names one of its [cells.NAME] tables. The default is all of them.
@@ -59,11 +72,8 @@ def matrix(names: tuple[str, ...], base: str | None, dry_run: bool, options: Opt
             own = merged[name]
             if cell.compare:
                 try:
-                    upgrade = _upgrade(name, cell.compare, base, own, file, recorder)
-                    if upgrade and dry_run:
-                        upgrade.forecast()
-                    elif upgrade:
-                        upgrade.judge()
+                    sources = _sources(cell.compare, base, since)
+                    Upgrade(name, sources, own, file, recorder).run(dry_run)
                 except Error as error:
                     report.verdicts.append(no_answer(name, error))
                     if details := str(error).partition("\n")[2]:
@@ -85,22 +95,12 @@ def matrix(names: tuple[str, ...], base: str | None, dry_run: bool, options: Opt
     return report.exit_code
 
 
-def _upgrade(
-    name: str,
-    lock_file: str,
-    base: str | None,
-    options: Options,
-    file: MatrixFile,
-    recorder: ReportRecorder,
-) -> Upgrade | None:
-    """Return the lock file's upgrade since the base. If there is none, add that verdict."""
-    old, new = sources = stacks_since(base or default_base(), lock_file)
-    assert isinstance(old.origin, Path) and isinstance(new.origin, Path)
-    if same_packages(old.origin, new.origin, options.stack.python):
-        text = f"SAFE: no package changed from {old.name} to {new.name}"
-        recorder.report.verdicts.append(Verdict(name=name, safe=True, text=text))
-        return None
-    return Upgrade(name, sources, options, file, recorder)
+def _sources(
+    files: str, base: str | None, since: datetime | None
+) -> tuple[StackSource, StackSource]:
+    if since:
+        return stacks_then_and_now(since, base or revisions.head_at(since), files)
+    return stacks_since(base or default_base(), files)
 
 
 def stack_of(cell: Cell, stacks: StackBuilder, workload: Workload) -> Stack:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from datetime import datetime, timezone
 from pathlib import Path
 
 from driftbisect.commands.typed_paths import rereadable
@@ -38,6 +39,17 @@ def stacks_since(revision: str, files: str) -> tuple[StackSource, StackSource]:
     short = revision[:9] if re.fullmatch(r"[0-9a-f]{40}", revision) else revision
     new = stack_files.join(paths)
     return StackSource(f"{short}:{PLUS.join(earlier)}", old.origin), StackSource(str(new), new)
+
+
+def stacks_then_and_now(
+    time: datetime, revision: str, files: str
+) -> tuple[StackSource, StackSource]:
+    """Return what the revision's files installed at that time, and what today's install now."""
+    old, new = stacks_since(revision, files)
+    return (
+        StackSource(f"{old.name} as of {time:%Y-%m-%d}", old.origin, time),
+        StackSource(f"{new.name} as of now", new.origin, datetime.now(timezone.utc)),
+    )
 
 
 def read_stack(typed: str) -> StackSource:

@@ -7,6 +7,7 @@ the packages that vary.
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from importlib.metadata import Distribution
 from pathlib import Path
 
 from filelock import FileLock
@@ -19,7 +20,7 @@ from driftbisect.environments.environment import Environment, packages_in, site_
 from driftbisect.environments.integrity import Manifest
 from driftbisect.environments.projects import Project
 from driftbisect.environments.wheels import Sites, Wheels
-from driftbisect.model.stack import Stack, is_project, is_url, name_of
+from driftbisect.model.stack import Recipe, Stack, is_project, is_url, name_of
 from driftbisect.model.variant import Variant
 from driftbisect.packages import uv
 from driftbisect.packages.locations import local_path
@@ -81,6 +82,15 @@ class Environments:
         root, manifest = self._ensure(varied, fill, built_on)
         manifests = {root: manifest, **base.manifests}
         return room.in_use(Environment(variant, root, base.root, manifests))
+
+    def alone(self, name: str, version: str, stack: Stack) -> dict[str, Distribution]:
+        """Install a release that the stack lacks by itself, to read it. Nothing is built."""
+        if is_url(version) or self._sources.wheelhouse:
+            return {}
+        files = self._sources.remote.installable(name, version, stack.python, None)
+        if not any(file.package_type == "wheel" for file in files):
+            return {}
+        return self.base(Stack(Recipe((), stack.python, None), {name: version})).packages()
 
     def suspect_damage(self) -> None:
         """Look at each environment's files again before it is next used."""

@@ -80,7 +80,9 @@ class Comparison:
             for old, new in self._results()
             if not isinstance(self._compare(new.case), NotJudged)
         ]
-        self.coverage = package_coverage.of(pair, self._installed(), self.judged, waived, title)
+        left_out = package_coverage.left_out_with_others(pair, waived, prober.environments)
+        installed = [*self._installed(), *left_out]
+        self.coverage = package_coverage.of(pair, installed, self.judged, waived, title)
         self._note_what_is_the_same()
 
     def verdict(self, findings: Sequence[Finding] = ()) -> Verdict:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
+from driftbisect.environments.venvs import Environments
 from driftbisect.investigation.computing import Packages, computes, imports_torch, required_by
 from driftbisect.model.report import Coverage
 from driftbisect.model.result import Result
@@ -20,6 +21,18 @@ def to_watch(pair: Pair, alike: bool = False) -> tuple[frozenset[str], frozenset
     """
     old, new = (changed_packages(pair).intersection(stack.versions) for stack in pair)
     return old if alike else old - new, new
+
+
+def left_out_with_others(
+    pair: Pair, waived: Collection[str], environments: Environments
+) -> list[Packages]:
+    """Return the metadata of each changed package that only a left-out one would have brought."""
+    return [
+        environments.alone(name, stack.unbuilt[name], stack)
+        for name in unbuilt_changes(pair)
+        for stack in pair
+        if stack.brought_by.get(name, set()) - {"torch", *waived}
+    ]
 
 
 def of(
@@ -40,16 +53,18 @@ def of(
 
     def entry(name: str) -> Coverage:
         before, after = unbuilt.get(name) or (stack.version_of(name) for stack in pair)
-        rests_on_torch = "torch" in exercised and name not in exercised
+        users = {user for stack in pair for user in stack.brought_by.get(name, ())}
+        comes_with_torch = users == {"torch"} or _comes_with_torch(name, installed)
+        rests_on_torch = comes_with_torch and "torch" in exercised and name not in exercised
         return Coverage(
             package=name,
             before=None if before == ABSENT else before,
             after=None if after == ABSENT else after,
             exercised=name in exercised,
             # The metadata of a package that stands in for another says nothing of that one.
-            computes=name in unbuilt or _computes(name, pair, installed),
-            waived=name in waived,
-            part_of="torch" if rests_on_torch and _comes_with_torch(name, installed) else None,
+            computes=(name in unbuilt and not users) or _computes(name, pair, installed),
+            waived=name in waived or bool(users and users.issubset(waived)),
+            part_of="torch" if rests_on_torch else None,
             comparison=comparison,
         )
 

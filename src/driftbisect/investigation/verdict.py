@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from driftbisect.model.finding import Finding
-from driftbisect.model.report import Difference, Verdict
+from driftbisect.model.report import Coverage, Difference, Verdict
 from driftbisect.reports import phrases
 from driftbisect.util.errors import Error
 from driftbisect.util.text import count, some
@@ -36,16 +36,35 @@ def verdict(
     """`untested` are the changed packages that compute, and that nothing has run."""
     kinds = Counter("accepted" if found.accepted else found.kind for found in differences)
     counts = [f"{count(kinds[k], 'case')} {verb}" for k, verb in _COUNTED.items() if kinds[k]]
+    runner = "your job did not run" if basis.is_a_job else "no case ran"
     if blocking := {found.case for found in differences if found.blocks}:
         blamed = [phrases.release(f) for f in findings if blocking.intersection(f.cases)]
         text = f"NOT SAFE: {', '.join(counts)}"
         text += f"; see {some(list(dict.fromkeys(blamed)))}" if blamed else ""
-        text += f". {_not_tested(untested, basis)}" if untested else ""
+        text += f". {_not_tested(untested, runner)}" if untested else ""
         return Verdict(name=name, safe=False, text=text)
     if untested:
-        return Verdict(name=name, safe=False, judged=False, text=_not_tested(untested, basis))
+        return Verdict(name=name, safe=False, judged=False, text=_not_tested(untested, runner))
     seen = f"{', '.join(counts)}, and nothing else differs" if counts else "no difference"
     return Verdict(name=name, safe=True, text=f"SAFE: {seen} in {basis}")
+
+
+def of_one_stack(name: str, ends: tuple[str, str], coverage: Sequence[Coverage] = ()) -> Verdict:
+    """Return the verdict where both ends give the same stack, so that no case need run.
+
+    The `coverage` has the changed packages that the stack lacks.
+    """
+    if untested := [entry.package for entry in coverage if entry.untested]:
+        it = "it" if len(untested) == 1 else "them"
+        text = (
+            f"NOT TESTED: {', '.join(untested)} changed, and neither stack holds {it} here. Use a "
+            f"machine that can run {it}, or {_how_to_waive(untested)}"
+        )
+        return Verdict(name=name, safe=False, judged=False, text=text)
+    text = f"SAFE: no package changed from {ends[0]} to {ends[1]}"
+    if coverage:
+        text += f", except for what is left out: {some([entry.package for entry in coverage])}"
+    return Verdict(name=name, safe=True, text=text)
 
 
 def no_answer(name: str, error: Error) -> Verdict:
@@ -54,11 +73,15 @@ def no_answer(name: str, error: Error) -> Verdict:
     return Verdict(name=name, safe=False, judged=False, text=text)
 
 
-def _not_tested(packages: Sequence[str], basis: Basis) -> str:
+def _not_tested(packages: Sequence[str], runner: str) -> str:
     it = "it" if len(packages) == 1 else "them"
-    runner = "your job did not run" if basis.is_a_job else "no case ran"
-    waiver = ", ".join(f'"{package}"' for package in packages)
     return (
         f"NOT TESTED: {', '.join(packages)} changed, and {runner} {it}. Give a job that uses {it} "
-        f"with --run, or waive {it} with --untested or, in the cell, untested = [{waiver}]"
+        f"with --run, or {_how_to_waive(packages)}"
     )
+
+
+def _how_to_waive(packages: Sequence[str]) -> str:
+    it = "it" if len(packages) == 1 else "them"
+    names = ", ".join(f'"{package}"' for package in packages)
+    return f"waive {it} with --untested or, in the cell, untested = [{names}]"

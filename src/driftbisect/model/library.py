@@ -72,6 +72,11 @@ def config_formats(libraries: Libraries) -> dict[str, ConfigFormat]:
     return {name: library.config for name, library in libraries.items() if library.config}
 
 
+def checked(libraries: Libraries) -> list[str]:
+    """Return the libraries under test. One that is only a tool, and is not watched, is none."""
+    return [name for name, one in libraries.items() if not (one.is_tool and one.watched == [])]
+
+
 def watched(libraries: Libraries) -> list[str]:
     """Return the packages that the watch follows unless it is told otherwise."""
     lists = ([name] if one.watched is None else one.watched for name, one in libraries.items())

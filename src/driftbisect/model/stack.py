@@ -12,6 +12,8 @@ from packaging.version import Version
 _UNRELEASED = "9999"
 # Stands for the version of a package that a stack does not have.
 ABSENT = "absent"
+# Stands for the version of a package that is asked for by its name alone.
+ANY = "any"
 # The name of the interpreter among the packages that can change.
 PYTHON = "python"
 # In the address of a project on this machine, a hash of its files follows this.
@@ -48,7 +50,7 @@ def exact(requirement: Requirement) -> Version | None:
 
 def asked_version(requirement: Requirement) -> str:
     """Return the address, the version or the range that the requirement asks for."""
-    return requirement.url or str(exact(requirement) or requirement.specifier) or "any"
+    return requirement.url or str(exact(requirement) or requirement.specifier) or ANY
 
 
 def unpinned(requirement: str) -> str:
@@ -94,6 +96,8 @@ class Stack:
     undated: tuple[str, ...] = ()
     # What the stack's file asks for where the stack lacks it, or has something else in its place.
     unbuilt: dict[str, str] = field(default_factory=dict)
+    # For each of those that is left out only because others are: which others require it.
+    brought_by: dict[str, frozenset[str]] = field(default_factory=dict)
 
     @property
     def python(self) -> str:

@@ -1,11 +1,13 @@
 """Keeps what the index has listed, so that a repeated command needs no network."""
 
+import tempfile
 import time
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
 from driftbisect.model.release import Release, ReleaseRecord
+from driftbisect.packages import gpu_only
 from driftbisect.packages.locations import local_path
 from driftbisect.packages.lockfiles.declared import LockedFile
 from driftbisect.packages.remote_index import RemoteIndex, content_id
@@ -68,6 +70,17 @@ class CachedIndex:
             return False
         mark.touch()
         return True
+
+    def is_an_extension(self, package: str, version: str, python: str) -> bool:
+        """Return whether the release has no wheel, and must be compiled for CUDA or torch."""
+        answer = self._folder / paths.digest("extension", package, version, python)
+        if not (self._use_cache and answer.exists()):
+            files = self._remote.installable(package, version, python, None)
+            with tempfile.TemporaryDirectory(prefix="driftbisect-") as scratch:
+                sources = (file for file in files if file.package_type == "sdist")
+                archives = (self._remote.download(file, Path(scratch)) for file in sources)
+                write_atomically(answer, "yes" if any(map(gpu_only.by_source, archives)) else "no")
+        return answer.read_text() == "yes"
 
 
 def _read(file: Path, package: str) -> list[Release]:

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from datetime import datetime
 from pathlib import Path
 
 from driftbisect.util.errors import UsageError
@@ -13,12 +14,25 @@ _SHALLOW = (
 
 def resolve(revision: str) -> str:
     """Return the full hash of the commit."""
-    is_shallow = git("rev-parse", "--is-shallow-repository").strip() == "true"
+    is_shallow = _is_shallow()
     try:
         return git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").strip()
     except UsageError:
         hint = _SHALLOW if is_shallow else "If it is on a remote, fetch it first."
         raise UsageError(f"This repository has no revision {revision}. {hint}") from None
+
+
+def head_at(time: datetime) -> str:
+    """Return the commit that the current branch was at then."""
+    before = f"--before={time.isoformat()}"
+    if commit := git("rev-list", "--max-count=1", "--first-parent", before, "HEAD").strip():
+        return commit
+    hint = f" {_SHALLOW}" if _is_shallow() else ""
+    raise UsageError(f"This branch has no commit from before {time:%Y-%m-%d %H:%M}.{hint}")
+
+
+def _is_shallow() -> bool:
+    return git("rev-parse", "--is-shallow-repository").strip() == "true"
 
 
 def top() -> Path:

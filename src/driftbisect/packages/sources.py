@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from driftbisect.model.stack import Recipe, Stack, is_project, is_url, name_of, unpinned
+from driftbisect.model.stack import ANY, Recipe, Stack, is_project, is_url, name_of, unpinned
 from driftbisect.packages import host_torch, local_files, locations, settings, uv
 from driftbisect.packages.cached_index import CachedIndex
 from driftbisect.packages.index import Index, ReleaseSource
@@ -111,12 +111,17 @@ class PackageSources:
     def uv_options(self, recipe: Recipe) -> uv.Options:
         """Return the options with which uv resolves or installs the recipe."""
         interpreter = self.host.interpreter if self.host else uv.pythons()[recipe.python]
-        overrides = (*self._overrides, *recipe.overrides)
-        prefer = tuple(pin for pin in recipe.prefer if not is_project(pin))
-        left_out = {*self.without, *recipe.without}.difference(map(name_of, recipe.wanted))
-        excludes = (*(name for name, _ in recipe.local), *sorted(left_out))
+        left_out = sorted({*self.without, *recipe.without} - set(map(name_of, recipe.wanted)))
         options = uv.Options(
-            interpreter, recipe.as_of, prefer, recipe.constraints, overrides, excludes
+            interpreter,
+            recipe.as_of,
+            prefer=tuple(pin for pin in recipe.prefer if not is_project(pin)),
+            constraints=tuple(r for r in recipe.constraints if name_of(r) not in left_out),
+            overrides=tuple(
+                r for r in (*self._overrides, *recipe.overrides) if name_of(r) not in left_out
+            ),
+            excludes=tuple(name for name, _ in recipe.local),
+            left_out=tuple(left_out),
         )
         if self.wheelhouse:
             later = self.wheelhouse.later_than(recipe.as_of) if recipe.as_of else []
@@ -167,7 +172,8 @@ class PackageSources:
         versions |= {name: version for name, version in by_file.items() if name in versions}
         if self.host and "torch" in versions:  # uv gives the address of its wheel
             versions["torch"] = self.host.versions["torch"]
-        return Stack(recipe, versions, undated=tuple(undated))
+        unbuilt = dict.fromkeys(resolution.left_out, ANY)
+        return Stack(recipe, versions, undated=tuple(undated), unbuilt=unbuilt)
 
     def file_url(self, name: str, version: str, recipe: Recipe) -> str:
         """Return the address of the file that would be installed for a release."""

@@ -78,8 +78,10 @@ class Options:
     prefer: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
-    # The packages to leave out, whatever requires them.
+    # The packages that are not resolved, whatever requires them. The answer names those of the
+    # second kind that something does require.
     excludes: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
     locations: Locations = field(default_factory=Locations)
     # The folders with the packages of --host-torch.
     host_folders: tuple[Path, ...] = ()
@@ -100,6 +102,8 @@ class Resolution:
     versions: dict[str, str]
     # The address of the index, or of the list of files, that each release was found in.
     found_in: dict[str, str]
+    # The packages that something requires, and that the options leave out.
+    left_out: list[str]
 
 
 @functools.cache
@@ -135,6 +139,8 @@ def resolve(
         arguments: list[str | Path] = ["pip", "compile", _input(folder, requirements, options)]
         arguments += ["--output-file", output, "--python", options.interpreter]
         arguments += ["--no-header", "--no-annotate", "--emit-index-annotation"]
+        empty = [_empty_project(folder / "left-out" / name) for name in options.left_out]
+        options = replace(options, overrides=(*options.overrides, *empty))
         for name in ("constraints", "overrides", "excludes"):
             if lines := getattr(options, name):
                 arguments += [f"--{name}", _write(folder / f"{name}.txt", lines).as_uri()]
@@ -143,10 +149,23 @@ def resolve(
         prefer = functools.partial(_write, output, options.prefer)
         _run_with_indexes(arguments, folder, options, build_with, before=prefer)
         found = _RESOLVED.findall(credentials.strip(output.read_text("utf-8")))
+    versions = {name_of(name): version for name, version, _ in found}
     return Resolution(
-        {name_of(name): version for name, version, _ in found},
+        {name: version for name, version in versions.items() if name not in options.left_out},
         {name_of(name): index.rstrip("/") for name, _, index in found if index},
+        [name for name in versions if name in options.left_out],
     )
+
+
+def _empty_project(folder: Path) -> str:
+    """Return a requirement that stands in for the package of the folder's name.
+
+    uv does not say which of its excludes were required, whereas a stand-in shows in its answer.
+    """
+    folder.mkdir(parents=True)
+    project = {"name": folder.name, "version": "0"}
+    _write(folder / "pyproject.toml", [tomli_w.dumps({"project": project})])
+    return f"{folder.name} @ {folder.as_uri()}"
 
 
 def clean_cache() -> None:

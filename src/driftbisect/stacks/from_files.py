@@ -12,11 +12,13 @@ from packaging.specifiers import SpecifierSet
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.release import just_after, latest
 from driftbisect.model.stack import Recipe, Stack, asked_version, exact, is_url, name_of, unpinned
-from driftbisect.packages import lockfiles
+from driftbisect.packages import gpu_only, lockfiles
 from driftbisect.packages.locations import local_path
 from driftbisect.packages.lockfiles import DeclaredRequirements
 from driftbisect.packages.pythons import WrongPython
+from driftbisect.stacks import cpu_builds
 from driftbisect.stacks.fallbacks import note_pips_choices
+from driftbisect.stacks.left_out import COMPILED, LeftOut
 from driftbisect.stacks.resolver import Resolver
 from driftbisect.util import progress
 from driftbisect.util.errors import Unbuildable, UsageError
@@ -33,13 +35,17 @@ class FileStack:
         resolver: Resolver,
         recorder: Recorder,
         extra: Sequence[str],
+        left_out: LeftOut,
     ) -> None:
         """`name` is what messages call the file. `extra` is what --with and --override require."""
         self.name, self.declared = name, declared
         self._resolver, self._sources = resolver, resolver.sources
         self._index = resolver.sources.index
         self._recorder = recorder
-        self._extra = extra
+        self._extra, self._left_out = extra, left_out
+        # Why each package is left out that the file itself lists.
+        self._reasons = dict(declared.left_out)
+        self.brought_by = dict(declared.brought_by)
         self._held = {name_of(r) for r in extra if Requirement(r).specifier or Requirement(r).url}
         # What the file asks for, by package, where its recipe has something else or nothing.
         self.unbuilt = declared.unbuilt | {
@@ -74,6 +80,8 @@ class FileStack:
         limited = [r for r in (*constraints, *overrides) if not Requirement(r).url]
         with progress.doing(f"looking up the packages of {self.name}"):
             self._index.load([*(n for n, r in own.items() if not r.url), *map(name_of, limited)])
+        for name in self._left_out.compiled(self._newest(own), declared.python, self._sources):
+            self._reasons[name], self.unbuilt[name] = COMPILED, asked_version(own.pop(name))
         available = []
         for name, requirement in own.items():
             try:
@@ -92,12 +100,47 @@ class FileStack:
         local = local or {}
         self.unbuilt |= {name: local[name] for name in self._held.intersection(local)}
         kept = tuple(one for one in sorted(local.items()) if one[0] not in self._held)
-        recipe = Recipe(wanted, declared.python, date, local=kept, without=tuple(declared.left_out))
+        without = tuple(sorted({*self._reasons, *self._left_out.names}))
+        recipe = Recipe(wanted, declared.python, date, local=kept, without=without)
         return replace(recipe, overrides=tuple(overrides), constraints=tuple(constraints))
 
     def resolve(self, recipe: Recipe) -> Stack:
-        """Resolve the file's recipe, or else the nearest to it that can be installed."""
+        """Resolve the file's recipe. On a CPU, go without what would only serve a GPU."""
         self._require_python()
+        stack = self._nearest(recipe)
+        if compiled := self._left_out.compiled(stack.versions, stack.python, self._sources):
+            stack = self._nearest(replace(recipe, without=(*recipe.without, *compiled)))
+        if self._left_out.on_cpu and not self._sources.host and "torch" not in self._held:
+            return self._with_cpu_builds(stack)
+        return stack
+
+    def _with_cpu_builds(self, stack: Stack) -> Stack:
+        if not (pins := cpu_builds.offered(stack, self._index)):
+            return stack
+        try:
+            small = self._resolver.resolve(cpu_builds.recipe_with(pins, stack.recipe))
+        except Unbuildable:  # another package insists on the CUDA build
+            return stack
+        self._recorder.note(
+            f"There is no GPU, so these builds are used: {', '.join(pins.values())}"
+        )
+        libraries = filter(gpu_only.is_a_cuda_library, stack.without(*small.versions).versions)
+        brought_by = dict.fromkeys(libraries, frozenset(["torch"]))
+        self.brought_by |= brought_by
+        self.unbuilt |= {name: stack.versions[name] for name in [*pins, *brought_by]}
+        return small
+
+    def _newest(self, requirements: Mapping[str, Requirement]) -> dict[str, str]:
+        """Return the newest release that meets each requirement, where the index has one."""
+        versions = {}
+        for name, requirement in requirements.items():
+            if not requirement.url and self._index.has(name):
+                with contextlib.suppress(UsageError):
+                    versions[name] = str(self._index.matching(str(requirement))[-1].version)
+        return versions
+
+    def _nearest(self, recipe: Recipe) -> Stack:
+        """Resolve the recipe, or else the nearest to it that can be installed."""
         try:
             return self._resolver.resolve(recipe)
         except Unbuildable as failure:
@@ -130,8 +173,10 @@ class FileStack:
         declared = self.declared
         for text in declared.notes:
             self._recorder.note(f"{self.name}: {text}")
-        for reason in dict.fromkeys(declared.left_out.values()):
-            names = sorted(name for name, why in declared.left_out.items() if why == reason)
+        reasons = {name: self._left_out.reason(name) or COMPILED for name in stack.unbuilt}
+        reasons |= self._reasons
+        for reason in dict.fromkeys(reasons.values()):
+            names = sorted(name for name, why in reasons.items() if why == reason)
             self._recorder.note(f"{reason}: {some(names, 20)}")
         # A lock file or an environment leaves settings nothing to choose.
         if declared.complete:
@@ -162,7 +207,10 @@ class FileStack:
             raise WrongPython(f"{self.name} cannot be installed here: {declared.unsuitable}.")
 
     def _date(self, wanted: Sequence[str], others: Sequence[datetime | None]) -> datetime | None:
-        """Return the latest of the pins' dates and the `others`, or None if there is none."""
+        """Return the latest of the pins' dates and the `others`, or None if there is none.
+
+        It is late enough for each range to be met, and for the release that a cap names.
+        """
         of_pins, of_ranges = [], []
         for requirement in map(Requirement, wanted):
             version = exact(requirement)
@@ -171,6 +219,8 @@ class FileStack:
             with contextlib.suppress(UsageError):  # a constraint may name what no index has
                 if version:
                     of_pins.append(just_after(self._index.matching(str(requirement))[-1]))
+                elif any(clause.operator == "<=" for clause in requirement.specifier):
+                    of_ranges.append(just_after(self._index.matching(str(requirement))[-1]))
                 else:
                     of_ranges.append(self._resolver.first_met(str(requirement)))
         dates = [*others, *filter(None, of_pins)]

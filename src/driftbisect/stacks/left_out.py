@@ -1,21 +1,26 @@
-"""Takes out of a file what --without names and, on a CPU, what needs a GPU."""
+"""Takes out of a file what --without names and, on a CPU, what must be compiled or needs a GPU."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
 
 from driftbisect.machine.hardware import Hardware
-from driftbisect.model.stack import asked_version, name_of
+from driftbisect.model import library
+from driftbisect.model.stack import asked_version, is_url, name_of
 from driftbisect.packages import gpu_only
+from driftbisect.packages.index import AT_ONCE
 from driftbisect.packages.lockfiles import DeclaredRequirements
 from driftbisect.packages.lockfiles.declared import PROJECT
+from driftbisect.packages.sources import PackageSources
 from driftbisect.stacks.options import StackOptions
 
 BY_HAND = "Left out, as asked"
 NEEDS_A_GPU = "Left out, since there is no GPU"
+COMPILED = "Left out, since they would have to be compiled"
 BROUGHT = "Left out, since nothing else requires them"
 
 
@@ -30,6 +35,11 @@ class LeftOut:
     def chosen(cls, options: StackOptions, hardware: Hardware) -> "LeftOut":
         return cls(options.without, hardware.device == "cpu", set(map(name_of, options.extra)))
 
+    @property
+    def names(self) -> list[str]:
+        """The packages that are left out by their name, whatever requires them."""
+        return list(filter(self.reason, [*self.without, *gpu_only.NAMES]))
+
     def reason(self, name: str) -> str | None:
         """Return why a package of this name is left out, if it is."""
         if name in self.without:
@@ -38,12 +48,25 @@ class LeftOut:
             return NEEDS_A_GPU
         return None
 
-    def of(self, declared: DeclaredRequirements) -> dict[str, str]:
-        """Return why each of the file's requirements is left out. No index is asked."""
-        reasons = {name: why for name in declared.requirements if (why := self.reason(name))}
-        gone = reasons.keys() | declared.left_out.keys()
-        brought = _reached(declared, set()) - _reached(declared, gone) - gone - set(self.kept)
-        return reasons | dict.fromkeys(sorted(brought & declared.requirements.keys()), BROUGHT)
+    def compiled(
+        self, versions: Mapping[str, str], python: str, sources: PackageSources
+    ) -> list[str]:
+        """Return the packages that are left out because these releases must be compiled.
+
+        A library under test stays. It builds its extensions when it first needs them.
+        """
+        if not self.on_cpu or sources.wheelhouse:
+            return []
+        names = [
+            name
+            for name in sorted(versions.keys() - {*self.kept, *library.find()})
+            if not (is_url(versions[name]) or sources.is_from_host(name, versions[name]))
+        ]
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            found = pool.map(
+                lambda n: sources.cached.is_an_extension(n, versions[n], python), names
+            )
+            return [name for name, is_one in zip(names, found, strict=True) if is_one]
 
     def apply(self, declared: DeclaredRequirements) -> None:
         """Move what is left out from the requirements to `left_out` and `unbuilt`."""
@@ -52,7 +75,13 @@ class LeftOut:
             if why := self.reason(name):
                 declared.unnamed.remove(address)
                 declared.left_out[name], declared.unbuilt[name] = why, address
-        for name, why in self.of(declared).items():
+        reasons = {name: why for name in declared.requirements if (why := self.reason(name))}
+        gone = reasons.keys() | declared.left_out.keys()
+        needed = {*_reached(declared, PROJECT, gone), *gone, *self.kept}
+        for user in gone:
+            for name in (_reached(declared, user) - needed) & declared.requirements.keys():
+                declared.brought_by[name] = declared.brought_by.get(name, frozenset()) | {user}
+        for name, why in (reasons | dict.fromkeys(declared.brought_by, BROUGHT)).items():
             declared.left_out[name] = why
             declared.unbuilt[name] = asked_version(declared.requirements.pop(name))
         for limits in (declared.constraints, declared.overrides):
@@ -62,9 +91,9 @@ class LeftOut:
                 declared.unbuilt[limit.name] = ",".join(dict.fromkeys(filter(None, versions)))
 
 
-def _reached(declared: DeclaredRequirements, gone: Collection[str]) -> set[str]:
-    """Return the packages of a lock file that the project needs, if those that are `gone` don't."""
-    reached = [PROJECT]
+def _reached(declared: DeclaredRequirements, start: str, gone: Collection[str] = ()) -> set[str]:
+    """Return all that a package of a lock file needs, if those that are `gone` need nothing."""
+    reached = [start]
     for name in reached:
         if name not in gone:
             reached += declared.requires.get(name, frozenset()).difference(reached)

@@ -17,13 +17,14 @@ from driftbisect.environments.wheels import needs_torch
 from driftbisect.model.stack import Recipe, Stack, exact
 from driftbisect.packages import checkouts, local_files, lockfiles, pythons
 from driftbisect.packages.lockfiles import DeclaredRequirements, pyproject
-from driftbisect.packages.lockfiles.declared import Local, require_extras
-from driftbisect.packages.lockfiles.differences import build_files
+from driftbisect.packages.lockfiles.declared import Local, read_text, require_extras
 from driftbisect.stacks.left_out import LeftOut
 from driftbisect.util.errors import Unbuildable, UsageError
 from driftbisect.util.paths import digest
 
 _NEEDS_TORCH = "its build needs the stack's torch"
+# The files that are likely to say what a project requires.
+_BUILD_FILES = ("pyproject.toml", "setup.*", "requirements*.txt", "requirements/*.txt")
 
 
 def installed_with_every_stack(
@@ -43,7 +44,7 @@ def installed_with_every_stack(
 
 class LocalPackages:
     def __init__(self, environments: Environments, left_out: LeftOut) -> None:
-        self._environments, self._left_out = environments, left_out
+        self._environments, self.left_out = environments, left_out
         # The first address at which each content was seen, so that a copy is no change.
         self._addresses: dict[tuple[str, str], str] = {}
         self._address = functools.cache(local_files.address)
@@ -69,14 +70,6 @@ class LocalPackages:
             raise Unbuildable(f"What {file} requires is not known: {built}")
         return built
 
-    def requirement_lines(self, project: Local, python: str) -> list[str]:
-        """Return what the project requires with any extra, or else the files that would tell."""
-        built = self._built(project.path, project.is_own, python)
-        if isinstance(built, str):
-            # With a failure, two copies are never alike, so that a comparison goes on to say it.
-            return build_files(project) if built == _NEEDS_TORCH else [str(project.path)]
-        return [*sorted(built.requires or []), *built.metadata.get_all("Requires-Python", [])]
-
     def _read(self, file: Path, python: str) -> DeclaredRequirements:
         """Read the file, with the name of each local package and all that it requires.
 
@@ -86,7 +79,7 @@ class LocalPackages:
         declared = lockfiles.read(file, python)
         whole = copy.deepcopy(declared)
         for local in declared.packages:
-            if why := self._left_out.reason(name := _declared_name(local)):
+            if why := self.left_out.reason(name := _declared_name(local)):
                 whole.local.remove(local)
                 whole.left_out[name], whole.unbuilt[name] = why, _content(local)
             else:
@@ -109,7 +102,7 @@ class LocalPackages:
                 whole.requirements.pop(str(local), None)
             else:
                 whole.unbuilt[str(local)] = str(local.path)
-        self._left_out.apply(whole)
+        self.left_out.apply(whole)
         return whole
 
     def _learn(
@@ -198,4 +191,5 @@ def _note_unknown(local: Local, declared: DeclaredRequirements, reason: str) -> 
     name = _declared_name(local)
     declared.notes.append(f"what {name} requires is not known, so the stack may lack it: {reason}.")
     if local.is_own:  # no other sign would show that its requirements have changed
-        declared.unbuilt[name] = f"build files {digest(build_files(local))[:9]}"
+        files = [file for pattern in _BUILD_FILES for file in sorted(local.path.glob(pattern))]
+        declared.unbuilt[name] = f"build files {digest(list(map(read_text, files)))[:9]}"

@@ -57,7 +57,7 @@ class PairBuilder:
         def both(old_python: str, new_python: str) -> tuple[Pair, Pair]:
             before, after = self._declared(old, old_python), self._declared(new, new_python)
             first = self._stack(old, old_python, after, needs)
-            own = first, self._stack(new, new_python, before, needs, _alike(first, before, after))
+            own = first, self._stack(new, new_python, before, needs, first)
             return own, self._with_missing(own, needs) if add_missing else own
 
         own, whole = self._on_their_pythons(both)
@@ -106,14 +106,21 @@ class PairBuilder:
         python: str,
         other: DeclaredRequirements | None,
         needs: Sequence[str],
-        prefer: tuple[str, ...] = (),
+        old: Stack | None = None,
     ) -> Stack:
-        """`other` is what the other stack's file declares, if it has a file."""
-        if isinstance(given.origin, Path):
-            recipe = replace(self._recipe(given, python, other), prefer=prefer)
-            return self._file(given, python).resolve(recipe)
-        own = self._user_stack.ranges(python) if self._user_stack else self._extra
-        return self._resolver_of(given, python).dated([*own, *needs], given.origin, python)
+        """`other` is what the other stack's file declares, if any. The new stack follows `old`."""
+        if not isinstance(given.origin, Path):
+            own = self._user_stack.ranges(python) if self._user_stack else self._extra
+            return self._resolver_of(given, python).dated([*own, *needs], given.origin, python)
+        file, recipe = self._file(given, python), self._recipe(given, python, other)
+        if given.as_of:
+            wanted = (*recipe.requirements, *needs)
+            recipe = replace(recipe, requirements=wanted, as_of=given.as_of)
+        elif old:
+            # With an earlier date, it could not have the old stack's releases.
+            as_of = latest([recipe.as_of, old.recipe.as_of]) if other else recipe.as_of
+            recipe = replace(recipe, as_of=as_of, prefer=_alike(old, other, file.declared))
+        return file.resolve(recipe)
 
     def _recipe(
         self, given: StackSource, python: str, other: DeclaredRequirements | None
@@ -127,7 +134,8 @@ class PairBuilder:
             optional |= {name for name, _ in shared}
             sources = self._resolver_of(given, python).sources
             dates = _dates_of_ranges(sources, file.declared.lines - other.lines)
-        return file.recipe((), optional, dates, self._local_packages.versions(file.declared))
+        recipe = file.recipe((), optional, (), self._local_packages.versions(file.declared))
+        return replace(recipe, as_of=latest([recipe.as_of, *dates]))
 
     def _with_missing(self, pair: Pair, needs: Sequence[str]) -> Pair:
         """Add the needed packages that a stack lacks, at the same version in both if possible."""
@@ -207,7 +215,8 @@ class PairBuilder:
                 file.note_differences(stack)
                 self._note_local(given, file.declared)
                 others = {name: versions[which] for name, versions in beside.items()}
-                stack = replace(stack, unbuilt=file.unbuilt | others)
+                unbuilt = stack.unbuilt | file.unbuilt | others
+                stack = replace(stack, unbuilt=unbuilt, brought_by=file.brought_by)
             stacks.append(self._with_addresses(given, stack))
         return stacks[0], stacks[1]
 
@@ -248,7 +257,8 @@ class PairBuilder:
     def _read(self, given: StackSource, python: str) -> FileStack:
         declared, resolver = self._declared(given, python), self._resolver_of(given, python)
         assert declared
-        return FileStack(given.name, declared, resolver, self._recorder, self._extra)
+        left_out = self._local_packages.left_out
+        return FileStack(given.name, declared, resolver, self._recorder, self._extra, left_out)
 
     def _declared(self, given: StackSource, python: str) -> DeclaredRequirements | None:
         file = given.origin
@@ -262,13 +272,13 @@ class PairBuilder:
 
 
 def _alike(
-    first: Stack, old: DeclaredRequirements | None, new: DeclaredRequirements | None
+    first: Stack, old: DeclaredRequirements | None, new: DeclaredRequirements
 ) -> tuple[str, ...]:
     """Return the old stack's pins that the new one should keep where it can.
 
     A package whose line has changed is not among them, so that a wider range shows.
     """
-    if not (old and new):
+    if not old:
         return first.pins
     changed = {line.name for line in old.lines ^ new.lines}
     if replace(old.locations, ties=()) != replace(new.locations, ties=()):

@@ -75,6 +75,7 @@ class PartialUpgrades:
             secondary=tuple(loose[name] for name in loose if name not in well_known()),
             overrides=tuple(partial.pin(name) for name in loose if name in self._conflicting),
             local=tuple(one for one in sorted(partial.versions.items()) if is_project(one[1])),
+            without=tuple(sorted({*old.recipe.without, *new.recipe.without})),
         )
         return Stack(recipe, partial.versions)
 

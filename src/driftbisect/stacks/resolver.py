@@ -15,7 +15,7 @@ from driftbisect.cache.store import Store
 from driftbisect.environments.venvs import Environments
 from driftbisect.machine.hardware import Hardware
 from driftbisect.model.release import Release, just_after, latest
-from driftbisect.model.stack import Recipe, Stack, exact, is_url, name_of, unpinned
+from driftbisect.model.stack import ANY, Recipe, Stack, exact, is_url, name_of, unpinned
 from driftbisect.packages import pythons, uv
 from driftbisect.packages.sources import PackageSources
 from driftbisect.stacks import cuda_support
@@ -160,10 +160,14 @@ class Resolver:
         self.sources.require(recipe.wanted)
         key = digest(self.sources.identity, recipe.wanted, self.sources.uv_options(recipe))
         if key not in self._resolved:
-            versions = self._store.versions(key)
-            self._resolved[key] = Stack(recipe, versions) if versions else self._ask_uv(recipe, key)
+            self._resolved[key] = self._stored(recipe, key) or self._ask_uv(recipe, key)
         stack = self._resolved[key]
         return replace(stack, recipe=recipe, versions=stack.versions | dict(recipe.local))
+
+    def _stored(self, recipe: Recipe, key: str) -> Stack | None:
+        versions = self._store.versions(key) or {}
+        unbuilt = {name: version for name, version in versions.items() if version == ANY}
+        return Stack(recipe, versions, unbuilt=unbuilt).without(*unbuilt) if versions else None
 
     def _ask_uv(self, recipe: Recipe, key: str) -> Stack:
         try:
@@ -175,7 +179,7 @@ class Resolver:
         # A wheel in a folder may go, or come back with other requirements.
         is_local = self.sources.wheelhouse or self.sources.files_on_this_machine(stack)
         if _settled(stack) and not is_local:
-            self._store.put_versions(key, stack.versions)
+            self._store.put_versions(key, stack.versions | stack.unbuilt)
         return stack
 
     def _resolve_with_builds(self, recipe: Recipe) -> Stack:

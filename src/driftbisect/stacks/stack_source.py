@@ -13,6 +13,8 @@ class StackSource:
     # What messages call it, such as main:uv.lock.
     name: str
     origin: FileOrDate
+    # With a file: install it as of this time, and hold nothing alike with the other stack.
+    as_of: datetime | None = None
 
     @classmethod
     def of(cls, given: "StackSource | FileOrDate") -> "StackSource":

@@ -35,13 +35,13 @@ class UserStack:
         What the file leaves open is as of its newest pin, or of the latest of the `dates`.
         """
 
-        def resolve(python: str) -> Stack:
-            return self._read(python).resolve(self._recipe(python, needs, dates))
+        def resolve(python: str) -> tuple[FileStack, Stack]:
+            file = self._read(python)
+            return file, file.resolve(self._recipe(file, needs, dates))
 
         own = lockfiles.read(self.file, self.resolver.sources.python).python
-        date = self._recipe(own, needs, dates).as_of
-        stack = self.resolver.on_some_python(date, resolve, allowed_pythons(self.file))
-        file = self._read(stack.python)
+        date = self._recipe(self._read(own), needs, dates).as_of
+        file, stack = self.resolver.on_some_python(date, resolve, allowed_pythons(self.file))
         file.note_differences(stack)
         left_open = file.left_open(stack, added=list(map(name_of, needs)))
         note_left_open(f"Not pinned by {self.file}", stack, left_open, self.recorder)
@@ -76,16 +76,19 @@ class UserStack:
 
     def ranges(self, python: str) -> list[str]:
         """Return the file's requirements without their exact pins, so that a date can choose."""
-        return [r if r in self.extra else _loose(r) for r in self._recipe(python).requirements]
+        recipe = self._recipe(self._read(python))
+        return [r if r in self.extra else _loose(r) for r in recipe.requirements]
 
     def _read(self, python: str) -> FileStack:
         declared = self.local_packages.read(self.file, python)
-        return FileStack(str(self.file), declared, self.resolver, self.recorder, self.extra)
+        left_out = self.local_packages.left_out
+        return FileStack(
+            str(self.file), declared, self.resolver, self.recorder, self.extra, left_out
+        )
 
     def _recipe(
-        self, python: str, needs: Sequence[str] = (), dates: Sequence[datetime | None] = ()
+        self, file: FileStack, needs: Sequence[str] = (), dates: Sequence[datetime | None] = ()
     ) -> Recipe:
-        file = self._read(python)
         declared = file.declared
         absent = [f"{local} ({local.path})" for local in declared.local if not local.path.exists()]
         if absent:

@@ -89,6 +89,8 @@ class DeclaredRequirements:
     unbuilt: dict[str, str] = field(default_factory=dict)
     # Why each package is left out that was taken out of its requirements.
     left_out: dict[str, str] = field(default_factory=dict)
+    # For each of those that is left out only because others are: which others require it.
+    brought_by: dict[str, frozenset[str]] = field(default_factory=dict)
     # The names of the packages that each one requires, if the file tells.
     requires: dict[str, frozenset[str]] = field(default_factory=dict)
 

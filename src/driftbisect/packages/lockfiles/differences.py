@@ -1,31 +1,20 @@
 """Tells whether two files declare the same stack. Nothing is resolved, built or downloaded."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from driftbisect.packages import checkouts, local_files, lockfiles
 from driftbisect.packages.locations import local_path
-from driftbisect.packages.lockfiles.declared import DeclaredRequirements, Local, read_text
-
-_BUILD_FILES = ("pyproject.toml", "setup.*", "requirements*.txt", "requirements/*.txt")
-# Returns what stands for the requirements of a project that does not list them in its files.
-Requires = Callable[[Local], list[str]]
+from driftbisect.packages.lockfiles.declared import DeclaredRequirements
 
 
-def build_files(project: Local) -> list[str]:
-    """Return the text of the files that are likely to say what the project requires."""
-    return [read_text(file) for name in _BUILD_FILES for file in sorted(project.path.glob(name))]
-
-
-def same_packages(
-    one: Path, other: Path, python: str | None = None, requires: Requires = build_files
-) -> bool:
+def same_packages(one: Path, other: Path, python: str | None = None) -> bool:
     """Return whether the files declare the same, for this Python or for each that suits both.
 
     An included address counts as alike in both. Files that suit no common Python are never alike.
     """
     candidates = [python] if python else list(common_pythons(one, other))
-    return bool(candidates) and not any(differ(one, other, each, requires) for each in candidates)
+    return bool(candidates) and not any(differ(one, other, each) for each in candidates)
 
 
 def common_pythons(one: Path, other: Path) -> Iterator[str]:
@@ -34,12 +23,14 @@ def common_pythons(one: Path, other: Path) -> Iterator[str]:
             yield python
 
 
-def differ(one: Path, other: Path, python: str, requires: Requires = build_files) -> bool:
+def differ(one: Path, other: Path, python: str) -> bool:
     """Return whether the files may give different stacks with this Python."""
     old, new = (lockfiles.read(file, python, download=False) for file in (one, other))
     if old.unsuitable or new.unsuitable or beside_the_packages(old, new):
         return True
-    (facts, paths), (new_facts, new_paths) = _summary(old, requires), _summary(new, requires)
+    if any(project.is_own for project in (*old.dynamic, *new.dynamic)):
+        return True  # its setup.py may take the list from any file
+    (facts, paths), (new_facts, new_paths) = _summary(old), _summary(new)
     return facts != new_facts or any(
         path != new_path and local_files.content_hash(path) != local_files.content_hash(new_path)
         for path, new_path in zip(paths, new_paths, strict=True)
@@ -68,7 +59,7 @@ def beside_the_packages(
     return found
 
 
-def _summary(declared: DeclaredRequirements, requires: Requires) -> tuple[str, list[Path]]:
+def _summary(declared: DeclaredRequirements) -> tuple[str, list[Path]]:
     """Describe all that decides the file's stack, and list the paths whose content does too."""
     places = declared.locations
     urls = [*places.links, *(entry.url for entry in places.entries)]
@@ -79,7 +70,6 @@ def _summary(declared: DeclaredRequirements, requires: Requires) -> tuple[str, l
     facts = [
         [sorted(map(str, items)) for items in (*lists, declared.unnamed, declared.unread)],
         [(local.is_own or str(local.path), sorted(local.extras)) for local in declared.local],
-        list(map(requires, declared.dynamic)),
         sorted(declared.files.items()),
         sorted((name, sorted(hashes)) for name, hashes in declared.hashes.items()),
         sorted(declared.unbuilt.items()),

@@ -51,7 +51,8 @@ class Checks(Workload):
         packages: Collection[str] | None = None,
         blamed: tuple[str, Path] | None = None,
     ) -> None:
-        """With `packages`, the default is to select only the cases that test those.
+        """With `packages`, the default is to select only the cases that test those, or a library
+        whose config file is named.
 
         `blamed` is a library and a config file of its, which counts as named in the options.
         """
@@ -60,6 +61,8 @@ class Checks(Workload):
         ranks = _default_ranks(hardware, options.nodes or 1)
         self._settings = Settings(options, project, ranks, blamed)
         libraries = library.find(project.folders)
+        if packages is not None:
+            packages = {*packages, *self._settings.libraries}
         self._selection = Selection(options, libraries, self._settings.named_files, packages)
         self._folders = list(dict.fromkeys([paths.CHECKS, *map(Path, project.folders)]))
         self._request = {

@@ -46,6 +46,11 @@ class Config(BaseModel):
     def label(self) -> str:
         return label_of(self.file)
 
+    @property
+    def libraries(self) -> set[str]:
+        """The libraries that a run with this file needs."""
+        return {self.library, *self.traits.get("uses", [])}
+
     def require_usable(self) -> None:
         if self.problem:
             raise UsageError(self.problem)

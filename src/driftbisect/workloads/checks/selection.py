@@ -43,7 +43,7 @@ class Selection:
     libraries: Libraries
     # The labels of the config files that the user has named.
     named_files: Collection[str]
-    # In a comparison, the packages that the user's two stacks hold.
+    # In a comparison, the packages that the user's two stacks hold or config files need.
     packages: Collection[str] | None = None
 
     @property

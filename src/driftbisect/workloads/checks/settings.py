@@ -50,6 +50,9 @@ class Settings:
         named = [blamed] if blamed else _named_files(options, reader)
         self.named_files = {label_of(file) for _, file in named}
         self._configs = _configs(reader, named, project.home)
+        own = [config for config in self._configs if config.label in self.named_files]
+        # The libraries that the named files show to be in use.
+        self.libraries = {name for config in own for name in config.libraries}
         self.bundled_files = [file for _, file in reader.in_folders(paths.DATA)]
         bundled = {file.name for file in self.bundled_files}
         self._most_like = {
