@@ -13,7 +13,7 @@ from support.servers import Server
 
 
 def wheel(name, version, files, requires=(), scripts=""):
-    info = f"{name}-{version}.dist-info"
+    info = f"{name.replace('-', '_')}-{version}.dist-info"
     metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"]
     files = {
         **files,
@@ -41,10 +41,10 @@ def source_tree(name, version, built, prelude=""):
     return {"pyproject.toml": project.encode(), "backend.py": backend.encode(), filename: built}
 
 
-def sdist(name, version, built, prelude):
+def sdist(name, version, built, prelude, sources):
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
-        for path, content in source_tree(name, version, built, prelude).items():
+        for path, content in (source_tree(name, version, built, prelude) | sources).items():
             member = tarfile.TarInfo(f"{name}-{version}/{path}")
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
@@ -62,10 +62,12 @@ class Index(Server):
 
     def add(self, name, version, code="", date="2024-01-01", yanked=False, build=None, **options):
         files = options.pop("files", None) or {f"{name}/__init__.py": code}
-        filename = f"{name}-{version}-py3-none-any.whl"
+        sources = options.pop("sources", {})
+        filename = f"{name.replace('-', '_')}-{version}-py3-none-any.whl"
         content = wheel(name, version, files, **options)
         if build is not None:
-            filename, content = f"{name}-{version}.tar.gz", sdist(name, version, content, build)
+            filename = f"{name}-{version}.tar.gz"
+            content = sdist(name, version, content, build, sources)
         self.files[filename] = content
         entry = {"filename": filename, "url": f"/files/{filename}", "yanked": yanked}
         entry["hashes"] = {"sha256": hashlib.sha256(content).hexdigest()}

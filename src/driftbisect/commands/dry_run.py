@@ -4,6 +4,7 @@ import math
 import shutil
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from driftbisect.model.library import well_known
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.release import Release
 from driftbisect.model.stack import Pair, Stack, changes, is_url, unbuilt_changes
@@ -18,6 +19,7 @@ from driftbisect.workloads.base import requirements
 from driftbisect.workloads.command.baseline import FEWEST_RUNS, MOST_RUNS
 from driftbisect.workloads.command.tracing import baseline as tracing
 
+_MOST_PINS = 8
 # An environment with torch takes this many times the size of its downloads.
 _UNPACKED = 1.9
 
@@ -104,7 +106,9 @@ def of_blame(
 
 
 def _describe(name: str, stack: Stack) -> str:
-    main = [*stack.main_pins.values(), f"Python {stack.python}"]
+    pins = stack.main_pins
+    first = sorted(pins, key=lambda package: package not in well_known())
+    main = [*(pins[package] for package in first[:_MOST_PINS]), f"Python {stack.python}"]
     return f"The stack of {name}: {', '.join(main)}; {count(len(stack.versions), 'package')} in all"
 
 

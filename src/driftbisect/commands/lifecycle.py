@@ -113,8 +113,11 @@ def reporting(command: str, out: Path, dry_run: bool = False) -> Iterator[Report
     recorder = ReportRecorder(Report(command=command, exit_code=0), out)
     report = recorder.report
     if dry_run:  # leaves the last run's reports where they are
-        yield recorder
-        terminal.show(report)
+        try:
+            yield recorder
+        finally:
+            if report.notes or report.verdicts:
+                terminal.show(report)
         return
 
     output_folder.prepare(out)

@@ -16,7 +16,7 @@ from driftbisect.investigation.verdict import of_one_stack
 from driftbisect.model.report import Difference, Verdict
 from driftbisect.model.stack import Pair, pythons_of, unbuilt_changes
 from driftbisect.packages import checkouts, lockfiles, unwatched
-from driftbisect.packages.lockfiles.differences import same_packages
+from driftbisect.packages.lockfiles import DeclaredRequirements, differences
 from driftbisect.probes.prober import Prober
 from driftbisect.probes.scripts import add_scripts
 from driftbisect.reports.recorder import ReportRecorder
@@ -45,8 +45,12 @@ class Upgrade:
             return
         recorder = replace(self.recorder, comparison=self.name)
         stacks, environments = lifecycle.stack_builder(self.options, recorder, self._files)
-        prober = self._prober(stacks, environments, recorder)
-        pair = stacks.pair_from(self.sources, requirements(prober.workload), add_missing=True)
+        try:
+            prober = self._prober(stacks, environments, recorder)
+            pair = stacks.pair_from(self.sources, requirements(prober.workload), add_missing=True)
+        except Error:
+            self._note_changed_lines()
+            raise
         changed = count(len({*changed_packages(pair), *unbuilt_changes(pair)}), "package")
         setting = f"{changed} changed   {pythons_of(pair)}, {prober.workload.hardware}"
         recorder.report.setting = recorder.report.setting or setting
@@ -67,11 +71,18 @@ class Upgrade:
     def _files(self) -> list[Path]:
         return [source.origin for source in self.sources if isinstance(source.origin, Path)]
 
+    def _declared(self) -> tuple[DeclaredRequirements, DeclaredRequirements] | None:
+        """Return what the two ends list, if they are files that hold the whole change."""
+        if len(self._files) < 2 or self.sources[0].as_of:
+            return None
+        python = self.options.stack.python
+        old, new = (lockfiles.read(file, python, download=False) for file in self._files)
+        return old, new
+
     def _declare_the_same(self) -> bool:
         """Return whether the files alone show that nothing has changed. No index is asked."""
-        if len(self._files) < 2 or self.sources[0].as_of:
-            return False
-        return same_packages(self._files[0], self._files[1], self.options.stack.python)
+        files, python = self._files, self.options.stack.python
+        return bool(self._declared()) and differences.same_packages(files[0], files[1], python)
 
     def _prober(
         self, stacks: StackBuilder, environments: Environments, recorder: ReportRecorder
@@ -92,6 +103,12 @@ class Upgrade:
                 packages = old & new if len(self._files) == 2 else old | new
         workload = options.workload(self.matrix, packages=packages)
         return lifecycle.prober(options, workload, stacks, environments, recorder, compares=True)
+
+    def _note_changed_lines(self) -> None:
+        """Say what the files change, where their stacks are not known."""
+        declared = self._declared()
+        if declared and (lines := differences.changed_requirements(*declared)):
+            self.recorder.note("Changed, as far as the files tell:", "\n".join(lines))
 
     def _without_a_run(self, pair: Pair, environments: Environments, dry_run: bool) -> Verdict:
         """Judge two files that give the same stack. What they leave out may still differ."""
@@ -137,10 +154,10 @@ class Upgrade:
         self,
         stacks: StackBuilder,
         comparison: Comparison,
-        differences: list[Difference],
+        to_blame: list[Difference],
         answer: Answer,
     ) -> None:
-        comparison.blame(stacks, differences, answer)
+        comparison.blame(stacks, to_blame, answer)
         if not answer.doubts:
             comparison.accept(answer.findings, self.matrix.accepted)
         bisector = comparison.bisector
@@ -155,10 +172,9 @@ class Upgrade:
 
     def _note_other_pins(self, pair: Pair | None) -> list[str]:
         """Name the pins that have changed in the repository, and that the stacks do not follow."""
-        if len(self._files) < 2 or self.sources[0].as_of:
+        if not (declared := self._declared()):
             return []
-        python = self.options.stack.python
-        old, new = (lockfiles.read(file, python, download=False) for file in self._files)
+        old, new = declared
         watched = set(map(checkouts.in_work_tree, new.read_from))
 
         def is_followed(pin: unwatched.ChangedPin) -> bool:

@@ -17,7 +17,7 @@ from driftbisect.environments.projects import Project, unpack
 from driftbisect.machine.hardware import Hardware
 from driftbisect.machine.variables import build_flags
 from driftbisect.model.stack import Stack, is_url
-from driftbisect.packages import uv
+from driftbisect.packages import checkouts, uv
 from driftbisect.packages.sources import PackageSources
 from driftbisect.util import paths, progress
 from driftbisect.util.errors import Unbuildable
@@ -69,7 +69,8 @@ class Wheels:
             return project.path
         # The copy has no git history to take a version from.
         pretend = (("SETUPTOOLS_SCM_PRETEND_VERSION", "0"), ("PDM_BUILD_SCM_VERSION", "0"))
-        return self.wheel(project.path.name, project.digest, project.copy, stack, sites, pretend)
+        title = checkouts.in_work_tree(project.path).name
+        return self.wheel(title, project.digest, project.copy, stack, sites, pretend)
 
     def wheel(
         self,

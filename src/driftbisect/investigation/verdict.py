@@ -69,7 +69,9 @@ def of_one_stack(name: str, ends: tuple[str, str], coverage: Sequence[Coverage] 
 
 def no_answer(name: str, error: Error) -> Verdict:
     """Return the verdict of a comparison that ended with this error."""
-    text = f"NO ANSWER: {str(error).splitlines()[0]}"
+    first, *rest = str(error).splitlines()
+    cause = [line.strip() for line in rest[:1] if first.endswith(":")]
+    text = " ".join(["NO ANSWER:", first, *cause])
     return Verdict(name=name, safe=False, judged=False, text=text)
 
 

@@ -128,7 +128,7 @@ class FileStack:
         brought_by = dict.fromkeys(libraries, frozenset(["torch"]))
         self.brought_by |= brought_by
         self.unbuilt |= {name: stack.versions[name] for name in [*pins, *brought_by]}
-        return small
+        return replace(small, undated=tuple(n for n in small.undated if n not in pins))
 
     def _newest(self, requirements: Mapping[str, Requirement]) -> dict[str, str]:
         """Return the newest release that meets each requirement, where the index has one."""

@@ -53,7 +53,8 @@ class LeftOut:
     ) -> list[str]:
         """Return the packages that are left out because these releases must be compiled.
 
-        A library under test stays. It builds its extensions when it first needs them.
+        A library under test stays, since it builds its extensions only when it needs them. So does
+        a release that has wheels for some other Python.
         """
         if not self.on_cpu or sources.wheelhouse:
             return []
@@ -62,6 +63,8 @@ class LeftOut:
             for name in sorted(versions.keys() - {*self.kept, *library.find()})
             if not (is_url(versions[name]) or sources.is_from_host(name, versions[name]))
         ]
+        sources.index.load(names)
+        names = [name for name in names if not sources.index.release(name, versions[name]).compiled]
         with ThreadPoolExecutor(AT_ONCE) as pool:
             found = pool.map(
                 lambda n: sources.cached.is_an_extension(n, versions[n], python), names

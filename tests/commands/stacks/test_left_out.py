@@ -42,3 +42,52 @@ def test_flash_attn_is_left_out_on_a_cpu_alone(project, index):
     index.series("xformers", [0])
     project.hardware = Hardware("cuda", "", "")
     assert "xformers" in project.ends("xformers==1.0", "xformers==1.0")[0].versions
+
+
+def test_what_another_package_requires_is_left_out_unbuilt_and_named(project, index):
+    index.add("flash-attn", "2.0", build=FAILS)
+    index.add("user", "1.0", date="2024-02-01")
+    index.add("user", "1.1", date="2024-02-02", requires=["flash-attn==2.0"])
+    for _ in ("asks uv", "uses the stored answer"):
+        pair = project.ends("user==1.0", "user==1.1")
+        assert sorted(pair[1].versions) == ["setuptools", "user"]
+        assert unbuilt_changes(pair) == {"flash-attn": ("absent", "any")}
+    assert "no GPU: flash-attn" in project.notes
+
+
+@pytest.mark.parametrize(
+    "sources", [{"csrc/kernel.cu": b""}, {"setup.py": b"import torch.utils.cpp_extension"}]
+)
+def test_a_source_release_with_an_extension_is_known_by_its_files(project, index, sources):
+    for version in ("1.0", "1.1"):
+        index.add("fused", version, build=FAILS, sources=sources)
+    index.add("plain", "1.0", build="")
+    pair = project.ends("fused==1.0\nplain", "fused>=1.1\nplain")
+    assert sorted(pair[1].versions) == ["plain", "setuptools"]
+    assert unbuilt_changes(pair) == {"fused": ("1.0", ">=1.1")}
+    assert "have to be compiled: fused" in project.notes
+
+
+def test_an_extension_that_another_package_requires_goes_unless_it_is_asked_for(project, index):
+    index.add("fused", "1.0", build="", sources={"kernel.cu": b""})
+    index.series("user", [0], requires=["fused"])
+    project.write("stack.txt", "user")
+    assert "fused" not in project.stack("stack.txt").versions
+    assert "have to be compiled: fused" in project.notes
+    assert "fused" in project.builder("stack.txt", "fused").for_pins([], []).versions
+
+
+def test_a_cpu_gets_torchs_cpu_build_where_the_index_has_one(project, index):
+    index.add("nvidia-cublas-cu12", "12.4")
+    for version in ("2.5.1", "2.6.0"):
+        index.add("torch", version, requires=["nvidia-cublas-cu12"])
+    index.add("torch", "2.5.1+cpu")
+    index.add("torch", "2.5.1+cu124", requires=["nvidia-cublas-cu12"])
+    files = [f"torch=={version}\nnvidia-cublas-cu12==12.4" for version in ("2.5.1+cu124", "2.6.0")]
+    old, new = project.ends(*files)
+    assert old.without("setuptools").versions == {"torch": "2.5.1+cpu"}
+    assert old.brought_by == {"nvidia-cublas-cu12": {"torch"}}
+    assert new.without("setuptools").versions == {"torch": "2.6.0", "nvidia-cublas-cu12": "12.4"}
+
+    project.hardware = Hardware("cuda", "", "")
+    assert project.ends(*files)[0].versions["torch"] == "2.5.1+cu124"

@@ -153,3 +153,26 @@ def test_a_change_that_an_option_overrules_is_known(project):
     files = project.write("old.txt", "lib==1.0"), project.write("new.txt", "lib==1.1")
     pair = project.builder(None, "lib==1.3", ends=files).pair_from(files, [])
     assert (changes(*pair), unbuilt_changes(pair)) == ([], {"lib": ("1.0", "1.1")})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "change"),
+    [
+        ("first<=1.2", "first<=1.0", "first 1.2 -> 1.0"),
+        ("first==1.2", "first==1.0", "first 1.2 -> 1.0"),
+        ("first>=1.0", "first==1.0", "first 1.2 -> 1.0"),
+        ("first<1.1", "first<1.2", "first 1.0 -> 1.1"),
+    ],
+)
+def test_only_the_changed_line_shows_whichever_way_it_moves(project, index, old, new, change):
+    index.series("first", [0, 1, 2])
+    index.series("second", [0, 1, 2])
+    pair = project.ends(f"{old}\nsecond", f"{new}\nsecond")
+    assert (changes(*pair), pair[0].versions["second"]) == ([change], "1.2")
+
+
+def test_an_old_pin_does_not_hold_a_package_below_its_cap(project, index):
+    index.series("first", [0])
+    index.series("second", [0, 1, 2])
+    pair = project.ends(*["first==1.0\nsecond<=1.1"] * 2)
+    assert pair[0].versions["second"] == "1.1"

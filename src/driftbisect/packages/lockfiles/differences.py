@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from driftbisect.model.stack import ABSENT, asked_version
 from driftbisect.packages import checkouts, local_files, lockfiles
 from driftbisect.packages.locations import local_path
 from driftbisect.packages.lockfiles.declared import DeclaredRequirements
@@ -35,6 +36,13 @@ def differ(one: Path, other: Path, python: str) -> bool:
         path != new_path and local_files.content_hash(path) != local_files.content_hash(new_path)
         for path, new_path in zip(paths, new_paths, strict=True)
     )
+
+
+def changed_requirements(old: DeclaredRequirements, new: DeclaredRequirements) -> list[str]:
+    """List the requirements that differ, as in "tqdm 4.66.0 -> >=4.67"."""
+    before, after = ({n: asked_version(r) for n, r in d.requirements.items()} for d in (old, new))
+    names = sorted({name for name, _ in before.items() ^ after.items()})
+    return [f"{name} {before.get(name, ABSENT)} -> {after.get(name, ABSENT)}" for name in names]
 
 
 def beside_the_packages(
