@@ -23,7 +23,7 @@ _PINS = [
     rf"(?<![\w$.-])([a-z][\w.-]*)(?:\[[\w, -]*\])? ?({_CLAUSE}(?:, ?{_CLAUSE})*)",
     r"(?<![\w$.-])([a-z][\w.-]*)(?:\[[\w, -]*\])? ?@ ?git\+\S+?(@[\w.-]+)(?![\w.-]*[/:])",
     # A lock file's entry, a conda package, a build argument and a base image.
-    r'^\[\[packages?\]\]\nname = "([\w.-]+)"\nversion = "([\w.+!-]+)"(?!\nsource = { (?:edit|virt))',
+    r'^\[\[packages?\]\]\nname = "([\w.-]+)"\nversion = "(\S+)"(?!\nsource = { (?:edit|virt))',
     r"^ *- ([a-z][\w.-]*)=(\d[\w.*]*)",
     r"""\b(\w+)_VERSION *[=:] *["']?(\d[\w.+-]*)""",
     r"^FROM +(?:\S*/)?([\w.-]+):(\S+)",
