@@ -105,3 +105,11 @@ def test_unpinned_packages_are_as_of_the_newest_pin(tool, index, arguments, dep)
 
 def test_the_stack_is_isolated_from_the_tools_own_packages(tool):
     assert tool("check", "--run", "python -c 'import click'").code == 1
+
+
+def test_a_job_that_does_not_import_a_pin_passes_a_check_and_not_a_cell(tool, index):
+    index.series("lib", [1])
+    run = tool("check", "lib==1.0", "--run", "python -c pass")
+    assert (run.code, "never imported lib" in run.stdout) == (0, True)
+    tool.write("version_matrix.toml", '[cells.a]\npins = ["lib==1.0"]\nrun = "python -c pass"')
+    assert tool("matrix").code == 3

@@ -22,9 +22,10 @@ def test_a_scan_shows_bugs_that_open_and_close_inside_the_range(tool, index):
     assert "pass 1.0, mismatch 1.1 to 1.2, untested 1.2.1, pass 1.3" in run.stdout
 
 
-def test_repeats_find_a_failure_that_comes_and_goes(tool, index):
+def test_repeats_find_a_failure_that_comes_and_goes(tool, index, tmp_path):
     index.series("lib", [0, 0, 1, 1])
-    every_other = "n = open('runs', 'a').tell(); open('runs', 'a').write('x'); exit(VALUE * n % 2)"
+    runs = f"open('{tmp_path}/runs', 'a')"
+    every_other = f"n = {runs}.tell(); {runs}.write('x'); exit(VALUE * n % 2)"
     script = f'python -c "from lib import VALUE; {every_other}"'
     run = tool("bisect", "lib", "1.0", "1.3", "--repeat", 12, "--run", script)
     assert (run.code, run.findings) == (0, [("lib", "regression", "1.1", "1.2")])

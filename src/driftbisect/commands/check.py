@@ -1,6 +1,7 @@
 """The `check` command: runs the selected cases on one stack."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 
 import click
@@ -42,7 +43,7 @@ def check(pins: tuple[str, ...], as_of: datetime | None, dry_run: bool, options:
         if dry_run:
             forecast.of_stack(stacks, prober, name, stack)
         else:
-            check_stack(stacks, prober, name, stack, pins, as_of, known)
+            check_stack(stacks, prober, name, stack, pins, as_of, known, is_a_cell=False)
             report.exit_code = lifecycle.exit_code(report)
     return report.exit_code
 
@@ -55,6 +56,7 @@ def check_stack(
     pins: Sequence[str],
     as_of: datetime | None,
     known: Expectations,
+    is_a_cell: bool = True,
 ) -> Results:
     """Run every case on the stack. Metrics are compared with the --from stack, without the pins."""
     workload, from_path, baseline = prober.workload, stacks.options.from_path, None
@@ -66,7 +68,8 @@ def check_stack(
             "With no baseline, metrics pass if they are finite, and a trace is compared with "
             "nothing. For one, give --from and a pin."
         )
-    variant = stacks.variant(stack, pins)
+    # A cell vouches for its pins, and a baseline is there to judge them.
+    variant = replace(stacks.variant(stack, pins), only_asks_for_a_pass=not (is_a_cell or baseline))
     results = prober.repeat(name, variant, prober.discover(variant, list(workload.cases)), baseline)
     device = workload.hardware.device
     for result in results.values():

@@ -52,8 +52,10 @@ class Variant:
     commit: ProjectCommit | None = None
     # The packages of which each result must say whether they ran. This changes no result either.
     watched: frozenset[str] = frozenset()
-    # The packages that the user has asked about. A job that imports none of them gives no answer.
+    # The packages that the user has asked about. A job that imports none of them gives no answer,
+    # unless the question is only whether the job passes.
     subjects: frozenset[str] = frozenset()
+    only_asks_for_a_pass: bool = False
 
     @property
     def changes(self) -> tuple[object, ...]:

@@ -119,6 +119,8 @@ def _usable(configs: Sequence[Config], remarks: list[str]) -> list[Config]:
     for config in configs:
         if any(other.contents == config.contents for other in kept):
             repeats.append(str(config.file))
+        elif kept and places.is_for_other_hardware(config.file):
+            remarks.append(f"Left out {config.file}: it seems to be for other hardware.")
         elif why := _objection(config, kept):
             remarks.append(f"Left out {config.file}: {why}")
         else:

@@ -11,7 +11,7 @@ _NO_STACK = re.compile(r"docs?|documentation|sphinx|website|fixtures?")
 _SIDELINE = re.compile(
     r"api|apps?|archived?|bench|benchmarks?|ci|demos?|deploy|deployment|deprecated|dev|eval"
     r"|evaluation|examples?|external|infer|inference|legacy|lint|min|minimum|notebooks?|old|oldest"
-    r"|quality|serve|server|serving|test|testing|tests|third|thirdparty|ui|vendor|vendored|web|webui"
+    r"|quality|serve|server|serving|sglang|vllm|test|testing|tests|third|thirdparty|ui|vendor|vendored|web|webui"
 )
 _TRAINING = re.compile(r"(pre|post)?train(ing)?|(fine)?tun(e|ing)|sft")
 # A folder that only holds the requirements of the project around it.

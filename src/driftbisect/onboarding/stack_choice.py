@@ -185,6 +185,8 @@ class StackChooser:
         choice = self._choice
         choice.remarks += [f"Left out {f}: {_short(why)}" for f, why in self._unreadable.items()]
         taken = {part.file for part in choice.parts}
+        included = {file for part in choice.parts for file in part.declared.read_from}
+        taken |= {file for file in candidates if file.resolve() in included}
         taken |= {file for file in candidates if any(_locks(lock, file) for lock in taken)}
         for part in own:
             if part.is_main and part.file not in taken and (conflict := self._conflict(part)):

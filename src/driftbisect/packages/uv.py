@@ -32,7 +32,8 @@ from driftbisect.util.text import last_lines
 
 _MACHINE = re.compile(
     r"error sending request|HTTP status (server|client) error|Failed to fetch|timed out"
-    r"|Failed to download `|No space left on device|Disk quota exceeded|network was disabled"
+    r"|Failed to download `|Could not resolve host|network was disabled"
+    r"|No space left on device|Disk quota exceeded"
 )
 _LOGIN = re.compile(r"valid authentication credentials|401 Unauthorized|403 Forbidden")
 _GIT_LOGIN = re.compile(

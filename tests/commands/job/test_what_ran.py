@@ -60,6 +60,11 @@ def test_a_run_that_goes_around_the_stack_is_refused(job, line, cause):
         job(line)
 
 
+def test_a_job_that_is_no_python_program_is_judged_by_its_exit_code(job):
+    result = job("test -e .")
+    assert (result.outcome, result.ran, len(result.warnings)) == ("pass", {}, 1)
+
+
 def test_another_python_may_run_a_tool_beside_the_job(job):
     job.write("tool.py", "try: import lib\nexcept ImportError: pass")
     result = job(f"{OTHER_PYTHON} tool.py && python -c 'import lib'")
@@ -71,7 +76,7 @@ def test_another_python_may_run_a_tool_beside_the_job(job):
     [
         ("python -c 'import datasets'", "never imported lib"),
         ("test -e . || python job.py", "never started the stack's Python"),
-        ("true", "never started the stack's Python"),
+        ("true || torchrun train", "never started the stack's Python"),
         (
             "python job.py & until test -e up; do sleep 0.01; done; python -c 'import lib'",
             "`python job.py` was still running",

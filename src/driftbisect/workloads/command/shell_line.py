@@ -19,6 +19,9 @@ _REDIRECTION = re.compile(r"""(>>?|\btee\s+(?:-\w+\s+)*)\s*("[^"]+"|[^\s"';&|<>(
 _SCRIPT_AS_A_COMMAND = re.compile(
     rf"(?P<before>(^|[;&|(\n])\s*(\w+=[\w./,-]*\s+)*)(?P<script>[\w.-]*/[\w./-]+)|{_QUOTED.pattern}"
 )
+_STARTS_PYTHON = re.compile(
+    r"python(?![\d.]* (-V|--version))|\.py\b|\b(uv run|conda|activate|torchrun|accelerate launch)\b"
+)
 # A step that judges nothing.
 _IDLE = re.compile(
     r"[\s({]*((then|else|do)\s+)?((echo|printf|date)\b.*|true|:|exit( 0)?|break|fi|done)?[\s)}]*"
@@ -45,6 +48,11 @@ def scripts(words: Sequence[str]) -> list[str]:
             named = [path for path in paths_in(word) if path.is_file() and path.suffix != ".py"]
             texts += map(files.content, named)
     return texts
+
+
+def is_meant_to_start_python(line: str) -> bool:
+    """Return whether the line or its scripts name Python. A package may also be a plain program."""
+    return bool(_STARTS_PYTHON.search(_shell_code(line)))
 
 
 def with_sh_named(line: str) -> str:

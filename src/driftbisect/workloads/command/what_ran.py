@@ -8,12 +8,12 @@ from driftbisect.environments.recording import Recording
 from driftbisect.model.result import Result
 from driftbisect.util import paths
 from driftbisect.util.text import some
-from driftbisect.workloads.command import hidden_failures
+from driftbisect.workloads.command import hidden_failures, shell_line
 from driftbisect.workloads.command.file_use import FileUse
 
 
 def verify_what_ran(
-    result: Result, recording: Recording, file_use: FileUse, was_stopped: bool
+    result: Result, line: str, recording: Recording, file_use: FileUse, was_stopped: bool
 ) -> None:
     """Add what ran to the result, and make a pass that says nothing about the stack a skip.
 
@@ -30,7 +30,10 @@ def verify_what_ran(
     # Where a commit or a config file is under test, the job need not use the stack at all.
     variant = recording.environment.variant
     if not (variant.changes or recording.events("python")):
-        skip(result, "the job never started the stack's Python. It must start plain `python`")
+        if shell_line.is_meant_to_start_python(line):
+            skip(result, "the job never started the stack's Python. It must start plain `python`")
+        else:
+            result.warnings += ["The job started no Python, so what it used is not known."]
     elif not was_stopped and (running := hidden_failures.left_running(recording)):
         skip(
             result,
@@ -39,7 +42,11 @@ def verify_what_ran(
     elif elsewhere := provenance.scripts_in_other_pythons():
         skip(result, f"the job ran {some(elsewhere)} in a Python that is not the stack's")
     elif not variant.changes and (unused := provenance.never_imported(variant.subjects)):
-        skip(result, f"the job never imported {some(unused)}, so it tests no release of it")
+        reason = f"job never imported {some(unused)}, so it tests no release of it"
+        if variant.only_asks_for_a_pass:
+            result.warnings += [f"The {reason}."]
+        else:
+            skip(result, f"the {reason}")
 
 
 def skip(result: Result, reason: str) -> None:

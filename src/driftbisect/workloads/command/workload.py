@@ -134,7 +134,7 @@ class Command(Workload):
             if used:
                 return result, used
             was_stopped = job_trace.is_complete(folder.trace)
-            verify_what_ran(result, folder.recording, leftovers.file_use, was_stopped)
+            verify_what_ran(result, self._line, folder.recording, leftovers.file_use, was_stopped)
             if self._side_by_side and (shared := leftovers.shared(top)):
                 reason = f"the job writes {some(shared, 2)}, as do the runs of --parallel beside it"
                 skip(result, f"{reason}. {_USE_THE_OUTPUT}")
