@@ -22,7 +22,7 @@ from harness.libraries import configs
 from harness.libraries.transformers import trainer as trainers
 from harness.libraries.transformers.options import OPTIONS, prove_options
 from harness.libraries.transformers.tasks import IGNORED, TASKS, Row
-from harness.settings import DS_CONFIGS, RANKS
+from harness.settings import ACCELERATE_CONFIGS, DS_CONFIGS, RANKS
 from harness.stack import Model, Tensor, np, torch, transformers
 from harness.training import ROWS, STEPS
 
@@ -36,7 +36,7 @@ class Steps(Training):
     Each step takes the whole data set, so the order in which Trainer draws the rows cannot matter.
     """
 
-    setup: str  # the label of a DeepSpeed file, or "plain"
+    setup: str  # the label of a DeepSpeed or an accelerate file, or "plain"
     dtype: str
     accum: int
     ranks: int
@@ -60,7 +60,7 @@ class Steps(Training):
 
     @property
     def config(self) -> ds_config.Config:
-        return dict(DS_CONFIGS.get(self.setup, {}))
+        return trainers.config_of(self.setup)
 
     @property
     def kernels(self) -> bool:
@@ -205,6 +205,12 @@ FULL = [
         Steps(file, dtype, 2, RANKS, recipe=dtype == "bf16" and ds_config.stage(config) > 0)
         for file, config in DS_CONFIGS.items()
         for dtype in ds_config.dtypes(config)[:2]
+    ),
+    *(
+        Steps(name, dtype, 2, RANKS, no_first_label=True)
+        for name, file in ACCELERATE_CONFIGS.items()
+        if file.get("deepspeed_config") and not file["not_applied"] and name not in DS_CONFIGS
+        for dtype in ds_config.dtypes(trainers.config_of(name))[:2]
     ),
     Steps("zero2.json", "fp32", 2, RANKS, uneven_labels=True),
     Steps("zero2.json", "fp32", 2, RANKS, "classes"),

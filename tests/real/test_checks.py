@@ -77,6 +77,8 @@ def test_the_users_own_model_and_files_are_checked(real):
     assert {case: result["outcome"] for case, result in run.by_case.items()} == {
         "accelerator[launch.yaml,fp32,accum4,ranks2]": "pass",
         "accelerator[launch.yaml,fp32,accum4,ranks2,clip]": "pass",
+        "trainer[launch.yaml,fp32,accum2,ranks2,no_first_label]": "pass",
+        "trainer[launch.yaml,bf16,accum2,ranks2,no_first_label]": "pass",
         "trainer[my_zero.json,fp32,accum2,ranks2]": "pass",
         "zero[my_zero.json,fp32,accum4,ranks2]": "pass",
     }

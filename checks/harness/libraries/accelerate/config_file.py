@@ -97,18 +97,19 @@ def traits(file: Contents) -> Traits:
     if not section:
         fsdp = [file["fsdp_config"]["fsdp_version"]] if "fsdp_config" in file else []
         return {"unused": ["deepspeed"], "fsdp": fsdp}
-    config = section.get("deepspeed_config_file")
-    if config is None:
-        config = _as_deepspeed_config(file)
-    return {**deepspeed_file.traits(config), "uses": ["deepspeed"]}
+    return {**deepspeed_file.traits(deepspeed_config(file)), "uses": ["deepspeed"]}
 
 
-def _as_deepspeed_config(file: Contents) -> Contents:
-    """Return what accelerate gives DeepSpeed, where the file names no deepspeed_config_file."""
+def deepspeed_config(file: Contents) -> Contents:
+    """Return what accelerate gives DeepSpeed. `file` is as `read` returns it."""
     section, precision = file["deepspeed_config"], file["mixed_precision"]
-    zero: Contents = {"stage": section["zero_stage"]}
+    if "deepspeed_config_file" in section:
+        return dict(section["deepspeed_config_file"])
+    zero: Contents = {"stage": section["zero_stage"], "reduce_bucket_size": "auto"}
     for name in ("offload_optimizer", "offload_param"):
-        zero[name] = {"device": section.get(f"{name}_device")}
+        zero[name] = {"device": section.get(f"{name}_device", "none")}
+        if f"{name}_nvme_path" in section:
+            zero[name]["nvme_path"] = section[f"{name}_nvme_path"]
     is_open = not file["states_precision"] or precision not in ("no", "fp16", "bf16")
     halves = {h: {"enabled": "auto" if is_open else h == precision} for h in ("fp16", "bf16")}
     return {"zero_optimization": zero, "gradient_clipping": file["gradient_clipping"], **halves}

@@ -1,6 +1,7 @@
 """Builds a Trainer that follows a training plan.
 
-`ds_file` is the label of a DeepSpeed file, or "plain" for a Trainer without DeepSpeed.
+`ds_file` is the label of a DeepSpeed file or of an accelerate file that asks for DeepSpeed, or
+"plain" for a Trainer without it.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from ... import ds_config, engines, settings, training
 from ...cases import Reads, Skip
 from ...failures import refusal_is_a_skip
 from ...stack import Model, transformers
+from ..accelerate.config_file import deepspeed_config
 from ..deepspeed.options import require_checkable
 from .adapters import training_arguments
 
@@ -25,10 +27,20 @@ def needs(ds_file: str) -> tuple[str, ...]:
     return packages if ds_file == "plain" else (*packages, "deepspeed")
 
 
+def config_of(ds_file: str) -> ds_config.Config:
+    """Return what DeepSpeed is given."""
+    if ds_file == "plain" or ds_file in settings.DS_CONFIGS:
+        return dict(settings.DS_CONFIGS.get(ds_file, {}))
+    return deepspeed_config(settings.ACCELERATE_CONFIGS[ds_file])
+
+
 def reads(ds_file: str, training_run: bool = False) -> Reads:
     """Return the settings that a Trainer with this config reads."""
-    ds_configs = () if ds_file == "plain" else (ds_file,)
-    return Reads(ds_configs=ds_configs, training_run=training_run)
+    if ds_file == "plain":
+        return Reads(training_run=training_run)
+    if ds_file in settings.DS_CONFIGS:
+        return Reads(ds_configs=(ds_file,), training_run=training_run)
+    return Reads(accelerate_configs=(ds_file,), training_run=training_run)
 
 
 def options(plan: training.Plan) -> dict[str, Any]:
@@ -64,7 +76,7 @@ def make(
     **more: Any,
 ) -> Any:
     """Return a Trainer, or an instance of the subclass `kind`. `more` holds TrainingArguments."""
-    config = settings.DS_CONFIGS.get(ds_file, {})
+    config = config_of(ds_file)
     require_checkable(config)
     dtype = ds_config.weights_dtype(config, plan.dtype)
     chosen = {**options(replace(plan, dtype=dtype)), **more}
@@ -79,7 +91,7 @@ def make(
 def prove(trainer: Any, ds_file: str, plan: training.Plan) -> None:
     """Skip the case unless the Trainer uses every rank, and DeepSpeed if it was asked to."""
     if ds_file != "plain":
-        engines.prove_config(trainer.model_wrapped, plan, settings.DS_CONFIGS[ds_file])
+        engines.prove_config(trainer.model_wrapped, plan, config_of(ds_file))
     elif trainer.args.world_size != plan.ranks:
         raise Skip(f"Trainer sees {trainer.args.world_size} of the {plan.ranks} ranks")
 
