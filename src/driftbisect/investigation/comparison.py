@@ -94,7 +94,9 @@ class Comparison:
                 raise nothing_judged(self.bisector, ENDS, self._cases)
         hardware = self.bisector.prober.workload.hardware
         device = "the CPU" if hardware.device == "cpu" else str(hardware)
-        basis = Basis(len(self.judged), device, is_a_job=self._cases == [JOB])
+        not_judged = {entry.case for entry in self.not_judged}
+        crashing = sum(new.failed and new.case in not_judged for _, new in self._results())
+        basis = Basis(len(self.judged), device, self._cases == [JOB], crashing)
         untested = [entry.package for entry in self.coverage if entry.untested]
         return verdict(self._title, basis, self.differences, untested, findings)
 

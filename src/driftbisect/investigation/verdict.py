@@ -20,10 +20,13 @@ class Basis:
     cases: int
     device: str
     is_a_job: bool
+    # The further cases that could not be judged, since they fail on both stacks with no values.
+    crashing: int = 0
 
     def __str__(self) -> str:
         job = ": your own job" if self.is_a_job else ", without your own job"
-        return f"{count(self.cases, 'case')} on {self.device}{job}"
+        crashes = f". {self.crashing} more crashed on both stacks" if self.crashing else ""
+        return f"{count(self.cases, 'case')} on {self.device}{job}{crashes}"
 
 
 def verdict(

@@ -9,6 +9,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from driftbisect.model import library
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.release import just_after, latest
 from driftbisect.model.stack import Recipe, Stack, asked_version, exact, is_url, name_of, unpinned
@@ -209,18 +210,20 @@ class FileStack:
     def _date(self, wanted: Sequence[str], others: Sequence[datetime | None]) -> datetime | None:
         """Return the latest of the pins' dates and the `others`, or None if there is none.
 
-        It is late enough for each range to be met, and for the release that a cap names.
+        A cap that holds back a library under test counts as a pin, since such a release may not
+        run beside today's others. The date is late enough for every other range to be met.
         """
         of_pins, of_ranges = [], []
         for requirement in map(Requirement, wanted):
-            version = exact(requirement)
             if requirement.url or self._sources.host_meets(requirement):
                 continue
             with contextlib.suppress(UsageError):  # a constraint may name what no index has
-                if version:
-                    of_pins.append(just_after(self._index.matching(str(requirement))[-1]))
+                newest = self._index.matching(str(requirement))[-1]
+                is_held_back = newest != self._index.matching(requirement.name)[-1]
+                if exact(requirement) or (is_held_back and requirement.name in library.find()):
+                    of_pins.append(just_after(newest))
                 elif any(clause.operator == "<=" for clause in requirement.specifier):
-                    of_ranges.append(just_after(self._index.matching(str(requirement))[-1]))
+                    of_ranges.append(just_after(newest))
                 else:
                     of_ranges.append(self._resolver.first_met(str(requirement)))
         dates = [*others, *filter(None, of_pins)]

@@ -176,3 +176,10 @@ def test_an_old_pin_does_not_hold_a_package_below_its_cap(project, index):
     index.series("second", [0, 1, 2])
     pair = project.ends(*["first==1.0\nsecond<=1.1"] * 2)
     assert pair[0].versions["second"] == "1.1"
+
+
+def test_a_cap_on_a_library_dates_the_stack_and_one_on_another_package_does_not(project, index):
+    for name in ("peft", "other", "open"):
+        index.series(name, [0, 1, 2])
+    assert project.ends(*["peft<1.2\nopen"] * 2)[0].versions["open"] == "1.1"
+    assert project.ends(*["other<1.2\nopen"] * 2)[0].versions["open"] == "1.2"
