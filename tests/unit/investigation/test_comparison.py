@@ -47,7 +47,10 @@ def test_differences(old, new, kind):
 
 def test_safe_says_what_it_rests_on_and_names_the_rest():
     rows = {"a": [1, 1], "b": ["skip", "skip"], "c": ["crash", "crash"], "d": ["skip", 1]}
-    assert first_line(rows) == "SAFE: no difference in 1 case on the CPU, without your own job"
+    assert first_line(rows) == (
+        "SAFE: no difference in 1 case on the CPU, without your own job. "
+        "1 more crashed on both stacks"
+    )
     assert [(found.case, found.reason) for found in comparison_of(rows).not_judged] == [
         ("b", "skipped on both stacks (no GPU)"),
         ("c", "failed alike on both stacks, with no values to compare"),

@@ -27,20 +27,24 @@ def needs(ds_file: str) -> tuple[str, ...]:
     return packages if ds_file == "plain" else (*packages, "deepspeed")
 
 
+def _is_accelerate_file(ds_file: str) -> bool:
+    return ds_file in settings.ACCELERATE_CONFIGS and ds_file not in settings.DS_CONFIGS
+
+
 def config_of(ds_file: str) -> ds_config.Config:
     """Return what DeepSpeed is given."""
-    if ds_file == "plain" or ds_file in settings.DS_CONFIGS:
-        return dict(settings.DS_CONFIGS.get(ds_file, {}))
-    return deepspeed_config(settings.ACCELERATE_CONFIGS[ds_file])
+    if _is_accelerate_file(ds_file):
+        return deepspeed_config(settings.ACCELERATE_CONFIGS[ds_file])
+    return dict(settings.DS_CONFIGS.get(ds_file, {}))
 
 
 def reads(ds_file: str, training_run: bool = False) -> Reads:
     """Return the settings that a Trainer with this config reads."""
     if ds_file == "plain":
         return Reads(training_run=training_run)
-    if ds_file in settings.DS_CONFIGS:
-        return Reads(ds_configs=(ds_file,), training_run=training_run)
-    return Reads(accelerate_configs=(ds_file,), training_run=training_run)
+    if _is_accelerate_file(ds_file):
+        return Reads(accelerate_configs=(ds_file,), training_run=training_run)
+    return Reads(ds_configs=(ds_file,), training_run=training_run)
 
 
 def options(plan: training.Plan) -> dict[str, Any]:
