@@ -127,6 +127,13 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def slow(session: nox.Session) -> None:
+    """Run the long tests, which install several releases of torch."""
+    install(session, "--group", "test")
+    session.run("pytest", "-m", "slow", *session.posargs)
+
+
+@nox.session
 def slurm(session: nox.Session) -> None:
     """Start a real Slurm with two nodes on this machine, and test on it. This needs root."""
     if not shutil.which("slurmctld"):

@@ -64,6 +64,7 @@ def test_commits_that_do_not_build_stay_suspects(tool, index, clone):
     assert [suspect["hash"] for suspect in finding["suspects"]] == hashes[1:3]
 
 
+@pytest.mark.slow
 def test_two_changes_in_one_release_become_two_findings(tool, index, clone):
     index.series("lib", [1, 2])
     hashes = history(clone, [1, {"b": 2}, 2])

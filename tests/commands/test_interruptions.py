@@ -14,7 +14,6 @@ import pytest
 from support import toy
 from support.tool import alive, eventually
 
-KILLS = 50
 FOUND = [("lib", "regression", "1.1", "1.2"), ("lib", "fix", "1.2", "1.3")]
 # The rank and a process that it started both sleep, and neither takes a hint.
 STUCK = """
@@ -42,20 +41,21 @@ def stored(cache):
             return set()
 
 
-def test_a_killed_bisect_goes_on_from_where_it_was(tool, bisect):
+@pytest.mark.parametrize("wanted", [8, pytest.param(50, marks=pytest.mark.slow)])
+def test_a_killed_bisect_goes_on_from_where_it_was(tool, bisect, wanted):
     cache, dice, kills = Path(tool.env["DRIFTBISECT_CACHE"]), random.Random(0), 0
     tool("list")  # compiles what would make the first run slower than the others
     started = time.monotonic()
     assert tool(*bisect).findings == FOUND
     whole, needed = time.monotonic() - started, len(stored(cache))
 
-    while kills < KILLS:
+    while kills < wanted:
         (cache / "results.sqlite").unlink()
         shutil.rmtree(cache / "environments")
         while True:
             known, process = stored(cache), tool.start(*bisect)
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(dice.uniform(0.05, 0.35) * whole if kills < KILLS else None)
+                process.wait(dice.uniform(0.05, 0.35) * whole if kills < wanted else None)
             process.kill()
             run = tool.finish(process)
             assert known <= stored(cache)
@@ -92,6 +92,7 @@ def test_a_signal_ends_every_rank(tool, index, tmp_path, number):
         assert [result["outcome"] for result in run.results] == ["pass", "pass"]
 
 
+@pytest.mark.slow
 def test_four_runs_share_one_cache(tool, bisect):
     processes = [tool.start(*bisect, "--out", f"out{number}") for number in range(4)]
     for number, run in enumerate(list(map(tool.finish, processes))):

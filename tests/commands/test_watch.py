@@ -72,6 +72,7 @@ def test_a_dry_run_sends_and_keeps_nothing(watch, index, github, tool):
     assert (tool.folder / "driftbisect-watch.json").read_text() == before
 
 
+@pytest.mark.slow
 def test_two_releases_on_one_day_and_a_yank(watch, index, github):
     index.series("lib", [GOOD])
     watch(1)
@@ -82,6 +83,7 @@ def test_two_releases_on_one_day_and_a_yank(watch, index, github):
     assert "yanked: 1.1" in github.issues[0]["body"]
 
 
+@pytest.mark.slow
 def test_a_backport_neither_closes_an_issue_nor_goes_unchecked(watch, index, github):
     index.series("lib", [GOOD, GOOD, {"a": BAD}, {"a": BAD}])
     watch(2)
@@ -96,6 +98,7 @@ def test_a_backport_neither_closes_an_issue_nor_goes_unchecked(watch, index, git
     ]
 
 
+@pytest.mark.slow
 def test_a_neighbours_release_is_not_blamed_on_the_watched_one(watch, index, github):
     index.series("dep", [GOOD, GOOD, BAD, BAD, GOOD])
     for version, day in [("1.0", 1), ("1.1", 4), ("1.2", 5)]:
@@ -115,6 +118,7 @@ def test_old_and_known_failures_open_no_issue(watch, index, github, tool):
     assert (watch(2).code, github.issues) == (0, [])
 
 
+@pytest.mark.slow
 def test_a_failure_that_gets_worse_or_turns_into_another_is_announced_once(watch, index, github):
     index.series("lib", [{"a": BAD}, {"a": 100}, {"a": 100}, {"a": "text"}, GOOD])
     watch(1)
@@ -125,6 +129,7 @@ def test_a_failure_that_gets_worse_or_turns_into_another_is_announced_once(watch
     assert [state for _, state in issues(github)] == ["closed", "closed"]
 
 
+@pytest.mark.slow
 def test_a_passing_case_that_moves_is_announced_and_can_be_accepted(watch, index, github, tool):
     moving_reference = "import lib; return trace.of(value=lib.VALUE)"
     tool.write("mine/toy.py", toy.CHECK.replace("return trace.of(value=1)", moving_reference))
@@ -183,6 +188,7 @@ def test_a_kill_just_after_opening_an_issue_files_no_duplicate(watch, index, git
     assert (issues(github), len(github.chats["slack"])) == ([("Regression in lib 1.1", "open")], 1)
 
 
+@pytest.mark.slow
 def test_a_kill_in_the_middle_of_a_release_does_not_lose_it(watch, index, github, tool):
     index.series("lib", [GOOD, GOOD, BAD])
     watch(1)

@@ -33,6 +33,7 @@ def planted(real):
     return lambda cases: real("check", "deepspeed==0.14.1", "-k", cases, *SHARED)
 
 
+@pytest.mark.slow
 def test_the_gpu_checks_decide_rightly_without_their_kernels(planted):
     failing = {
         r["case"]: r["signature"] for r in planted("kernelless").results if r["outcome"] != "pass"
@@ -43,6 +44,7 @@ def test_the_gpu_checks_decide_rightly_without_their_kernels(planted):
     }
 
 
+@pytest.mark.slow
 def test_an_op_is_built_once_for_each_state_of_its_sources(planted):
     run = planted("compiled")
     logs = [(run.out / result["log_file"]).read_text() for result in run.results]
@@ -84,6 +86,7 @@ def test_the_users_own_model_and_files_are_checked(real):
     }
 
 
+@pytest.mark.slow
 def test_a_files_settings_are_applied_or_named(real):
     real.write("half.json", '{communication_data_type: "bf16", zero_optimization: {stage: "auto"}}')
     real.write("autocast.json", '{"torch_autocast": {"enabled": true, "dtype": "bfloat16"}}')
@@ -108,6 +111,7 @@ def test_a_files_settings_are_applied_or_named(real):
         assert (results[case]["outcome"], reason in results[case]["message"]) == ("skip", True)
 
 
+@pytest.mark.slow
 def test_trainer_takes_more_rows_than_the_model_has_tokens(real):
     check = "from trainer import Epochs\nFULL = [Epochs('plain', accum=4, rows=96, ranks=1)]"
     real.write("mine/many_rows.py", check)
@@ -116,6 +120,7 @@ def test_trainer_takes_more_rows_than_the_model_has_tokens(real):
     assert [result["outcome"] for result in run.results] == ["pass"]
 
 
+@pytest.mark.slow
 def test_a_whole_run_on_the_users_data_reaches_tensorboard(real):
     real.write("my data.jsonl", json.dumps({"text": Path(__file__).read_text()}))
     own = 'dataset = "my data.jsonl"\nsteps = 16\naxes.decay = { weight_decay = 0.0 }'
@@ -137,6 +142,7 @@ def test_a_bisect_of_datasets_needs_no_torch(real):
     assert not any("torch" in probe["versions"] for probe in run.report["probes"])
 
 
+@pytest.mark.slow
 def test_a_bisect_finds_the_two_fixes_and_no_cpu_artefact(real):
     adamw, bf16, stage1 = (
         f"zero[{labels},accum1,ranks2]"

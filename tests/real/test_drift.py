@@ -50,6 +50,7 @@ def test_each_planted_change_moves_what_it_reaches_and_nothing_else(real):
     }
 
 
+@pytest.mark.slow
 def test_a_70b_folder_without_weights_is_checked_small_and_repeats_exactly(real):
     fields = {"model_type": "llama", "hidden_size": 8192, "intermediate_size": 28672}
     fields |= {"num_hidden_layers": 80, "num_attention_heads": 64, "num_key_value_heads": 8}

@@ -17,8 +17,8 @@ time.sleep(60)
 """
 LAUNCHERS = [
     "torchrun --nproc_per_node 2",
-    "LOCAL_SIZE=2 deepspeed",
-    "accelerate launch --multi_gpu --num_processes 2",
+    pytest.param("LOCAL_SIZE=2 deepspeed", marks=pytest.mark.slow),
+    pytest.param("accelerate launch --multi_gpu --num_processes 2", marks=pytest.mark.slow),
 ]
 STACK = ["deepspeed==0.14.1", *SHARED]
 

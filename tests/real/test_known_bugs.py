@@ -29,6 +29,7 @@ FULL = [Planted()]
 """
 
 
+@pytest.mark.slow
 def test_a_default_cell_is_green_with_a_known_bug_and_red_with_a_fault_in_the_same_case(real):
     run = real("matrix", "spring-2024", "--device=cpu", "-k", LISTED)
     assert run.code == 0 and "KNOWN BUG stage0-fp16-adam-step-at-start" in run.stdout

@@ -52,6 +52,7 @@ def test_each_planted_fault_is_located(traced):
     assert place(good, traced("python job.py plain no_checkpointing")) is None
 
 
+@pytest.mark.slow
 def test_tracing_changes_no_number_and_seeds_a_job_that_has_no_seed(traced):
     with_trace = traced("python job.py plain print")
     without = traced("python job.py plain print", options=())

@@ -9,6 +9,7 @@ from support.stack import SHARED
 pytestmark = pytest.mark.real
 
 
+@pytest.mark.slow
 def test_no_case_is_changed_by_the_one_before_it(real):
     run = real("check", "deepspeed==0.14.1", "-k", "zero[stage2,fp32,sgd,accum1,ranks2]", *SHARED)
     root = run.report["probes"][0]["imported"]["deepspeed"]["place"].partition("/lib/")[0]
