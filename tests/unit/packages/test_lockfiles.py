@@ -1,4 +1,6 @@
 import pytest
+from packaging.requirements import Requirement
+from packaging.tags import platform_tags
 from pip._internal.req import req_file
 
 from driftbisect.packages import lockfiles
@@ -267,3 +269,30 @@ def test_an_old_poetry_lock_may_have_a_release_for_each_python(tmp_path, python,
     text = package.format(1, "3.8") + package.format(2, "3.10")
     (tmp_path / "saved").write_text(f'{text}[metadata]\nlock-version = "2.0"')
     assert str(lockfiles.read(tmp_path / "saved", python).requirements["n"]) == pin
+
+
+def old_poetry_lock(folder, *wheels, by_address=False):
+    text = ""
+    for wheel in wheels:
+        name, version, *_ = wheel.split("-")
+        text += f'[[package]]\nname = "{name}"\nversion = "{version}"\n'
+        text += f'files = [{{file = "{wheel}"}}]\n'
+        text += f'source = {{type = "url", url = "https://host.invalid/{wheel}"}}\n' * by_address
+    (folder / "saved").write_text(f'{text}[metadata]\nlock-version = "2.0"')
+    return lockfiles.read(folder / "saved")
+
+
+@pytest.mark.parametrize("by_address", [False, True])
+def test_an_old_poetry_lock_may_have_a_release_for_each_platform(tmp_path, by_address):
+    ours = f"n-1-py3-none-{next(platform_tags())}.whl"
+    declared = old_poetry_lock(tmp_path, "n-2-py3-none-win32.whl", ours, by_address=by_address)
+    wanted = f"n @ https://host.invalid/{ours}" if by_address else "n==1"
+    assert declared.requirements == {"n": Requirement(wanted)}
+    assert not declared.notes
+
+
+def test_an_old_poetry_lock_names_a_package_that_only_another_platform_has(tmp_path):
+    declared = old_poetry_lock(tmp_path, "n-2-py3-none-win32.whl", "m-1-py3-none-any.whl")
+    assert list(declared.requirements) == ["m"]
+    assert declared.unbuilt == {"n": "2"}
+    assert declared.notes == ["n is for another platform, and is left out."]

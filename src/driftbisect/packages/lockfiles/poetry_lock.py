@@ -5,6 +5,7 @@ from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.tags import platform_tags
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -39,17 +40,41 @@ def read(lock: Table, declared: DeclaredRequirements) -> None:
         goes_by_table = package.get("optional") and not any(map(_EXTRA.search, markers))
         if goes_by_table and package["name"] in unwanted:
             continue
-        if any(declared.applies(_for_a_set(m), extras=frozenset(extras)) for m in markers):
+        if not any(declared.applies(_for_a_set(m), extras=frozenset(extras)) for m in markers):
+            continue
+        if _has_markers(lock) or not _is_for_another_platform(package):
             _add(package, declared)
+        elif all(map(_is_for_another_platform, _entries(package["name"], lock))):
+            declared.notes.append(f"{package['name']} is for another platform, and is left out.")
+            declared.unbuilt[canonicalize_name(package["name"])] = package["version"]
+
+
+def _has_markers(lock: Table) -> bool:
+    """Before format 2.1, the markers of the project's own requirements are not in the lock."""
+    return bool(lock["metadata"].get("lock-version", "1") >= "2.1")
+
+
+def _entries(name: str, lock: Table) -> list[Table]:
+    return [package for package in lock["package"] if package["name"] == name]
+
+
+def _is_for_another_platform(package: Table) -> bool:
+    """Return whether all of its files are wheels that this machine cannot install."""
+    files = [file["file"] for file in package.get("files", []) if "file" in file]
+    if not files or not all(file.endswith(".whl") for file in files):
+        return False
+    platforms = {tag for file in files for tag in file[:-4].rpartition("-")[2].split(".")}
+    return platforms.isdisjoint({"any", *platform_tags()})
 
 
 def _is_for_another_python(package: Table, lock: Table, declared: DeclaredRequirements) -> bool:
     """Before format 2.1, a lock may have a release for each Python. The newest that fits counts."""
-    if lock["metadata"].get("lock-version", "1") >= "2.1":
-        return False
-    place = package["name"], package.get("source")
-    twins = [other for other in lock["package"] if (other["name"], other.get("source")) == place]
-    if len(twins) == 1:
+    twins = [
+        other
+        for other in _entries(package["name"], lock)
+        if other.get("source") == package.get("source") and not _is_for_another_platform(other)
+    ]
+    if _has_markers(lock) or package not in twins or len(twins) == 1:
         return False
     python = declared.marker_facts["python_full_version"]
     fitting = [twin for twin in twins if python in _pythons(twin.get("python-versions", "*"))]
@@ -79,7 +104,7 @@ def _markers(package: Table, lock: Table) -> list[str]:
     own = package.get("markers")
     if isinstance(own, dict):  # one for each group that has any
         return [own.get(group, "") for group in package.get("groups", own)]
-    if own or lock["metadata"].get("lock-version", "1") >= "2.1":
+    if own or _has_markers(lock):
         return [own or ""]
     # Before format 2.1, the markers were on the packages that require this one.
     markers = []
