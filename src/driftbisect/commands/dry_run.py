@@ -7,7 +7,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from driftbisect.model.library import well_known
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.release import Release
-from driftbisect.model.stack import Pair, Stack, changes, is_url, unbuilt_changes
+from driftbisect.model.stack import (
+    PYTHON,
+    Pair,
+    Stack,
+    is_url,
+    unbuilt_changes,
+    upgrade_changes,
+)
 from driftbisect.packages.sources import PackageSources
 from driftbisect.probes.calibration import needs_baseline
 from driftbisect.probes.prober import Prober
@@ -83,10 +90,11 @@ def of_upgrade(
 
 def of_changes(recorder: Recorder, pair: Pair, waived: Collection[str]) -> None:
     """List each changed package with both versions, also where the stacks go without it."""
-    lines = changes(*pair)
-    for name, (before, after) in unbuilt_changes(pair).items():
+    lines, unbuilt = [], unbuilt_changes(pair)
+    for name, (before, after) in upgrade_changes(pair).items():
+        line = f"{'Python' if name == PYTHON else name} {before} -> {after}"
         fate = "waived" if name in waived else "nothing can run it"
-        lines.append(f"{name} {before} -> {after}, which the stacks lack: {fate}")
+        lines.append(f"{line}, which the stacks lack: {fate}" if name in unbuilt else line)
     recorder.note("Changed:" if lines else "No package changed.", "\n".join(lines))
 
 

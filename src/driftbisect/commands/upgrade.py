@@ -14,7 +14,7 @@ from driftbisect.investigation.comparison import Comparison
 from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.verdict import of_one_stack
 from driftbisect.model.report import Difference, Verdict
-from driftbisect.model.stack import Pair, pythons_of, unbuilt_changes
+from driftbisect.model.stack import Pair, pythons_of, upgrade_changes
 from driftbisect.packages import checkouts, lockfiles, unwatched
 from driftbisect.packages.lockfiles import DeclaredRequirements, differences
 from driftbisect.probes.prober import Prober
@@ -51,7 +51,7 @@ class Upgrade:
         except Error:
             self._note_changed_lines()
             raise
-        changed = count(len({*changed_packages(pair), *unbuilt_changes(pair)}), "package")
+        changed = count(len(upgrade_changes(pair)), "package")
         setting = f"{changed} changed   {pythons_of(pair)}, {prober.workload.hardware}"
         recorder.report.setting = recorder.report.setting or setting
 

@@ -7,7 +7,7 @@ from driftbisect.environments.venvs import Environments
 from driftbisect.investigation.computing import Packages, computes, imports_torch, required_by
 from driftbisect.model.report import Coverage
 from driftbisect.model.result import Result
-from driftbisect.model.stack import ABSENT, PYTHON, Pair, is_url, unbuilt_changes
+from driftbisect.model.stack import ABSENT, PYTHON, Pair, is_url, unbuilt_changes, upgrade_changes
 from driftbisect.stacks.partial_upgrades import changed_packages
 
 _GPU_LIBRARY = re.compile(r"nvidia-|cuda-|(pytorch-)?triton")
@@ -47,12 +47,11 @@ def of(
     `installed` has the packages of one stack or both, with each changed one among them. `judged`
     has the old and the new result of each case that was judged on both stacks.
     """
-    unbuilt = unbuilt_changes(pair)
-    changed = sorted({*changed_packages(pair), *unbuilt})
+    changed, unbuilt = upgrade_changes(pair), unbuilt_changes(pair)
     exercised = {name for name in changed if name not in unbuilt and _ran(name, pair, judged)}
 
     def entry(name: str) -> Coverage:
-        before, after = unbuilt.get(name) or (stack.version_of(name) for stack in pair)
+        before, after = changed[name]
         users = {user for stack in pair for user in stack.brought_by.get(name, ())}
         comes_with_torch = users == {"torch"} or _comes_with_torch(name, installed)
         rests_on_torch = comes_with_torch and "torch" in exercised and name not in exercised

@@ -173,3 +173,17 @@ def unbuilt_changes(pair: Pair) -> dict[str, tuple[str, str]]:
         if before != after and (is_alike or is_lacking):
             found[name] = before, after
     return found
+
+
+def upgrade_changes(pair: Pair) -> dict[str, tuple[str, str]]:
+    """Return both versions of each package that an upgrade changes, whether it is built or not.
+
+    A package that both files lock alike has not changed, even if only one stack leaves it out.
+    """
+    found = unbuilt_changes(pair)
+    for name in {PYTHON, *pair[0].versions, *pair[1].versions}.difference(found):
+        before, after = (stack.version_of(name) for stack in pair)
+        locked = {s.unbuilt[name] if name in s.brought_by else s.version_of(name) for s in pair}
+        if before != after and len(locked) > 1:
+            found[name] = before, after
+    return dict(sorted(found.items()))

@@ -1,9 +1,11 @@
 """Packages that a stack goes without."""
 
+from pathlib import Path
+
 import pytest
 
 from driftbisect.machine.hardware import Hardware
-from driftbisect.model.stack import changes, unbuilt_changes
+from driftbisect.model.stack import changes, unbuilt_changes, upgrade_changes
 
 FAILS = "raise SystemExit('it was built')"
 
@@ -31,6 +33,18 @@ def test_a_lock_file_also_loses_what_only_that_package_brings(project):
     project.uv("lock", "--python", project.python)
     project.without = ("heavy",)
     assert sorted(project.stack("uv.lock").versions) == ["lib", "setuptools", "shared"]
+
+
+def test_a_package_locked_alike_is_unchanged_though_only_one_stack_needs_it(project):
+    table = '[project]\nname = "ours"\nversion = "1"\ndependencies = ["heavy", {}]'
+    for side, more in {"old": '"lib==1.0"', "new": '"lib==1.1", "dep"'}.items():
+        project.write(f"{side}/pyproject.toml", table.format(more))
+        project.uv("lock", "--python", project.python, "--project", side)
+    project.without = ("heavy",)
+    ends = Path("old/uv.lock"), Path("new/uv.lock")
+    pair = project.builder(ends=ends).pair_from(ends, [])
+    assert ["dep" in stack.versions for stack in pair] == [False, True]
+    assert upgrade_changes(pair) == {"lib": ("1.0", "1.1")}
 
 
 def test_flash_attn_is_left_out_on_a_cpu_alone(project, index):
