@@ -17,6 +17,8 @@ from driftbisect.util.validation import Table
 
 # Whether a release has a bug. "unmeasured" is any release outside what has been run.
 Status = Literal["bad", "good", "unmeasured"]
+# An audit asks for the status of every bug on every release.
+_parsed = functools.cache(Version)
 
 
 def listed_id(result: Result) -> str:
@@ -65,11 +67,11 @@ class Bug(Table):
     links: list[str] = []
     cases: list[Symptom]
 
-    @property
+    @functools.cached_property
     def good_before(self) -> str | None:
         return next((v for v in self.good if Version(v) < Version(self.bad[0])), None)
 
-    @property
+    @functools.cached_property
     def good_after(self) -> str | None:
         return next((v for v in self.good if Version(v) > Version(self.bad[-1])), None)
 
@@ -79,11 +81,11 @@ class Bug(Table):
         return bool(self.cases) and all("Error in " in case.signature for case in self.cases)
 
     def status(self, version: Version) -> Status:
-        version = Version(version.public)  # a build such as +cu121 has its release's bugs
-        if Version(self.bad[0]) <= version <= Version(self.bad[-1]):
+        version = _parsed(version.public)  # a build such as +cu121 has its release's bugs
+        if _parsed(self.bad[0]) <= version <= _parsed(self.bad[-1]):
             return "bad"
-        is_before = self.good_before and version <= Version(self.good_before)
-        is_after = self.good_after and version >= Version(self.good_after)
+        is_before = self.good_before and version <= _parsed(self.good_before)
+        is_after = self.good_after and version >= _parsed(self.good_after)
         return "good" if is_before or is_after else "unmeasured"
 
 
