@@ -4,6 +4,9 @@ import subprocess
 import sys
 
 from driftbisect.model.result import Result
+from driftbisect.util import paths
+from harness.runner import catalogue
+from harness.script import write
 from support import toy
 from support.scripts import one_of_each_class, script_of
 
@@ -54,3 +57,10 @@ def test_the_scripts_of_the_bundled_checks_define_what_they_use(tmp_path):
         (tmp_path / f"{check}.py").write_text(script)
     rules = ["--isolated", "--no-cache", "--select=F821,F823"]
     subprocess.run([sys.executable, "-m", "ruff", "check", *rules, tmp_path], check=True)
+
+
+def test_writing_a_script_neither_reads_nor_writes_the_files_of_its_case(tmp_path, monkeypatch):
+    case = catalogue.load([paths.CHECKS / "saving.py"])["saving[to_fp32,stage2,fp32,ranks2]"].case
+    monkeypatch.chdir(tmp_path)
+    assert "read(EXPORTED" in write(case, [], "cpu", hangs=False)
+    assert list(tmp_path.iterdir()) == []

@@ -10,6 +10,7 @@ import re
 import sys
 from typing import Any
 
+from . import purity
 from .sources import SCOPES, NoScript, bound_in, symbol_of
 from .values import expression
 
@@ -24,7 +25,8 @@ class Pruner(ast.NodeTransformer):
     """Drops the branches that are not taken, and writes out the dictionaries that are computed.
 
     It evaluates whatever depends only on constants, the settings, the device and `case`. No stack
-    is installed meanwhile, so nothing that asks a library can be evaluated.
+    is installed meanwhile, so nothing that asks a library can be evaluated. Nor is what needs a
+    file that the case writes.
     """
 
     def __init__(self, case: object = None) -> None:
@@ -47,8 +49,9 @@ class Pruner(ast.NodeTransformer):
             return _UNKNOWN
         tree = ast.fix_missing_locations(ast.Expression(node))
         try:
-            return eval(compile(tree, "<check>", "eval"), values)
-        except Exception:
+            with purity.required():
+                return eval(compile(tree, "<check>", "eval"), values)
+        except (Exception, purity.Impure):
             return _UNKNOWN
 
     def _value_of_name(self, name: ast.Name) -> Any:
