@@ -69,12 +69,14 @@ def _is_for_another_platform(package: Table) -> bool:
 
 def _is_for_another_python(package: Table, lock: Table, declared: DeclaredRequirements) -> bool:
     """Before format 2.1, a lock may have a release for each Python. The newest that fits counts."""
+    if _has_markers(lock):
+        return False
     twins = [
         other
         for other in _entries(package["name"], lock)
         if other.get("source") == package.get("source") and not _is_for_another_platform(other)
     ]
-    if _has_markers(lock) or package not in twins or len(twins) == 1:
+    if package not in twins or len(twins) == 1:
         return False
     python = declared.marker_facts["python_full_version"]
     fitting = [twin for twin in twins if python in _pythons(twin.get("python-versions", "*"))]
