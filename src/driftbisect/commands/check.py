@@ -64,10 +64,9 @@ def check_stack(
         unpinned = stacks.for_pins([], requirements(workload), as_of)
         baseline = calibrate(prober, str(from_path), stacks.variant(unpinned, pins))
     elif needs_baseline(workload):
-        prober.recorder.note(
-            "With no baseline, metrics pass if they are finite, and a trace is compared with "
-            "nothing. For one, give --from and a pin."
-        )
+        judged = "a trace is held only to the rules of training"
+        judged = judged if workload.job.trace else "metrics pass if they are finite"
+        prober.recorder.note(f"With no baseline, {judged}. For one, give --from and a pin.")
     # A cell vouches for its pins, and a baseline is there to judge them.
     variant = replace(stacks.variant(stack, pins), only_asks_for_a_pass=not (is_a_cell or baseline))
     results = prober.repeat(name, variant, prober.discover(variant, list(workload.cases)), baseline)

@@ -132,6 +132,7 @@ def reporting(command: str, out: Path, dry_run: bool = False) -> Iterator[Report
         raise
     finally:
         report.divergence = report.first_divergence()
+        report.violations = report.violations_by_stack()
         report.advisories += explaining.advisories(report)
         output_folder.write(report, out)
         step_summary.add(markdown.blocks(report))

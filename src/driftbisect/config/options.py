@@ -71,8 +71,12 @@ class Options:
         With `packages`, only the cases that test those are selected, unless -k says otherwise.
         """
         command, timeout = self.command, self.probe.timeout or matrix.timeout
-        if (command.metrics and command.run is None) or (command.tolerance and not command.metrics):
-            raise UsageError("--metric needs a command to --run, and --tolerance needs a --metric.")
+        if command.metrics and command.run is None:
+            raise UsageError("--metric needs a command to --run.")
+        if command.tolerance and not (command.metrics or command.trace):
+            raise UsageError("--tolerance needs a --metric or --trace.")
+        if (command.follow is not None or command.may_post_to) and not command.trace:
+            raise UsageError("--follow and --may-post-to need --trace.")
         if command.trace and (command.run is None or command.metrics):
             raise UsageError("--trace needs a command to --run, and takes the place of --metric.")
         if command.run is not None:

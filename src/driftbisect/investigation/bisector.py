@@ -18,6 +18,7 @@ from driftbisect.probes.prober import Prober
 from driftbisect.search.bisection import Boundary, State, States, search, survey
 from driftbisect.search.evidence import CONFIRMING_RUNS, Evidence, Settled
 from driftbisect.util.errors import Unbuildable
+from driftbisect.workloads.command.tracing.job_trace import traced_steps_of
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -175,6 +176,8 @@ class Bisector(Generic[T]):
     def _is_exact(self, point: T, case: str) -> bool:
         """Return whether a seeded case has computed exactly the same in each run so far."""
         traces = {run[case].trace for run in self._results[point].values() if case in run}
+        if self.prober.workload.job.trace:
+            traces = {trace and traced_steps_of(trace) for trace in traces}
         return (
             self.prober.workload.cases[case].is_seeded and len(traces) == 1 and None not in traces
         )

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from driftbisect.investigation import package_coverage
+from driftbisect.investigation import advice, package_coverage
 from driftbisect.investigation.accepted import AcceptedChange, reason_for
 from driftbisect.investigation.axes.packages import PackageAxis, overlay_for
 from driftbisect.investigation.bisector import Bisector
@@ -16,7 +16,7 @@ from driftbisect.investigation.verdict import Basis, verdict
 from driftbisect.model.finding import Change, Finding
 from driftbisect.model.judgement import Different, Judgement, NotJudged, Same
 from driftbisect.model.report import CaseNotJudged, Difference, Verdict
-from driftbisect.model.result import UNLIKE_THE_BASELINE, Result
+from driftbisect.model.result import Result
 from driftbisect.model.stack import Pair
 from driftbisect.model.variant import Variant
 from driftbisect.probes.baseline import OTHER_WEIGHTS
@@ -84,6 +84,9 @@ class Comparison:
         installed = [*self._installed(), *left_out]
         self.coverage = package_coverage.of(pair, installed, self.judged, waived, title)
         self._note_what_is_the_same()
+        for _, new in self._results():
+            if new.extent:
+                self._note(f"On {names[NEW]}: {new.extent}")
 
     def verdict(self, findings: Sequence[Finding] = ()) -> Verdict:
         """Return the answer, or raise an error if there is none."""
@@ -111,9 +114,8 @@ class Comparison:
         PackageSearch(stacks, axis, self.bisector.along(axis), answer).explain(cases)
         for finding in answer.findings:
             if self._is_downgraded(finding):
-                finding.constraint = None
-                if finding.kind != "regression":
-                    finding.constraint = f"{finding.name}>={finding.after}"
+                above = f"{finding.name}>={finding.after}"
+                finding.constraint = advice.constraint(finding, above, stays_before=False)
 
     def may_accept(
         self, difference: Difference, entries: list[AcceptedChange]
@@ -202,9 +204,9 @@ def _ran_on_both(change: Change) -> bool:
 
 
 def _kind(change: Change) -> Literal["worse", "better", "moved"]:
-    """Only a reference or an exit code can say which stack is right. A metric just moves."""
+    """Only a reference, a rule or an exit code can say which stack is right."""
     if not _ran_on_both(change):
         return "worse"
-    if change.kind == "change" or change.after.signature in UNLIKE_THE_BASELINE:
+    if not change.has_a_right_side:
         return "moved"
     return "worse" if change.kind == "regression" else "better"

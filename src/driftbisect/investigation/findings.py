@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from driftbisect.investigation import advice
 from driftbisect.investigation.bisector import Bisector
+from driftbisect.investigation.naming_code import changed_functions
 from driftbisect.model.finding import Change, Finding
 from driftbisect.model.release import Release
 from driftbisect.model.result import UNLIKE_THE_BASELINE
@@ -43,8 +45,9 @@ def at_release(
         finding.before, finding.after = str(releases[0].version), str(releases[-1].version)
         finding.untested = [str(release.version) for release in boundary.untested]
         finding.yanked = [str(release.version) for release in releases if release.yanked]
-        if finding.kind != "fix":
-            finding.constraint = f"{package}<{releases[1].version}"
+        below = f"{package}<{releases[1].version}"
+        finding.constraint = advice.constraint(finding, below, stays_before=True)
+        finding.choices = advice.choices(finding)
         yield finding
 
 
@@ -57,7 +60,7 @@ def between(
 
     for kind in dict.fromkeys(change.kind for change in seen):
         own = [change for change in seen if change.kind == kind]
-        yield Finding(
+        finding = Finding(
             name=package,
             kind=kind,
             before=versions[0],
@@ -71,6 +74,11 @@ def between(
             stack_after={"python": confirmed_on[1].python, **confirmed_on[1].versions},
             hardware=bisector.prober.workload.hardware.description,
         )
+        finding.choices = advice.choices(finding)
+        finding.changed_code = changed_functions(
+            bisector.prober, bisector.baseline, package, own[0], confirmed_on
+        )
+        yield finding
 
 
 def _reproduce(bisector: Bisector[Any], package: str, change: Change, stacks: Pair) -> str:

@@ -73,8 +73,8 @@ class Judge:
         firsts = self._firsts[result.case]
         alike = [first for first in firsts if _ends_alike(first, result)]
         ratios = self._ratios(result, alike)
-        # Jobs that pass are all as good as their baseline. What cannot be compared has not moved.
-        if alike and (not ratios or (self._baseline.command and not result.failed)):
+        # Metrics that pass are as good as their baseline. What cannot be compared has not moved.
+        if alike and (not ratios or (result.metrics.series and not result.failed)):
             return self._seen[id(alike[0])][0]
         if ratios and min(ratios.values()) <= 1:
             return self._seen[min(ratios, key=ratios.__getitem__)][0]
@@ -107,5 +107,8 @@ def _ends_alike(one: Result, other: Result) -> bool:
 
 def _only_values_differ(old: Result, new: Result) -> bool:
     """Return whether the results differ in no verdict that a reference or an exit code gave."""
-    by_values = all(r.signature in UNLIKE_THE_BASELINE or not r.failed for r in (old, new))
+    by_values = all(
+        result.signature in UNLIKE_THE_BASELINE or result.violations or not result.failed
+        for result in (old, new)
+    )
     return by_values or _ends_alike(old, new)

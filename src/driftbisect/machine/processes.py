@@ -30,7 +30,9 @@ class Process:
         cwd: str | None = None,
         reader: Callable[[str], None] | None = None,
     ) -> None:
-        self.timed_out = self.stopped = False
+        self.timed_out = False
+        # Why `stop_when` has killed it, if it has.
+        self.stopped = ""
         self._watcher: threading.Thread | None = None
         self._reader = reader
         self._log = bytearray()
@@ -79,13 +81,13 @@ class Process:
             self._watcher.join()
         return code
 
-    def stop_when(self, condition: Callable[[], bool]) -> None:
-        """Kill the command as soon as the condition holds. `stopped` then says so."""
+    def stop_when(self, reason: Callable[[], str]) -> None:
+        """Kill the command as soon as the function gives a reason to."""
 
         def watch() -> None:
             while self._logger.is_alive():
-                if condition():
-                    self.stopped = True
+                if found := reason():
+                    self.stopped = found
                     self._stop()
                     return
                 self._logger.join(0.1)

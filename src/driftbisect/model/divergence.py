@@ -6,13 +6,14 @@ from pydantic import BaseModel
 
 from driftbisect.util.redact import clean
 
-Phase = Literal["data", "init", "forward", "backward", "update"]
+Phase = Literal["data", "init", "forward", "backward", "update", "save"]
 _PLACES = {
     "data": "the data",
     "init": "the initial weights",
     "forward": "the forward pass",
     "backward": "the backward pass",
     "update": "the update",
+    "save": "what is saved",
 }
 
 

@@ -6,7 +6,7 @@ from pydantic import AliasChoices, Field
 
 from driftbisect.model.base import Model, Text
 from driftbisect.model.judgement import Distance
-from driftbisect.model.result import Result
+from driftbisect.model.result import DIVERGED, UNLIKE_THE_BASELINE, Result
 from driftbisect.util.redact import clean
 from driftbisect.util.text import count
 
@@ -35,9 +35,22 @@ class Change(Model):
 
     @property
     def kind(self) -> Kind:
-        if self.before.failed == self.after.failed:
+        if self.distance and self.distance.right_side:
+            return "fix" if self.distance.right_side == "new" else "regression"
+        is_traced = self.distance and self.distance.divergence
+        if is_traced or self.before.failed == self.after.failed:
+            return "change"
+        if DIVERGED in (self.before.signature, self.after.signature):
             return "change"
         return "regression" if self.after.failed else "fix"
+
+    @property
+    def has_a_right_side(self) -> bool:
+        """Whether a reference, a rule or an exit code says which result is the better."""
+        if self.distance and self.distance.right_side:
+            return True
+        signatures = {self.before.signature, self.after.signature}
+        return self.kind != "change" and signatures.isdisjoint(UNLIKE_THE_BASELINE)
 
 
 class Commit(Model):
@@ -47,6 +60,23 @@ class Commit(Model):
     pull_request: Text | None = None
     # Whether the result changed by losing it: only the older release's branch has the commit.
     dropped: bool = False
+
+
+class ChangedFunction(Model):
+    """A function that the job ran, and whose source differs between two releases."""
+
+    file: Text
+    # As in "Class.method".
+    function: Text
+    diff: Text
+
+
+class Choice(Model):
+    """One of two releases, where nothing says which of them is right."""
+
+    version: Text
+    # The summary of each known bug that it has and the other lacks, by the bug's id.
+    known_bugs: dict[str, str] = {}
 
 
 def _title(finding: dict[str, Any]) -> str:
@@ -89,8 +119,11 @@ class Finding(Model):
     held: list[Text] = []
     moved_with: list[Text] = []
     reproduce: Text = ""
-    # For a regression or a change, the requirement that avoids it.
+    # The requirement that avoids the release which is wrong. Where neither is known to be, both.
     constraint: Text | None = None
+    choices: list[Choice] = []
+    # With --trace: the likeliest cause first.
+    changed_code: list[ChangedFunction] = []
     # Python and every package, on the two stacks that confirmed it.
     stack_before: dict[str, Text] = {}
     stack_after: dict[str, Text] = {}
@@ -99,3 +132,7 @@ class Finding(Model):
     # The name of the file that shows it without driftbisect, if there is one.
     script: str | None = None
     script_text: str = Field(default="", exclude=True)
+
+    @property
+    def has_a_right_side(self) -> bool:
+        return all(change.has_a_right_side for change in self.changes)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import Field
 
@@ -17,6 +18,8 @@ class Distance(Model):
     limit: float
     message: Text
     divergence: Divergence | None = Field(default=None, exclude=True)
+    # For a traced job: which of the two is right, if the rules of training say so.
+    right_side: Literal["old", "new"] | None = None
 
     @property
     def ratio(self) -> float:

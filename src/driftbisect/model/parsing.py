@@ -192,6 +192,18 @@ def seconds(typed: str) -> float:
     return value
 
 
+def seconds_or_zero(typed: str) -> float:
+    return 0.0 if re.fullmatch(r"0*\.?0+ ?[smhd]?", typed.strip()) else seconds(typed)
+
+
+def host(typed: str) -> str:
+    if not re.fullmatch(r"[\w.-]+|[\da-fA-F:]*::[\da-fA-F:]*", typed.strip()):
+        raise ValueError(
+            f"'{typed}' is not a host's name or address. Give it with no port or path."
+        )
+    return typed.strip().lower()
+
+
 def size(typed: str) -> int:
     """Read a number of bytes, such as 20GB or 1.5 GiB. Only 0 needs no unit."""
     match = re.fullmatch(r"(\d*\.?\d+) ?(?:([kmgt])(i?)b?|b)|0", typed.strip().lower())

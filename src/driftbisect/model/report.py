@@ -7,7 +7,7 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, mod
 from driftbisect.model.base import Model, Text
 from driftbisect.model.divergence import Divergence
 from driftbisect.model.finding import Change, Finding
-from driftbisect.model.result import Imported, Outcome, Result
+from driftbisect.model.result import Imported, Outcome, Result, Violation
 
 _FIELDS_OF_A_CAUSE = ("axis", "detail", "together_with", "untested", "cases", "changes")
 
@@ -143,6 +143,7 @@ class Report(Model):
     # The known bugs that an audited upgrade does away with.
     mended: list[Advisory] = []
     divergence: Divergence | None = None
+    violations: list[Violation] = []
     grid: Grid | None = None
     notes: list[Note] = []
     probes: list[Probe] = []
@@ -187,6 +188,16 @@ class Report(Model):
         holders = [x for c in changes for x in (c.distance, c.after, c.before) if x]
         holders += [result for probe in self.answers for result in probe.results]
         return next((holder.divergence for holder in holders if holder.divergence), None)
+
+    def violations_by_stack(self) -> list[Violation]:
+        """Return each rule that a stack has broken, as the first of its runs did."""
+        found: dict[tuple[str, str], Violation] = {}
+        for probe in self.probes:
+            for one in (one for result in probe.results for one in result.violations):
+                found.setdefault(
+                    (probe.name, one.rule), one.model_copy(update={"stack": probe.name})
+                )
+        return list(found.values())
 
     def set_verdict(self, verdict: Verdict) -> None:
         """Add the verdict, in place of an earlier one with its name."""

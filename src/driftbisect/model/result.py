@@ -27,6 +27,8 @@ Outcome = Literal["pass", "mismatch", "crash", "hang", "skip"]
 METRIC_OFF, METRIC_NOT_FINITE = "metric off", "metric not finite"
 # That of a job whose trace differs from the baseline's.
 DIVERGED = "diverged"
+# That of a traced job that breaks rules of training. Their names follow after a colon.
+RULE_BROKEN = "rule broken"
 # These say only that a run is unlike the baseline, and not which of the two is right.
 UNLIKE_THE_BASELINE = (METRIC_OFF, DIVERGED)
 
@@ -56,6 +58,16 @@ class Imported(Model):
     version: Text
     # The file that was imported. The path starts at the cache's folder if it lies in there.
     place: Text
+
+
+class Violation(Model):
+    """The first step at which a traced run breaks one of the rules of training."""
+
+    rule: str
+    step: int
+    message: Text
+    # The name of the stack that it ran on. Only the report's own list has it.
+    stack: Text = ""
 
 
 class CheckDetails(Model):
@@ -113,6 +125,10 @@ class Result(Model):
     metrics: Metrics = Field(default_factory=Metrics)
     # With --trace, where the run parts from the baseline. The report has that once.
     divergence: Divergence | None = Field(default=None, exclude=True)
+    # With --trace: the rules that it broke, why others were not judged, and how far it came.
+    violations: list[Violation] = []
+    rules_not_judged: dict[str, Text] = {}
+    extent: Text = ""
 
     # How the run went. The report has the imported packages once for each probe.
     cached: bool = False

@@ -30,6 +30,8 @@ class Wording(Model):
             return "A hang"
         if outcome == "crash":
             return f"A crash ({signature})"
+        if signature.startswith("rule broken: "):
+            return f"A broken rule of training ({signature.partition(': ')[2]})"
         quantity, _, how = signature.rpartition(" ")
         if how == "off" and quantity != "metric":
             return f"Wrong {self.quantities.get(quantity, quantity.replace('_', ' '))}"

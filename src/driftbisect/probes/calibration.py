@@ -1,5 +1,7 @@
 """Sets up the baseline that other stacks are measured against."""
 
+from collections import defaultdict
+
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.result import Result
 from driftbisect.model.variant import Variant
@@ -21,7 +23,8 @@ from driftbisect.workloads.command.exit_status import CASE
 from driftbisect.workloads.command.metrics import NO_METRIC
 from driftbisect.workloads.command.tracing import baseline as tracing
 from driftbisect.workloads.command.tracing.baseline import TraceBaseline
-from driftbisect.workloads.command.workload import NO_MODEL
+from driftbisect.workloads.command.tracing.job_trace import traced_steps_of
+from driftbisect.workloads.command.tracing.traced_run import NO_MODEL
 
 MOST_CRASHES = 2
 
@@ -42,7 +45,14 @@ def calibrate(prober: Prober, name: str, variant: Variant) -> Baseline:
 
 
 def note_what_was_read(recorder: Recorder, result: Result) -> None:
-    """Say where each metric's values came from, so that the user can see a misreading."""
+    """Say where each metric's values came from and how far a trace goes, so that the user sees."""
+    if result.extent:
+        recorder.note(result.extent)
+    reasons = defaultdict(list)
+    for rule, reason in result.rules_not_judged.items():
+        reasons[reason].append(rule)
+    if lines := [f"\n  {', '.join(rules)}: {reason}" for reason, rules in reasons.items()]:
+        recorder.note(f"Rules of training that were not judged:{''.join(lines)}")
     for metric, source in result.metrics.sources.items():
         recorder.note(f"{metric}: {source}.")
 
@@ -56,21 +66,27 @@ def _run(prober: Prober, name: str, variant: Variant, attempt: int, missing: int
 
 def _measure_traces(prober: Prober, name: str, variant: Variant) -> TraceBaseline:
     runs: list[str] = []
-    while missing := (tracing.MOST_RUNS if len(set(runs)) > 1 else tracing.FEWEST_RUNS) - len(runs):
+
+    def are_alike() -> bool:
+        return len(set(map(traced_steps_of, runs))) <= 1
+
+    while missing := (tracing.FEWEST_RUNS if are_alike() else tracing.MOST_RUNS) - len(runs):
         result = _run(prober, name, variant, len(runs) + 1, missing)
         if result.message == NO_MODEL:
             raise UsageError(f"On {name}, {_with_its_log(result)}")
         if not result.trace:
             raise NoBaseline(f"{name} gives no baseline: {_with_its_log(result)}")
+        if not runs:
+            note_what_was_read(prober.recorder, result)
         runs.append(result.trace)
 
-    baseline = TraceBaseline(name, tuple(runs))
-    if not baseline.compare(runs[0], runs[-1]).compares_a_model:
+    baseline = TraceBaseline(name, tuple(runs), prober.reruns, prober.workload.job.tolerance)
+    if not baseline.can_be_compared:
         raise NoBaseline(
             f"The runs of {name} differ from each other from the start, although torch, numpy and "
             "random were seeded. So nothing can be compared. Seed what else is random in the job."
         )
-    alike = ", which were identical" if len(set(runs)) == 1 else ""
+    alike = ", which were identical" if are_alike() else ""
     prober.recorder.note(f"The baseline is {count(len(runs), 'traced run')} of {name}{alike}.")
     return baseline
 

@@ -20,6 +20,7 @@ from driftbisect.probes.baseline import Baseline
 from driftbisect.probes.executor import Executor, Task
 from driftbisect.probes.options import ProbeOptions
 from driftbisect.probes.reproduce import Reproducer
+from driftbisect.probes.reruns import Reruns
 from driftbisect.util import paths, progress
 from driftbisect.util.errors import MachineError
 from driftbisect.workloads.base import Workload
@@ -47,6 +48,7 @@ class Prober:
         self.reproducer = reproducer
         self.options = options
         self.store = store
+        self.reruns = Reruns(workload, environments, executor, self.where)
         # This run's results, by key and attempt. It also has those that may not be stored.
         self._seen: dict[tuple[str, int], Result] = {}
         self._has_run_anything = False
@@ -234,14 +236,14 @@ class Prober:
         stored, task = self._plan(probe, variant, keys, baseline)
         self.recorder.add_probe(probe)
         for result in stored:
-            self._record(result, variant, baseline)
+            self._record(probe.name, result, variant, baseline)
         if task:
             with progress.doing(f"{probe.name}: starting"):
                 try:
                     for result in self._verified(task):
                         if may_be_stored(result) and not probe.baseline:
                             self._keep(probe, keys[result.case], result)
-                        self._record(result, variant, baseline)
+                        self._record(probe.name, result, variant, baseline)
                         progress.update(f"{probe.name}: {len(probe.results)} of {len(keys)} cases")
                 except NotTheStack:
                     self.store.forget((keys[case] for case in task.cases), probe.attempt)
@@ -271,7 +273,7 @@ class Prober:
             _require_working_machine(result)
             yield result
 
-    def _record(self, result: Result, variant: Variant, baseline: Baseline) -> None:
+    def _record(self, name: str, result: Result, variant: Variant, baseline: Baseline) -> None:
         result.wording = self.workload.cases[result.case].wording
         result.check.file = self.workload.cases[result.case].file
         result.check.bundled_case = self.workload.cases[result.case].bundled_case
@@ -279,6 +281,8 @@ class Prober:
         urls = filter(is_url, variant.stack.versions.values())
         if result.failed and not variant.changes and all(map(parsing.is_lasting, urls)):
             result.reproduce = self.reproducer.check(variant.stack, result.case)
+        if result.trace and self.workload.job.trace:
+            self.reruns.remember(result.trace, name, variant)
         judged = baseline.judge(result)
         self.recorder.add_result(judged)
         for warning in judged.warnings:

@@ -46,6 +46,7 @@ def blocks(report: Report) -> Iterator[str]:
         for heading, differences in phrases.by_kind(report.differences, verdict.name).items():
             rows = [[d.case, phrases.difference(d), phrases.cause(d.change)] for d in differences]
             yield table([[heading, "old to new", "detail"], *rows])
+    yield _bullets(map(phrases.violation, report.violations))
     if report.grid:
         yield table(tables.scan(report.grid))
         yield fenced(tables.MARKS_LEGEND)

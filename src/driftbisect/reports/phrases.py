@@ -1,16 +1,16 @@
 """Puts results and findings into words, so that every report says them in the same way."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from driftbisect.model import case_id
 from driftbisect.model.failure import same_failure
 from driftbisect.model.finding import Change, Commit, Finding
 from driftbisect.model.report import Advisory, Difference, Probe
-from driftbisect.model.result import UNLIKE_THE_BASELINE, Result
+from driftbisect.model.result import UNLIKE_THE_BASELINE, Result, Violation
 from driftbisect.util.text import count, some
 
-MOST_SUSPECTS, MOST_NAMED_RELEASES = 10, 5
+MOST_SUSPECTS, MOST_NAMED_RELEASES, MOST_NAMED_BUGS, MOST_FUNCTIONS = 10, 5, 6, 5
 _VERBS = {"regression": "BROKEN", "fix": "FIXED", "change": "CHANGED"}
 # In the order in which reports list them.
 DIFFERENCES = {"worse": "got worse", "moved": "moved", "better": "got better"}
@@ -44,12 +44,7 @@ def is_red(probe: Probe) -> bool:
 def headline(finding: Finding) -> str:
     """Name the change and what it follows, as in "BROKEN in deepspeed 0.14.1"."""
     # A metric that moved may have moved for the better, so it is not called broken.
-    moved = any(
-        result.signature in UNLIKE_THE_BASELINE
-        for change in finding.changes
-        for result in (change.before, change.after)
-    )
-    verb = _VERBS["change" if moved else finding.kind]
+    verb = _VERBS[finding.kind if finding.has_a_right_side else "change"]
     if finding.axis == "package":
         return f"{verb} in {release(finding)}"
     if finding.axis == "commit":
@@ -79,6 +74,10 @@ def scope(finding: Finding) -> str:
 
 
 def _earlier_result(finding: Finding) -> str:
+    if broken := finding.changes[0].before.violations:
+        return f"broke the rule '{broken[0].rule}'"
+    if finding.changes[0].before.extent:
+        return "computed other values" if finding.kind != "regression" else "broke no rule"
     if finding.kind != "change":
         return "passed" if finding.kind == "regression" else "still failed"
     if all(change.before.signature in UNLIKE_THE_BASELINE for change in finding.changes):
@@ -141,7 +140,32 @@ def caveats(finding: Finding) -> list[str]:
         lines.append(f"could not be told apart from: {', '.join(finding.moved_with)}")
     if finding.constraint:
         lines.append(f"to avoid it, pin: {finding.constraint}")
-    return lines
+    return [*lines, *_choices(finding), *_changed_code(finding)]
+
+
+def _choices(finding: Finding) -> Iterator[str]:
+    if finding.choices:
+        why = (
+            "both releases have a fault"
+            if finding.has_a_right_side
+            else "nothing says which is right"
+        )
+        yield f"{why}, so no pin is advised. The two choices:"
+    for choice in finding.choices:
+        bugs = some(list(choice.known_bugs), MOST_NAMED_BUGS)
+        known = f"known bugs that the other lacks: {bugs}" if bugs else "no known bug of its own"
+        yield f"  {finding.name} {choice.version}, with {known}"
+
+
+def _changed_code(finding: Finding) -> Iterator[str]:
+    if finding.changed_code:
+        yield "changed code that ran, the likeliest cause first:"
+    for code in finding.changed_code[:MOST_FUNCTIONS]:
+        yield f"  {code.function} in {code.file}"
+
+
+def violation(found: Violation) -> str:
+    return f"{found.stack} breaks the rule '{found.rule}' at step {found.step}: {found.message}"
 
 
 def commit(suspect: Commit) -> str:
@@ -157,6 +181,9 @@ def movement(change: Change) -> str:
     failed_runs = f"failed {change.runs_before} -> {change.runs_after}"
     if any(counted and 0 < counted.failed < counted.total for counted in runs):
         return failed_runs
+    if change.distance and after.extent:
+        size, limit = change.distance.size, change.distance.limit
+        return "differs" if size is None else f"moved by {size:.1e}, limit {limit:.1e}"
     if (before.failed or after.failed) and before.error is not None and after.error is not None:
         errors = f"{before.error:.1e}", f"{after.error:.1e}"
         # Two runs can be equally far from the reference, and still far from each other.
@@ -173,7 +200,7 @@ def movement(change: Change) -> str:
 
 def cause(change: Change) -> str:
     """Say what moved or, if the verdict changed, what failed."""
-    if change.distance and change.before.failed == change.after.failed:
+    if change.distance and (change.after.extent or change.before.failed == change.after.failed):
         return change.distance.message
     failures = [result for result in (change.before, change.after) if result.failed]
     if len(failures) == 2 and change.before.message == change.after.message:

@@ -38,6 +38,9 @@ def _lines(report: Report) -> Iterator[Line]:
         yield from _differences(phrases.by_kind(report.differences, verdict.name))
     if report.differences and report.divergence and not report.findings:
         yield f"  {report.divergence}"
+    for violation in report.violations:
+        yield ""
+        yield Text(phrases.violation(violation), "red")
     if report.grid:
         yield from _scan(report.grid)
     for finding in report.findings:

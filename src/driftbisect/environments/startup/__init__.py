@@ -1,7 +1,8 @@
 """The startup hook: code that runs first in each Python process of a probe, and records events.
 
 It runs inside the stack, so it imports only a few small modules of the standard library. It
-changes nothing that the process computes, but for keeping it on its GPUs.
+changes nothing that the process computes, but for keeping it on its GPUs and, with --trace, seeding
+it and guarding the user's files.
 `environments/recording.py` reads the events.
 """
 
@@ -21,6 +22,10 @@ def start() -> None:
         events.add("other program", sys.argv[0])
     if is_the_stacks and "DRIFTBISECT_IS_JOB" in os.environ:
         exits.watch()
+    if "DRIFTBISECT_GUARD" in os.environ and sys.version_info >= (3, 9):
+        from . import guard
+
+        guard.start()
     if is_the_stacks and "DRIFTBISECT_TRACE" in os.environ:
         from . import tracing
 

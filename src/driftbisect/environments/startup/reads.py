@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 MOST_BYTES = 4_000_000
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
+_OURS = os.path.dirname(__file__) + "/"
 _IGNORED = (
     "/proc/",
     "/sys/",
@@ -63,19 +64,22 @@ def record(kind: str, path: Any) -> None:
     if (kind, path) in _recorded or plain.startswith(_IGNORED) or is_standard(plain):
         return
     _recorded.add((kind, path))
-    by_a_library = "yes" if _caller().startswith(_STACK) else ""
+    by_a_library = "yes" if is_called_by_a_library() else ""
     _is_recording = events.add(kind, path, stamp(path), by_a_library) <= MOST_BYTES
 
 
-def _caller() -> str:
-    """Return the file of the nearest running code that is neither Python's own nor ours."""
+def is_called_by_a_library(beyond: str = "\0") -> bool:
+    """Return whether the nearest running code is the stack's, and not the user's own.
+
+    Python's own code is passed over, and so is ours and any whose path holds `beyond`.
+    """
     frame = sys._getframe()
     while frame.f_back:
         file = frame.f_code.co_filename
-        if not (file == __file__ or file.startswith("<frozen") or is_standard(file)):
+        if not (file.startswith((_OURS, "<frozen")) or is_standard(file) or beyond in file):
             break
         frame = frame.f_back
-    return frame.f_code.co_filename
+    return frame.f_code.co_filename.startswith(_STACK)
 
 
 def _on_open(path: Any, mode: str | None, flags: int) -> None:

@@ -26,7 +26,7 @@ _NO_RESULTS = re.compile(
     # A tracker reads its list of runs only to add one.
     r"|mlruns|mlflow\.db|wandb|\.aim)(/|$)"
 )
-_CACHE_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "TRITON_CACHE_DIR")
+CACHE_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "TRITON_CACHE_DIR")
 # A person may edit such a file while a run is going on, so its time alone proves nothing.
 _TEXT = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin", ".env", ".txt", ".md")
 # As Trainer, accelerate and DeepSpeed name it.
@@ -171,7 +171,7 @@ def _original(path: str) -> str:
 
 
 def _may_hold_results(path: str) -> bool:
-    caches = [paths.cache(), *filter(None, map(os.environ.get, _CACHE_VARIABLES))]
+    caches = [paths.cache(), *filter(None, map(os.environ.get, CACHE_VARIABLES))]
     if path.startswith(tuple(f"{cache}/" for cache in caches)):
         return False
     # The folders above the project may be called anything.

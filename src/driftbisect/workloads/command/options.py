@@ -6,6 +6,8 @@ from driftbisect.model import parsing
 from driftbisect.model.flags import option
 from driftbisect.util import shell
 
+FOLLOW_SECONDS = 30.0
+
 
 @dataclass(frozen=True)
 class CommandOptions:
@@ -30,17 +32,35 @@ class CommandOptions:
     )
     trace: bool = option(
         "--trace",
-        "Judge the job by the tensors of its first steps, and say where two runs part. The job is "
-        "then stopped.",
+        "Judge the job by its tensors: hold it to the rules of training, and say where two runs "
+        "part and which is right.",
         default=False,
         key="trace",
         see="trace.md",
     )
+    follow: float | None = option(
+        "--follow SECONDS",
+        "With --trace: how long the job may go on after its first steps, before it is stopped.",
+        example="10m",
+        otherwise=f"{FOLLOW_SECONDS:g} s",
+        read=parsing.seconds_or_zero,
+        key="follow",
+        see="trace.md",
+    )
+    may_post_to: tuple[str, ...] = option(
+        "--may-post-to HOST",
+        "With --trace: let the job send data to this host, such as a server for generation.",
+        example="localhost",
+        default=(),
+        read=parsing.host,
+        key="may_post_to",
+        see="trace.md",
+    )
     tolerance: float | None = option(
         "--tolerance SHARE",
-        "Ignore shifts of a metric below this share, such as 0.05 or 5%.",
+        "Ignore shifts of a metric, or gaps in a trace, below this share, such as 0.05 or 5%.",
         example="5%",
-        otherwise="1%",
+        otherwise="1% for a metric",
         read=parsing.share,
         key="tolerance",
         see="metrics.md",

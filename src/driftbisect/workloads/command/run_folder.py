@@ -38,9 +38,11 @@ class RunFolder:
             shutil.copytree(commit.checkout, folder / "project", symlinks=True)
             self.current = folder / "project" / commit.folder
             self.current.mkdir(parents=True, exist_ok=True)
-        (folder / "bin").mkdir()
-        (folder / "bin" / "sh").write_text(_SH)
-        (folder / "bin" / "sh").chmod(0o755)
+        # These come first on its PATH.
+        self.scripts = folder / "bin"
+        self.scripts.mkdir()
+        (self.scripts / "sh").write_text(_SH)
+        (self.scripts / "sh").chmod(0o755)
         for name, start in _LAUNCHERS.items():
             real = environment.root / "bin" / name
             if not real.exists():
@@ -48,12 +50,12 @@ class RunFolder:
                 start = (
                     f"echo 'The stack has no {name}. Add its package with --with.' >&2; exit 127"
                 )
-            (folder / "bin" / name).write_text(f"#!/bin/sh\nreal={shlex.quote(str(real))}\n{start}")
-            (folder / "bin" / name).chmod(0o755)
+            (self.scripts / name).write_text(f"#!/bin/sh\nreal={shlex.quote(str(real))}\n{start}")
+            (self.scripts / name).chmod(0o755)
 
     def shell(self, line: str) -> list[str]:
         """Return the program and the arguments that run the job's command line."""
-        return ["/bin/sh", str(self._folder / "bin" / "sh"), "-c", line]
+        return ["/bin/sh", str(self.scripts / "sh"), "-c", line]
 
     def variables(self) -> dict[str, str]:
         """Return the environment variables of the command."""
@@ -61,7 +63,7 @@ class RunFolder:
         python_path = filter(None, [str(HOOK.parent), variables.get("PYTHONPATH")])
         return {
             **variables,
-            "PATH": os.pathsep.join([str(self._folder / "bin"), variables["PATH"]]),
+            "PATH": os.pathsep.join([str(self.scripts), variables["PATH"]]),
             # Any other Python that the command starts loads the startup hook from there.
             "PYTHONPATH": os.pathsep.join(python_path),
             "BASH_ENV": str(HOOK.parents[1] / "pipes.bash"),

@@ -1,5 +1,6 @@
 """Runs the user's own command as a single case."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Iterator, Sequence
@@ -27,14 +28,14 @@ from driftbisect.workloads.command import (
     shell_line,
 )
 from driftbisect.workloads.command.exit_status import CASE
+from driftbisect.workloads.command.guarding import Guard
 from driftbisect.workloads.command.leftovers import Leftovers
-from driftbisect.workloads.command.options import CommandOptions
+from driftbisect.workloads.command.options import FOLLOW_SECONDS, CommandOptions
 from driftbisect.workloads.command.run_folder import RunFolder
-from driftbisect.workloads.command.tracing import job_trace
+from driftbisect.workloads.command.tracing.traced_run import Budget, add_trace
 from driftbisect.workloads.command.what_ran import skip, verify_what_ran
 
 TIMEOUT = 3600.0
-NO_MODEL = "the command never called a torch model, so --trace has nothing to compare"
 _USE_THE_OUTPUT = "Write to $DRIFTBISECT_OUTPUT, which is each run's own."
 _OR_TOUCH = f"{_USE_THE_OUTPUT} If it is an input, such as a download, `touch` it."
 
@@ -52,6 +53,8 @@ class Command(Workload):
         self._side_by_side = side_by_side
         # The files of earlier runs that the job has used. From then on, it runs without any.
         self._leftovers: list[str] = []
+        # What guarded runs have created outside their folders.
+        self._created: set[str] = set()
         self.hardware = hardware
         self.timeout = timeout or TIMEOUT
         self.job = options
@@ -66,7 +69,7 @@ class Command(Workload):
         ]
         stamps = [files.stamp(str(path)) for path in scripts]
         job_secrets.learn_from_files(self._line, Path.cwd())  # a stored result may hold one
-        tracing = [_tracer_sources()] if self.job.trace else []
+        tracing = [_tracer_sources(), options.follow, options.may_post_to] if self.job.trace else []
         fingerprint = paths.digest(self._line, stamps, Path.cwd(), self.job.metrics, *tracing)
         wording = Wording(subject="a training job")
         self.cases = {CASE: Case((), fingerprint, wording, is_seeded=options.trace)}
@@ -99,7 +102,7 @@ class Command(Workload):
         """Run the job. If it uses what an earlier run left, run it again without that."""
         # A commit always runs in a copy of its own.
         may_copy = not environment.variant.commit
-        in_a_copy = may_copy and (self._side_by_side or bool(self._leftovers))
+        in_a_copy = may_copy and (self._side_by_side or self.job.trace or bool(self._leftovers))
         result, used = self._run_once(environment, traces, in_a_copy)
         if used and may_copy and not in_a_copy:
             self._leftovers = used
@@ -125,7 +128,7 @@ class Command(Workload):
                 folder.current = private_copy.make(top / "copy", leftovers.created)
             readings = metrics.Readings(self.metrics, self._line, folder.current)
             with leftovers.watching(folder.current, folder.recording, self.timeout):
-                result = self._execute(folder, readings)
+                result, stopped = self._execute(top, folder, readings)
 
             # After a failure, a file that the shell names may belong to a step that never ran.
             used = leftovers.used(with_the_shells=not (result.failed or variant.commit))
@@ -133,8 +136,7 @@ class Command(Workload):
                 used += leftovers.missed(result.log)
             if used:
                 return result, used
-            was_stopped = job_trace.is_complete(folder.trace)
-            verify_what_ran(result, self._line, folder.recording, leftovers.file_use, was_stopped)
+            verify_what_ran(result, self._line, folder.recording, leftovers.file_use, bool(stopped))
             if self._side_by_side and (shared := leftovers.shared(top)):
                 reason = f"the job writes {some(shared, 2)}, as do the runs of --parallel beside it"
                 skip(result, f"{reason}. {_USE_THE_OUTPUT}")
@@ -142,26 +144,21 @@ class Command(Workload):
                 result.warnings += [
                     f"The job resumed from {checkpoint}, so the steps before that were not tested."
                 ]
-            self._add_values(result, folder, readings, traces)
+            if self.metrics:
+                readings.finish(result, folder.output)
+            if self.job.trace and result.outcome == "pass":
+                add_trace(result, folder.trace, traces, stopped)
         return result, []
 
-    def _add_values(
-        self, result: Result, folder: RunFolder, readings: metrics.Readings, traces: Path
-    ) -> None:
-        """Give the result its metrics and its trace."""
-        if self.metrics:
-            readings.finish(result, folder.output)
-        if self.job.trace and result.outcome == "pass":
-            if name := job_trace.collect(folder.trace, traces):
-                result.trace = f"{traces.name}/{name}"
-            else:
-                skip(result, NO_MODEL)
-
-    def _execute(self, folder: RunFolder, readings: metrics.Readings) -> Result:
+    def _execute(
+        self, top: Path, folder: RunFolder, readings: metrics.Readings
+    ) -> tuple[Result, str]:
+        """Return the result, and when the job was stopped if it was."""
         variables, started = folder.variables() | self.hardware.gpu_variables(), time.monotonic()
         variables["DRIFTBISECT_GPUS"] = variables["CUDA_VISIBLE_DEVICES"]
-        if self.job.trace:
-            variables |= folder.tracing_variables()
+        guard = Guard(top, folder.scripts, self._created) if self.job.trace else None
+        if guard:
+            variables |= folder.tracing_variables() | guard.variables(self.job.may_post_to)
         variables |= job_secrets.hook_variables(variables)
 
         def reader(line: str) -> None:
@@ -170,9 +167,14 @@ class Command(Workload):
                 readings.read_line(line)
 
         shell = folder.shell(shell_line.with_sh_named(self._line))
-        with Process(shell, variables, cwd=str(folder.current), reader=reader) as process:
-            if self.job.trace:
-                process.stop_when(lambda: job_trace.is_complete(folder.trace))
+        with (
+            guard.watching(self._line, folder.current) if guard else contextlib.nullcontext(),
+            Process(shell, variables, cwd=str(folder.current), reader=reader) as process,
+        ):
+            if guard:
+                seconds = FOLLOW_SECONDS if self.job.follow is None else self.job.follow
+                budget = Budget(folder.trace, seconds)
+                process.stop_when(lambda: guard.reason_to_stop() or budget.reason_to_stop())
             code = process.wait(self.timeout)
         job_secrets.learn_from_processes(folder.recording)
         job_secrets.learn_from_files(self._line, folder.current)
@@ -184,7 +186,7 @@ class Command(Workload):
         else:
             result = self._judge(code, process.log, folder.recording)
         result.seconds, result.log = time.monotonic() - started, process.log
-        return result
+        return result, process.stopped
 
     def _judge(self, code: int, log: str, recording: Recording) -> Result:
         """Judge by the exit code or, if that is 0, by a failure that the shell hid."""

@@ -23,34 +23,47 @@ class Models:
         self._wrappers: set[int] = set()
         self.parameters: dict[int, tuple[str, Tensor]] = {}
         self._count = 0
+        # DeepSpeed's engine, if the job has called one.
+        self.engine: Any = None
 
     def name_of(self, module: Module) -> str | None:
         """Return the module's name, which is empty for the first model itself."""
         return self._modules.get(id(module), (None,))[0]
+
+    def named_modules(self) -> list[tuple[str, Module]]:
+        """Return the modules, without those that only wrap another."""
+        return [named for key, named in self._modules.items() if key not in self._wrappers]
 
     def only_wraps(self, module: Module) -> bool:
         return id(module) in self._wrappers
 
     def add(self, model: Module) -> list[tuple[str, Tensor]]:
         """Take in a module that the job has called, and return its parameters that are new."""
+        if hasattr(model, "zero_optimization_stage"):
+            self.engine = model
         new = [(name, p) for name, p in model.named_parameters() if id(p) not in self.parameters]
         if not new:
             return []
         self._count += 1
         # A later model, such as a reference model, may have the same names as the first.
         prefix = f"<model {self._count}>" if self._count > 1 else ""
-        modules = [(_plain(prefix, name), module) for name, module in model.named_modules()]
+        modules = [(plain(prefix, name), module) for name, module in model.named_modules()]
         innermost = dict(modules)  # a wrapper comes before what it wraps, and has the same name
         for name, module in modules:
             self._modules.setdefault(id(module), (name, module))
             if innermost[name] is not module:
                 self._wrappers.add(id(module))
-        named = [(_plain(prefix, name), parameter) for name, parameter in new]
+        named = [(plain(prefix, name), parameter) for name, parameter in new]
         self.parameters.update({id(parameter): (name, parameter) for name, parameter in named})
         return named
 
 
-def _plain(prefix: str, name: str) -> str:
+def path(module: str, attribute: str) -> str:
+    return f"{module}.{attribute}".lstrip(".")
+
+
+def plain(prefix: str, name: str) -> str:
+    """Return the name without its wrappers, and with the prefix that tells its model."""
     return f"{prefix}.{_WRAPPERS.sub('', name)}".strip(".")
 
 

@@ -1,230 +1,273 @@
-"""Watches a job's modules and optimizers, and records what they compute. It changes no number.
+"""Records what one process of a job computes. It changes no number.
 
-A step ends when a model is called after an optimizer has stepped. Each record has a kind:
+A step ends when a model is called after an optimizer has stepped. The first steps are traced in
+full. The later ones are followed, which leaves out all that costs time. Each record has a kind:
 
-    input, weight, output     a model's arguments, its initial weights, each module's results
+    model, weight, shard      a model's parameters, their initial values, and an unknown flat tensor
+    input, output             a model's arguments, and each module's results
+    loss, loss weight         what a backward pass starts from, and how much that pass counts
     gradient                  what one backward pass gives a parameter
     total gradient            what the optimizer gets: accumulated, reduced and clipped
-    update                    how far a weight moved in the step
-    shard                     the initial values of a flat tensor that an optimizer holds
+    settings, sample          the optimizer's formula, and a few values before and after its step
+    update                    how far a weight moved in the step; likewise for buffers
+    saved, end of the data    a tensor that is written to a file; a data loader that has run out
 
-An input or an output of a call without gradients has "eval " before its kind.
+An input or an output has "eval " before its kind if there are no gradients, or "generation ".
 """
 
 from __future__ import annotations
 
-import atexit
 import functools
 import itertools
 import os
 import sys
 import threading
 import time
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
-from .models import Models, Module, tensors_in
-from .summaries import Summary, Tensor, local_part, summarize
+from . import saves
+from .losses import LossWeight
+from .models import Models, Module, path, tensors_in
+from .optimizers import Optimizers
+from .seeds import launched_rank
+from .summaries import Tensor, is_fractional
 from .trace_writer import TraceWriter
+from .weights import Weights
 
-STEPS = 3
-# Past this many records in a step, further calls only have their inputs recorded.
+# Steps are traced until weights have moved in this many, or until there have been the most.
+STEPS, MOST_STEPS = 3, 20
+# Past this many records in a step, further calls only have their inputs and gradients recorded.
 MOST_RECORDS = 8000
 # A job that calls its models this often without an update is taken not to train.
 MOST_CALLS = 2000
 MOST_TENSORS_OF_A_CALL, MOST_TENSORS_OF_A_MODULE = 16, 2
-# A process that is done waits this long to be stopped, so that it writes no checkpoint meanwhile.
-WAIT_SECONDS = 120
-
-
-def install(torch: Any, used_our_seed: Callable[[], bool]) -> None:
-    """Trace each process from its first call of a model. That may be a fork of this one."""
-    usual_call = torch.nn.Module.__call__
-    tracers: dict[int, Tracer] = {}
-    is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
-
-    def call(module: Module, /, *arguments: Any, **options: Any) -> Any:
-        if is_compiling():
-            return usual_call(module, *arguments, **options)
-        tracer = tracers.get(os.getpid())
-        if tracer is None:
-            if torch.utils.data.get_worker_info() or next(module.parameters(), None) is None:
-                return usual_call(module, *arguments, **options)
-            tracer = tracers[os.getpid()] = Tracer(torch, used_our_seed)
-        run = functools.partial(usual_call, module, *arguments, **options)
-        return run() if tracer.is_done else tracer.call(module, run, (arguments, options))
-
-    torch.nn.Module.__call__ = call
+# While a job is followed, its records are written this often, since that waits for the device.
+FLUSH_SECONDS = 0.5
+# How far above a model's call the function `generate` may be.
+_GENERATE_DEPTH = 16
 
 
 class Tracer:
-    def __init__(self, torch: Any, used_our_seed: Callable[[], bool]) -> None:
-        self._used_our_seed = used_our_seed
-        self.is_done = False
-        self._torch, self._models, self._process = torch, Models(), os.getpid()
+    def __init__(
+        self, torch: Any, used_our_seed: Callable[[], bool], redraws: Mapping[str, Any]
+    ) -> None:
+        self._torch, self._used_our_seed = torch, used_our_seed
         in_a_group = torch.distributed.is_available() and torch.distributed.is_initialized()
-        rank = torch.distributed.get_rank() if in_a_group else int(os.environ.get("RANK", 0))
-        self._writer = TraceWriter(rank)
-        self._step, self._calls, self._records = 1, 0, 0
-        self._has_stepped, self._is_detailed = False, True
+        rank = torch.distributed.get_rank() if in_a_group else launched_rank()
+        self.writer, self.models = TraceWriter(torch, rank), Models()
+        self.writer.add(
+            "process", "", ranks=torch.distributed.get_world_size() if in_a_group else 1
+        )
+        self._weights = Weights(torch, self.models, self.writer, redraws.get(str(rank), {}))
+        self.optimizers = Optimizers(torch, self.models, self._weights, self.writer)
+        if redraws:
+            torch.manual_seed(torch.initial_seed())  # whatever else has drawn numbers by now
+
+        self.is_followed, self._has_stepped, self._records_outputs = False, False, True
+        self._moving_steps, self._calls, self._step_start, self._flushed = 0, 0, 0, 0.0
         # For each thread, whether a model is running in it, and the prefix of that call's kinds.
         self._thread = threading.local()
-        # The last summary of each weight and of each flat tensor, by name.
-        self._weights: dict[str, Summary] = {}
-        self._shards: dict[int, tuple[str, Tensor]] = {}
-        self._hooked: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
-
-        optimizers = sys.modules["torch.optim.optimizer"]
-        if hasattr(optimizers, "register_optimizer_step_pre_hook"):
-            optimizers.register_optimizer_step_pre_hook(self._before_update)
-        atexit.register(self._at_exit)
+        self._hooks: dict[int, Any] = {}
+        self._in_backward = False
 
     def call(self, module: Module, run: Callable[[], Any], inputs: Any) -> Any:
         """Run a module, and record what it returns."""
+        is_inside = getattr(self._thread, "mode", None) is not None
         # Under gradient checkpointing, the backward pass runs modules again.
         is_recomputing = self._torch._C._current_graph_task_id() != -1
-        if is_recomputing or getattr(self._thread, "mode", None) is not None:
-            return self._call_inside(module, run, is_recorded=not is_recomputing)
+        if is_inside or is_recomputing:
+            return run() if self.is_followed else self._call_inside(module, run, not is_recomputing)
         if next(module.parameters(), None) is None:
             return run()  # such as a loss function or a transform of the data
-        self._begin_call(module)
-        if self.is_done:
+        if self._is_capturing():
             return run()
+        self._begin_call(module)
 
-        mode = self._thread.mode = "" if self._torch.is_grad_enabled() else "eval "
+        mode = self._thread.mode = "" if self._torch.is_grad_enabled() else _without_gradients()
+        name = self.models.name_of(module) or ""
         try:
+            self.writer.add(f"{mode}call", name)
             named = itertools.chain(*(tensors_in(self._torch, given) for given in inputs))
             for part, tensor in itertools.islice(named, MOST_TENSORS_OF_A_CALL):
-                self._record(f"{mode}input", self._models.name_of(module) or "", part, tensor)
-            return self._call_inside(module, run, is_recorded=True)
+                self.writer.record(f"{mode}input", name, part, tensor)
+            if not self.is_followed:
+                return self._call_inside(module, run, is_recorded=True)
+            output = run()
+            if mode == "eval ":
+                self._record_outputs(name, module, output)
+            return output
         finally:
             self._thread.mode = None
 
+    def backward(self, loss: Any, run: Callable[[], Any]) -> Any:
+        """Run a backward pass, and record its loss."""
+        if self._in_backward or self._is_capturing():
+            return run()
+        is_a_loss = isinstance(loss, self._torch.Tensor) and loss.numel() == 1
+        self.writer.add("backward", "")
+        if is_a_loss:
+            self.writer.record("loss", "", "", loss.reshape(()))
+        weight = LossWeight(loss) if is_a_loss and not self.is_followed else None
+        self._in_backward = True
+        try:
+            return run()
+        finally:
+            self._in_backward = False
+            if weight and weight.weight is not None:
+                self.writer.record("loss weight", "", "", weight.weight, terms=weight.terms)
+
+    def before_step(self, optimizer: Any) -> None:
+        if not (self._is_capturing() or self._is_skipped(optimizer)):
+            self.optimizers.before_step(optimizer, in_full=not self.is_followed)
+
+    def after_step(self, optimizer: Any) -> None:
+        if not (self._is_capturing() or self._is_skipped(optimizer)):
+            self.optimizers.after_step(optimizer)
+            self._has_stepped = True
+
+    def saves(self, content: Any) -> None:
+        self._end_step()
+        for name, tensor in saves.weights_in(self._torch, content):
+            self.writer.record("saved", name, "", tensor)
+
+    def finish(self, state: str) -> None:
+        """End the trace, since the process has "exited" or is about to be "stopped"."""
+        self._end_step()
+        if not self.is_followed:
+            self._follow()
+        if self.writer.step == 1:
+            self.writer.note("No optimizer stepped, so no update was observed.")
+        self.writer.mark(state)
+
     def _begin_call(self, model: Module) -> None:
         """Before the job calls a model: end the last step if it is over, and read new weights."""
+        self._end_step()
         self._calls += 1
-        if self._has_stepped:
-            self._end_step()
-        if self._step > STEPS or self._calls > MOST_CALLS:
-            self._finish("waiting")
-            time.sleep(WAIT_SECONDS)
+        if self._calls > MOST_CALLS and not self.is_followed:
+            self._follow()
+            self.writer.mark("followed")
+        if self.is_followed:
+            if self.models.name_of(model) is None:
+                self.models.add(model)
+            if time.monotonic() - self._flushed > FLUSH_SECONDS:
+                self.writer.flush()
+                self._flushed = time.monotonic()
             return
-        for name, parameter in self._models.add(model):
-            if summary := self._record("weight", name, "", parameter, precise=True):
-                self._weights[name] = summary
+        if parameters := self.models.add(model):
+            self._weights.add(parameters)
+        for name, parameter in parameters:
             self._watch_gradient(name, parameter)
-        if any("OptimizedModule" in type(part).__name__ for part in model.modules()):
-            self._writer.note("Inside compiled modules, no output was observed.")
-        self._is_detailed = self._records < MOST_RECORDS
-        if not self._is_detailed:
-            self._writer.note("Of a step's later micro-batches, only the inputs were observed.")
+        if any(map(_is_compiled, model.modules())):
+            self.writer.note("Inside compiled modules, no output was observed.")
+        self._records_outputs = self.writer.count - self._step_start < MOST_RECORDS
+        if not self._records_outputs:
+            self.writer.note("Of a step's later micro-batches, no output was observed.")
 
     def _call_inside(self, module: Module, run: Callable[[], Any], is_recorded: bool) -> Any:
-        name = self._models.name_of(module)
-        if name is None or self._models.only_wraps(module) or not self._is_detailed:
+        name = self.models.name_of(module)
+        if name is None or self.models.only_wraps(module) or self._is_capturing():
             return run()
         # FSDP gives a module other tensors as its parameters while it runs.
         for own, parameter in module._parameters.items():
-            path = f"{name}.{own}".lstrip(".")
-            self._writer.reached(path)
-            self._watch_gradient(path, parameter)
+            self.writer.reached(path(name, own))
+            self._watch_gradient(path(name, own), parameter)
         output = run()
-        if is_recorded:
-            tensors = (t for t in tensors_in(self._torch, output) if t[1].is_floating_point())
-            for part, tensor in itertools.islice(tensors, MOST_TENSORS_OF_A_MODULE):
-                self._record(f"{self._thread.mode}output", name, part, tensor)
+        if is_recorded and self._records_outputs:
+            self._record_outputs(name, module, output)
         return output
 
+    def _record_outputs(self, name: str, module: Module, output: Any) -> None:
+        tensors = (named for named in tensors_in(self._torch, output) if is_fractional(named[1]))
+        for part, tensor in itertools.islice(tensors, MOST_TENSORS_OF_A_MODULE):
+            if summary := self.writer.summarize(tensor):
+                if summary.dtype == "float32" and tensor.is_cuda and self._uses_tf32(module):
+                    summary = replace(summary, dtype="tfloat32")
+                self.writer.add(f"{self._thread.mode}output", name, part, summary)
+
+    def _uses_tf32(self, module: Module) -> bool:
+        if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
+            return False
+        backends = self._torch.backends
+        is_convolution = isinstance(module, self._torch.nn.modules.conv._ConvNd)
+        backend = backends.cudnn if is_convolution else backends.cuda.matmul
+        try:
+            return bool(backend.allow_tf32)
+        except RuntimeError:  # the job has chosen by the newer setting
+            return bool(backend.fp32_precision == "tf32")
+
     def _watch_gradient(self, name: str, parameter: Tensor | None) -> None:
-        if parameter is None or not parameter.requires_grad or id(parameter) in self._hooked:
+        if parameter is None or not parameter.requires_grad:
             return
-        if self._torch.nn.parameter.is_lazy(parameter):
+        # The tensor is not remembered: a reference, even a weak one, keeps `.to()` from moving it.
+        hooks = parameter._backward_hooks or {}
+        if any(key in self._hooks for key in hooks) or self._torch.nn.parameter.is_lazy(parameter):
             return
+        handle = parameter.register_hook(functools.partial(self._record_gradient, name))
+        self._hooks[handle.id] = handle
 
-        def record(gradient: Tensor | None) -> None:
-            if gradient is not None and self._is_detailed and not self.is_done:
-                self._record("gradient", name, "", gradient)
-
-        self._hooked[id(parameter)] = parameter
-        parameter.register_hook(record)
-
-    def _before_update(self, optimizer: Any, *_: Any) -> None:
-        if self.is_done or os.getpid() != self._process:
+    def _record_gradient(self, name: str, gradient: Tensor | None) -> None:
+        if gradient is None or self._is_capturing():
             return
-        self._has_stepped = True
-        for tensor in (tensor for group in optimizer.param_groups for tensor in group["params"]):
-            if id(tensor) in self._models.parameters:
-                name = self._models.parameters[id(tensor)][0]
-            else:
-                name = self._name_of_shard(tensor)
-            if tensor.grad is not None:
-                self._record("total gradient", name, "", tensor.grad)
+        # `torch.autograd.grad` hands a gradient to the job, which may do anything with it.
+        facts = {"is_returned": not self._in_backward, "is_sliced": hasattr(gradient, "to_local")}
+        if self._records_outputs or any(facts.values()):
+            self.writer.record(
+                "gradient", name, "", gradient, **{k: v for k, v in facts.items() if v}
+            )
+        elif summary := self.writer.summarize(gradient):
+            self.writer.add_to_last("gradient", name, summary)
 
-    def _name_of_shard(self, tensor: Tensor) -> str:
-        """Name a tensor that belongs to no module, such as ZeRO's flat copy of some weights."""
-        if id(tensor) not in self._shards:
-            name = f"the optimizer's shard {len(self._shards) + 1}"
-            self._shards[id(tensor)] = name, tensor
-            if summary := self._record("shard", name, "", tensor, precise=True):
-                self._weights[name] = summary
-        return self._shards[id(tensor)][0]
+    def _is_skipped(self, optimizer: Any) -> bool:
+        """After an overflow in fp16, a fused optimizer is still called, and does nothing."""
+        overflow = getattr(optimizer, "found_inf", None)
+        return isinstance(overflow, self._torch.Tensor) and bool(overflow.item())
+
+    def _is_capturing(self) -> bool:
+        cuda = self._torch.cuda
+        if not (cuda.is_initialized() and cuda.is_current_stream_capturing()):
+            return False
+        self.writer.note("What the job captured in a CUDA graph was not observed.")
+        return True
 
     def _end_step(self) -> None:
-        for name, tensor in self._trained():
-            before, after = self._weights.get(name), self._summarize(tensor, precise=True)
-            if before and after and before.count == after.count and "float" in after.dtype:
-                # The last value is the norm of the weight itself, which says how coarse it is.
-                moved = after.values - before.values.to(after.values.device)
-                moved[-1] = after.values[-1]
-                self._writer.add(
-                    self._step, "update", name, "", Summary(after.count, after.dtype, moved)
-                )
-                self._weights[name] = after
-        self._writer.flush()
-        self._step, self._calls, self._records, self._has_stepped = self._step + 1, 0, 0, False
+        """End the step, if an optimizer has stepped in it."""
+        if not self._has_stepped:
+            return
+        if self.is_followed:
+            self.optimizers.record_followed_weights()
+        else:
+            self._moving_steps += self._weights.record_updates()
+            if self._moving_steps == STEPS or self.writer.step == MOST_STEPS:
+                self._follow()
+                self.writer.mark("followed")
+            self.writer.flush()
+        self.writer.step += 1
+        self._calls, self._step_start, self._has_stepped = 0, self.writer.count, False
 
-    def _trained(self) -> Iterator[tuple[str, Tensor]]:
-        yield from (named for named in self._models.parameters.values() if named[1].requires_grad)
-        yield from self._shards.values()
-
-    def _record(
-        self, kind: str, name: str, part: str, tensor: Tensor, precise: bool = False
-    ) -> Summary | None:
-        if summary := self._summarize(tensor, precise):
-            self._writer.add(self._step, kind, name, part, summary)
-            self._records += 1
-        return summary
-
-    def _summarize(self, tensor: Tensor, precise: bool) -> Summary | None:
-        """Return None for an empty shard, and for a tensor that cannot be read."""
-        try:
-            with self._torch.no_grad():
-                local = local_part(self._torch, tensor)
-                if local.is_meta or (local.is_floating_point() and not _has_storage(local)):
-                    raise ValueError("it has no values")
-                return summarize(self._torch, local, precise) if local.numel() else None
-        except (RuntimeError, TypeError, ValueError):
-            self._writer.note("Some tensors could not be read, such as sparse or offloaded ones.")
-            return None
-
-    def _at_exit(self) -> None:
-        if not self.is_done and os.getpid() == self._process:
-            if self._has_stepped:
-                self._end_step()
-            self._finish("exited")
-
-    def _finish(self, how: str) -> None:
-        self.is_done = True
+    def _follow(self) -> None:
+        self._weights.record_frozen()
+        for handle in self._hooks.values():
+            handle.remove()
         if self._used_our_seed():
-            self._writer.note(
+            self.writer.note(
                 "The job draws random numbers without a seed, so it was seeded for it."
             )
-        if self._step == 1:
-            self._writer.note("No optimizer stepped, so no update was observed.")
-        self._writer.finish(how)
+        self.is_followed = True
+        self.writer.add("followed", "")
 
 
-def _has_storage(tensor: Tensor) -> bool:
-    """FSDP frees the memory of a gathered parameter, and leaves its shape as it was."""
-    return not tensor.numel() or tensor.untyped_storage().nbytes() > 0
+def _without_gradients() -> str:
+    """Return the prefix for a call that needs no gradients."""
+    frame = sys._getframe()
+    for _ in range(_GENERATE_DEPTH):
+        if frame.f_code.co_name == "generate":
+            return "generation "
+        frame = frame.f_back or frame
+    return "eval "
+
+
+def _is_compiled(module: Module) -> bool:
+    is_wrapped = "OptimizedModule" in type(module).__name__
+    return is_wrapped or getattr(module, "_compiled_call_impl", None) is not None

@@ -1,1 +1,1 @@
-"""Compares the traces of two runs of the user's command, and says where they first part."""
+"""Judges the traces of the user's command: one by the rules of training, and two by each other."""

@@ -4,111 +4,165 @@ Releases also differ in mere conventions: where a loss is scaled, or how a modul
 returns. Such a gap is gone again by the end of the model or of the step, and so does not count.
 """
 
+import functools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from driftbisect.model.divergence import Cell, Divergence, Phase
 from driftbisect.model.judgement import Distance
 from driftbisect.util.text import count, some
-from driftbisect.workloads.command.tracing import gaps
-from driftbisect.workloads.command.tracing.gaps import Gap
+from driftbisect.workloads.command.tracing import exact, gaps
+from driftbisect.workloads.command.tracing.gaps import Gap, Noise
 from driftbisect.workloads.command.tracing.job_trace import JobTrace, Key
 
-_PHASES: dict[str, Phase] = {
-    "input": "data",
-    "weight": "init",
-    "shard": "init",
-    "output": "forward",
-    "gradient": "backward",
-    "total gradient": "backward",
-    "update": "update",
+_KINDS: dict[Phase, tuple[str, ...]] = {
+    "data": ("call", "input"),
+    "init": ("weight", "shard"),
+    "forward": ("output", "loss"),
+    "backward": ("gradient", "total gradient"),
+    "update": ("settings", "some weights", *gaps.UPDATES),
+    "save": ("saved",),
 }
+_PHASES = {kind: phase for phase, kinds in _KINDS.items() for kind in kinds}
 _NOUNS = {
     "data": "data",
     "init": "initial weights",
     "forward": "forward pass",
     "backward": "backward pass",
     "update": "update",
+    "save": "saved weights",
 }
 # What is left of a step once it is over.
-_LASTING = ("total gradient", "update")
+_LASTING = ("total gradient", *gaps.UPDATES)
 MOST_ROWS = 60
 
 
 class TracePair:
     """The traces of two runs, and where they part by more than the `noise` of each tensor."""
 
-    def __init__(self, old: JobTrace, new: JobTrace, noise: Mapping[Key, float]) -> None:
-        self._traces = old, new
-        measured = list(gaps.measure(old, new, noise))
+    def __init__(
+        self, old: JobTrace, new: JobTrace, noise: Noise, floor: float = gaps.FLOOR
+    ) -> None:
+        self.old, self.new, self.noise, self.floor = old, new, noise, floor
+        measured = [*exact.differences(old, new), *gaps.measure(old, new, noise, floor)]
+        measured.sort(key=lambda gap: gap.moment)
+        # The step at which the runs sample other tokens, where rounding is enough to explain that.
+        self.sampled_apart = _sampled_apart(old, measured)
+        if tie := self.sampled_apart:
+            measured = [gap for gap in measured if _is_before(gap, tie)]
         # Where runs of one stack are this far apart, agreeing with one of them means nothing.
-        self._gaps = [g for g in measured if gaps.NOISE_FACTOR * noise.get(g.key, 0.0) < 1]
-        self._noisy = len(measured) - len(self._gaps)
+        quiet = [gap for gap in measured if gaps.NOISE_FACTOR * noise.get(gap.key, 0.0) < 1]
+        self._noisy = len(measured) - len(quiet)
+        self._drifted = next(filter(_has_drifted, quiet), None)
+        self.gaps = [gap for gap in quiet if not _has_drifted(gap)]
+
         self._outputs = defaultdict(list)
-        self._lasting = [gap for gap in self._gaps if gap.key.kind in _LASTING]
-        steps = {gap.key.step for gap in self._gaps}
-        self._unmarked = set(filter(self._leaves_no_mark, steps))
-        for gap in self._gaps:
+        for gap in self.gaps:
             key = gap.key
-            if _phase(key) == "forward":
+            if key.plain_kind == "output":
                 self._outputs[key.process, key.step, key.kind, key.name].append(gap)
+        traced = self._traced = [gap for gap in self.gaps if not gap.is_followed]
+        self._lasting = [gap for gap in traced if gap.key.kind in _LASTING]
+        self._unmarked = set(filter(self._leaves_no_mark, {gap.key.step for gap in traced}))
 
     @property
     def compares_a_model(self) -> bool:
         return bool(self._outputs or self._lasting)
 
+    @property
+    def is_identical(self) -> bool:
+        """Whether nothing that the job keeps or returns differs in a single bit."""
+        models = {key.name for key, _ in self.old.of_kind("eval call", "generation call")}
+        results = (
+            gap
+            for gap in self.gaps
+            if _phase(gap.key) in ("update", "save")
+            or gap.key.kind == "total gradient"
+            or (
+                gap.key.kind != "output"
+                and gap.key.plain_kind == "output"
+                and gap.key.name in models
+            )
+            or not self._lasting
+        )
+        return not (self.sampled_apart or any(gap.size for gap in results))
+
+    @functools.cached_property
+    def first(self) -> Gap | None:
+        """The first gap that matters."""
+        return next((gap for gap in self.gaps if gap.is_over and self.matters(gap)), None)
+
     def distance(self) -> Distance:
         """Return the first gap that matters or, if there is none, the nearest to its limit."""
-        first = next((gap for gap in self._gaps if gap.is_over and self._matters(gap)), None)
-        if first is None:
-            within = [gap for gap in self._gaps if not gap.is_over]
-            nearest = max(within, key=lambda gap: gap.size / gap.limit, default=None)
-            size, limit = (nearest.size, nearest.limit) if nearest else (0.0, gaps.FLOOR)
-            return Distance(size=size, limit=limit, message="")
+        if self.first:
+            return self.distance_at(self.first)
+        within = [gap for gap in self.gaps if not gap.is_over]
+        nearest = max(within, key=lambda gap: gap.size / gap.limit, default=None)
+        size, limit = (nearest.size, nearest.limit) if nearest else (0.0, gaps.FLOOR)
+        return Distance(size=size, limit=limit, message="")
+
+    def distance_at(self, gap: Gap) -> Distance:
         divergence = Divergence(
-            step=first.key.step,
-            phase=_phase(first.key),
-            module=_module(first.key),
-            rank=int(first.key.process.partition("-")[2]),
-            tensor=_tensor(first.key),
-            equal_before=self._equal_before(first),
-            cells=_cells(self._as_drawn(first)),
+            step=gap.key.step,
+            phase=_phase(gap.key),
+            module=_module(gap.key),
+            rank=gap.key.rank,
+            tensor=gap.detail or _tensor(gap.key),
+            equal_before=self._equal_before(gap),
+            cells=_cells(self._as_drawn(gap)),
         )
-        return Distance(
-            size=_finite(first.size),
-            limit=first.limit,
-            message=str(divergence),
-            divergence=divergence,
-        )
+        size, message = _finite(gap.size), str(divergence)
+        return Distance(size=size, limit=gap.limit, message=message, divergence=divergence)
 
     def notes(self) -> list[str]:
         """Say what was not observed, not compared or not counted."""
-        old, new = self._traces
+        old, new = self.old, self.new
         notes = list(dict.fromkeys([*old.notes, *new.notes]))
-        left_out = (old.records.keys() | new.records.keys()) - set(gaps.comparable(old, new))
-        if left_out:
+        traced = {k for t in (old, new) for k in gaps.tensors(t) if not t.records[k].is_followed}
+        if left_out := traced - set(gaps.comparable(old, new)):
             notes.append(
-                "Not compared, since only one run has them or their layout differs: "
+                "Not compared, since only one run has them, their layout differs or both overflow: "
                 f"{_listed(sorted(left_out))}."
             )
         if self._noisy:
             notes.append(
-                f"Not compared, since they differ widely between runs of one stack: "
-                f"{count(self._noisy, 'tensor')}. Seed all that is random in the job."
+                "Some tensors were not compared, since they differ widely between runs of one "
+                "stack. Seed all that is random in the job."
             )
-        over = [gap for gap in self._gaps if gap.is_over]
-        if over and not any(map(self._matters, over)):
-            keys = [gap.key for gap in over]
-            notes.append(f"These differ, with no effect on the job's results: {_listed(keys)}.")
+        if self.sampled_apart:
+            notes.append(
+                f"At step {self.sampled_apart.key.step}, rounding has the runs generate other "
+                "tokens, so nothing after that was compared."
+            )
+        if self._drifted and not self.first:
+            notes.append(
+                f"By step {self._drifted.key.step}, rounding has carried the runs too far apart to "
+                "compare their values. The data and the settings were still compared."
+            )
+        if not self.first and (over := [gap.key for gap in self._traced if gap.is_over]):
+            notes.append(f"These differ, with no effect on the job's results: {_listed(over)}.")
         return notes
 
-    def _matters(self, gap: Gap) -> bool:
-        is_training = not gap.key.kind.startswith("eval ")
-        if is_training and gap.key.step in self._unmarked:
+    def matters(self, gap: Gap) -> bool:
+        key = gap.key
+        if gap.detail and key.kind != "call":
+            return True
+        if gap.is_followed:
+            # What differed to no effect in the traced steps is a convention.
+            return key[2:5] not in self._over_while_traced
+        if key.kind == key.plain_kind and key.kind != "saved" and key.step in self._unmarked:
             return False
-        return not any(self._returns_the_same(name, gap) for name in _modules_around(gap.key))
+        if key.kind == "loss":
+            # A release may scale the loss before the backward pass, or within it.
+            own = (g for g in self._traced if g.key[:3] == (key.process, key.step, "gradient"))
+            return any(other.is_over for other in own)
+        return not any(self._returns_the_same(name, gap) for name in _modules_around(key))
+
+    @functools.cached_property
+    def _over_while_traced(self) -> set[tuple[object, ...]]:
+        return {gap.key[2:5] for gap in self._traced if gap.is_over}
 
     def _leaves_no_mark(self, step: int) -> bool:
         """Return whether the step's results were seen, and agree."""
@@ -116,7 +170,8 @@ class TracePair:
         if not any(gap.key.kind == "total gradient" for gap in own):
             # An update alone proves little: early in a warm-up, it is zero whatever came before.
             own = [gap for gap in self._lasting if gap.key.step >= step]
-        return bool(own) and not any(gap.is_over for gap in own)
+        is_seen = any(gap.key.kind in ("total gradient", "update") for gap in own)
+        return is_seen and not any(gap.is_over for gap in own)
 
     def _returns_the_same(self, module: str, gap: Gap) -> bool:
         """Return whether the module's next output after this gap was seen, and agrees."""
@@ -130,17 +185,17 @@ class TracePair:
 
     def _as_drawn(self, first: Gap) -> list[Gap]:
         """Return the gaps, with the first one's limit for all after it. A fault widens limits."""
-        place = self._gaps.index(first)
-        later = [replace(gap, limit=min(gap.limit, first.limit)) for gap in self._gaps[place:]]
-        return [*self._gaps[:place], *later]
+        shown = [gap for gap in self.gaps if not gap.is_followed or gap.key.step == first.key.step]
+        limit = first.limit or gaps.FLOOR
+        later = [replace(g, limit=min(g.limit, limit)) for g in shown if g.moment > first.moment]
+        return [*(gap for gap in shown if gap.moment < first.moment), first, *later]
 
     def _equal_before(self, first: Gap) -> list[str]:
         """Name the steps and phases before this gap in which something was seen, and all agreed."""
-        earlier = self._gaps[: self._gaps.index(first)]
         phrases = []
         if first.key.step > 1:
             phrases.append("step 1" if first.key.step == 2 else f"steps 1 to {first.key.step - 1}")
-        own = [gap for gap in earlier if gap.key.step == first.key.step]
+        own = [g for g in self.gaps if g.key.step == first.key.step and g.moment < first.moment]
         # A lone number, such as the loss, may be scaled in another place.
         differing = {_phase(gap.key) for gap in own if gap.is_over and not gap.is_scalar}
         for phase, noun in _NOUNS.items():
@@ -152,19 +207,46 @@ class TracePair:
         return phrases
 
 
+def _sampled_apart(trace: JobTrace, measured: Sequence[Gap]) -> Gap | None:
+    """Return the first gap in tokens that the model generated after its values had come apart."""
+    first_calls = {}
+    for key, record in reversed(trace.of_kind("generation call")):
+        first_calls[key.process, key.step] = record.position
+    has_moved = False
+    for gap in measured:
+        key = gap.key
+        is_a_prompt = key.kind == "generation input" and not key.repeat
+        is_generated = gap.position > first_calls.get((key.process, key.step), math.inf)
+        if has_moved and is_generated and not is_a_prompt and _phase(key) == "data" and gap.is_over:
+            return gap
+        has_moved |= _phase(key) != "data" and gaps.FLOOR < gap.size < math.inf
+    return None
+
+
+def _is_before(gap: Gap, other: Gap) -> bool:
+    """Ranks are in step with each other only between two steps."""
+    if gap.key.process == other.key.process:
+        return gap.moment < other.moment
+    return gap.moment[:2] < other.moment[:2]
+
+
+def _has_drifted(gap: Gap) -> bool:
+    return gap.is_followed and gap.limit > gaps.WIDEST_LIMIT and math.isfinite(gap.size)
+
+
 def _finite(size: float) -> float | None:
     return size if math.isfinite(size) else None
 
 
 def _phase(key: Key) -> Phase:
-    return _PHASES[key.kind.removeprefix("eval ")]
+    return _PHASES[key.plain_kind]
 
 
 def _modules_around(key: Key) -> list[str]:
     """Return the modules that were running when an input or an output was recorded."""
-    if _phase(key) == "data":
+    if key.plain_kind == "input":
         return [key.name]
-    if _phase(key) != "forward" or not key.name:
+    if key.plain_kind != "output" or not key.name:
         return []
     parts = key.name.split(".")
     # The first model is called "", and a later one "<model 2>".
@@ -176,22 +258,29 @@ def _module(key: Key) -> str | None:
     """Return the module that the tensor belongs to, unless that is the whole model or none."""
     if _phase(key) == "forward":
         return key.name or None
-    if _phase(key) == "data":
+    if _phase(key) == "data" or key.kind == "settings":
         return None
     return key.name.rpartition(".")[0] or None
 
 
 def _tensor(key: Key) -> str:
-    kind = key.kind.removeprefix("eval ").replace("total", "accumulated")
+    call = f" of call {key.repeat + 1}" if key.repeat else ""
+    if key.kind == "loss":
+        return f"the loss{call}"
+    if key.kind == "some weights":
+        return "the weights"
     if key.part:
-        return f"{kind} {key.part}" + (f" of call {key.repeat + 1}" if key.repeat else "")
-    return key.name if kind in ("weight", "shard") else f"{kind} of {key.name}"
+        return f"{key.kind} {key.part}{call}"
+    if key.kind in ("weight", "shard", "saved"):
+        return key.name
+    return f"{key.kind.replace('total', 'accumulated')} of {key.name}"
 
 
 def _listed(keys: Sequence[Key]) -> str:
     by_phase = Counter(_NOUNS[_phase(key)] for key in keys)
     counts = ", ".join(f"{count(number, 'tensor')} of the {n}" for n, number in by_phase.items())
-    return f"{counts}, such as {some(list(dict.fromkeys(k.name or k.part for k in keys)), 2)}"
+    names = dict.fromkeys(key.name or key.part or key.kind for key in keys)
+    return f"{counts}, such as {some(list(names), 2)}"
 
 
 def _cells(measured: Sequence[Gap]) -> list[Cell]:

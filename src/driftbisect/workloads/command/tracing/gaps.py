@@ -11,13 +11,15 @@ from dataclasses import dataclass
 
 from driftbisect.workloads.command.tracing.job_trace import JobTrace, Key, Record
 
-# The relative error of one rounding in each half-precision type.
-EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
+# The relative distance between neighbouring numbers in each type that is coarser than float32.
+EPSILON = {"float16": 2.0**-10, "tfloat32": 2.0**-10, "bfloat16": 2.0**-7}
 EPSILON_OF_FLOAT32 = 2.0**-23
 # No limit is below this, or below twice the epsilon of the coarsest type that the job computes in.
-FLOOR = 1e-4
+FLOOR = 1e-5
 # A tensor may be this many times further off than any before it,
 JUMP = 10.0
+# or this many times where the job is only followed, and most tensors before it are not seen,
+JUMP_WHILE_FOLLOWED = 100.0
 # and this many times further than in repeated runs of one stack,
 NOISE_FACTOR = 3.0
 # but a gap that has grown to this is no rounding.
@@ -28,55 +30,90 @@ TENSOR_SHARE = 0.05
 # changes sign, and the update is off by 2 * sqrt(d). Twice that is allowed.
 SIGN_FLIPS = 4.0
 
+UPDATES = ("update", "buffer update", "frozen update")
+# These serve the rules of training and reruns, and may differ without any effect.
+_NOT_COMPARED = ("sample", "loss weight", "replaced weight")
+
+Noise = Mapping[Key, float]
+
 
 @dataclass(frozen=True)
 class Gap:
     key: Key
     position: int
-    # The distance relative to the tensor's size. It is infinite if whole numbers differ, or if only
-    # one of the tensors is finite.
+    # The distance relative to the tensor's size. It is infinite if whole numbers differ, if only
+    # one of the tensors is finite, or if something else differs that must be exactly equal.
     size: float
     limit: float
-    is_scalar: bool
+    is_scalar: bool = False
+    is_followed: bool = False
+    # What differs, where that is not a tensor's values.
+    detail: str = ""
 
     @property
     def is_over(self) -> bool:
         return self.size > self.limit
 
+    @property
+    def moment(self) -> tuple[int, int, int]:
+        """Ranks run side by side, so the same position on two ranks is about the same moment."""
+        return self.key.program, self.key.step, self.position
+
+
+def coarsest(*traces: JobTrace) -> float:
+    """Return the epsilon of the coarsest type that the runs compute in, or 0 for float32."""
+    computed = ("output", "eval output", "generation output", "gradient")
+    dtypes = {record.dtype for trace in traces for _, record in trace.of_kind(*computed)}
+    return max((EPSILON.get(dtype, 0.0) for dtype in dtypes), default=0.0)
+
+
+def tensors(trace: JobTrace) -> set[Key]:
+    """Return the records that are there to be compared by their values."""
+    return {
+        k for k, record in trace.records.items() if record.dtype and k.kind not in _NOT_COMPARED
+    }
+
 
 def comparable(old: JobTrace, new: JobTrace) -> list[Key]:
-    """Return the tensors that both traces have in the same shape, in the order of execution."""
-    keys = [
-        k for k, r in old.records.items() if k in new.records and new.records[k].count == r.count
-    ]
+    """Return the tensors that both traces have in the same size, in the order of execution."""
+    keys = [k for k in tensors(old) if k in new.records and _can_be_compared(old, new, k)]
     # A flat tensor of other initial values may merely hold the same weights in another order.
     reordered = {
         (key.process, key.name)
         for key in keys
-        if key.kind == "shard" and _relative(old.records[key], new.records[key]) > FLOOR
+        if key.kind == "shard" and relative(old.records[key], new.records[key]) > FLOOR
     }
     keys = [key for key in keys if (key.process, key.name) not in reordered]
-    # Ranks run side by side, so the same position on two ranks is about the same moment.
-    return sorted(keys, key=lambda key: (_program(key), key.step, old.records[key].position))
+    return sorted(keys, key=lambda key: (key.program, key.step, old.records[key].position, key))
 
 
-def measure(old: JobTrace, new: JobTrace, noise: Mapping[Key, float]) -> Iterator[Gap]:
+def _can_be_compared(old: JobTrace, new: JobTrace, key: Key) -> bool:
+    """Two tensors that have both overflowed may hide any difference."""
+    before, after = old.records[key], new.records[key]
+    return before.count == after.count and (before.is_finite or after.is_finite)
+
+
+def measure(old: JobTrace, new: JobTrace, noise: Noise, floor: float = FLOOR) -> Iterator[Gap]:
     """Yield the gap of each comparable tensor. `noise` has those between runs of one stack."""
     keys = comparable(old, new)
     totals = _total_sizes(old, keys)
-    coarsest = max(EPSILON.get(r.dtype, 0.0) for t in (old, new) for r in t.records.values())
+    floor = max(floor, 2 * coarsest(old, new))
     # The largest innocent gap so far, and the largest of each tensor's gradient.
     inherited, of_gradient = 0.0, defaultdict[tuple[str, str], float](float)
 
     for key in keys:
         before, after = old.records[key], new.records[key]
-        is_update = key.kind == "update"
+        is_update, is_followed = key.kind in UPDATES, before.is_followed
         scale = max(_size(key, before), _size(key, after), TENSOR_SHARE * totals[_group(key)])
-        size = _distance(before, after) / (scale or 1.0)
-        limit = max(FLOOR, 2 * coarsest, min(JUMP * inherited, WIDEST_LIMIT))
+        size = distance(before, after) / (scale or 1.0)
+        limit = max(floor, min(JUMP * inherited, WIDEST_LIMIT))
+        if is_followed and key.plain_kind != "input":
+            limit = max(floor, JUMP_WHILE_FOLLOWED * inherited)
+        if key.kind == "saved":
+            limit = max(limit, 2 * EPSILON.get(before.dtype, 0.0))
         if key.kind == "total gradient":
             own = key.process, key.name
-            of_gradient[own] = max(of_gradient[own], _relative(before, after))
+            of_gradient[own] = max(of_gradient[own], relative(before, after))
         if is_update:
             # Weights are rounded after each update, which hides a small one or doubles it.
             rounding = EPSILON.get(before.dtype, EPSILON_OF_FLOAT32) * before.norm / (scale or 1.0)
@@ -84,8 +121,8 @@ def measure(old: JobTrace, new: JobTrace, noise: Mapping[Key, float]) -> Iterato
             limit = max(limit, rounding, flips)
         limit = max(limit, NOISE_FACTOR * noise.get(key, 0.0))
 
-        gap = Gap(key, before.position, size, limit, is_scalar=before.count == 1)
-        if not gap.is_over and not gap.is_scalar:
+        gap = Gap(key, before.position, size, limit, before.count == 1, is_followed)
+        if not gap.is_over and math.isfinite(size) and (is_followed or not gap.is_scalar):
             # What later tensors inherit from an update is its effect on the weight.
             inherited = max(
                 inherited, size * scale / max(before.norm, scale, 1e-30) if is_update else size
@@ -93,8 +130,15 @@ def measure(old: JobTrace, new: JobTrace, noise: Mapping[Key, float]) -> Iterato
         yield gap
 
 
-def _program(key: Key) -> int:
-    return int(key.process.partition("-")[0])
+def distance(old: Record, new: Record) -> float:
+    if old.checksum is not None or new.checksum is not None:
+        return 0.0 if old.checksum == new.checksum else math.inf
+    return math.dist(old.sketch, new.sketch) if old.is_finite and new.is_finite else math.inf
+
+
+def relative(old: Record, new: Record) -> float:
+    scale = max(old.norm, new.norm)
+    return distance(old, new) / (scale if 0 < scale < math.inf else 1.0)
 
 
 def _group(key: Key) -> tuple[object, ...] | None:
@@ -111,19 +155,5 @@ def _total_sizes(trace: JobTrace, keys: list[Key]) -> dict[tuple[object, ...] | 
 
 def _size(key: Key, record: Record) -> float:
     """Return the length of the tensor. An update's norm is its weight's, and so is left out."""
-    size = max(math.hypot(*record.sketch), 0.0 if key.kind == "update" else record.norm)
+    size = max(math.hypot(*record.sketch), 0.0 if key.kind in UPDATES else record.norm)
     return size if math.isfinite(size) else 0.0
-
-
-def _distance(old: Record, new: Record) -> float:
-    if old.checksum is not None or new.checksum is not None:
-        return 0.0 if old.checksum == new.checksum else math.inf
-    is_finite = [all(map(math.isfinite, record.sketch)) for record in (old, new)]
-    if not all(is_finite):
-        return math.inf if any(is_finite) else 0.0
-    return math.dist(old.sketch, new.sketch)
-
-
-def _relative(old: Record, new: Record) -> float:
-    scale = max(old.norm, new.norm)
-    return _distance(old, new) / (scale if 0 < scale < math.inf else 1.0)

@@ -1,0 +1,30 @@
+"""Has the tool stop the whole job, before this process does something that it must not."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+# What has to be finished first, such as a trace.
+before_a_stop: list[Callable[[], None]] = []
+
+
+def folder() -> Path:
+    """Return the folder that the guard shares with the tool."""
+    return Path(os.environ["DRIFTBISECT_GUARD"])
+
+
+def stop(before: str) -> NoReturn:
+    """Wait to be killed. The text follows the word "before", as in "it would remove a.pt"."""
+    try:
+        while before_a_stop:
+            before_a_stop.pop()()
+        unfinished = folder() / f"{os.getpid()}.unfinished"
+        unfinished.write_bytes(os.fsencode(before))
+        unfinished.rename(folder() / "stop")
+    finally:
+        while True:
+            threading.Event().wait()

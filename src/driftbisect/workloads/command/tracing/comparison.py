@@ -1,0 +1,160 @@
+"""Compares two runs of a job as sharply as it takes, with reruns where their traces are too blunt.
+
+1. If their initial weights differ, both are run again from equal ones.
+2. If they then differ in half precision, both are run again in float32. There, rounding is far
+   smaller than any fault, and each stack's own rounding error can be measured too.
+3. The rules of training say which side is right, if they can.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+from driftbisect.model.judgement import Distance, NotJudged
+from driftbisect.util.text import count
+from driftbisect.workloads.command.tracing import (
+    exact,
+    gaps,
+    initial_weights,
+    job_trace,
+    precision,
+    sides,
+)
+from driftbisect.workloads.command.tracing.divergence import TracePair
+from driftbisect.workloads.command.tracing.gaps import Gap, Noise
+from driftbisect.workloads.command.tracing.job_trace import JobTrace, Key
+from driftbisect.workloads.command.tracing.rerun import Rerun, Rerunner
+from driftbisect.workloads.command.tracing.sides import Side
+
+
+class _RerunFailed(Exception):
+    pass
+
+
+def noise_between(pairs: Iterable[tuple[JobTrace, JobTrace]]) -> dict[Key, float]:
+    """Return, for each tensor, the widest gap between the two runs of any of these pairs."""
+    noise = defaultdict[Key, float](float)
+    for one, other in pairs:
+        for gap in [*exact.differences(one, other), *gaps.measure(one, other, {})]:
+            noise[gap.key] = max(noise[gap.key], gap.size)
+    return dict(noise)
+
+
+class RunComparison:
+    def __init__(
+        self, traces: tuple[str, str], noise: Noise, rerun: Rerunner, tolerance: float | None
+    ) -> None:
+        """`noise` is that between runs of one stack. A `tolerance` is a share that never counts."""
+        self._traces, self._rerun = traces, rerun
+        self._floor = max(gaps.FLOOR, tolerance or 0.0)
+        self.notes: list[str] = []
+        # The way of running that shows the difference best, and where it shows.
+        self.shown_by = Rerun()
+        self.first: Gap | None = None
+        self._doubt = ""
+
+        runs = [job_trace.stored(name) for name in traces]
+        runs, changed_weights = self._from_equal_weights(runs)
+        pairs = [TracePair(runs[0], runs[1], noise, self._floor)]
+        is_blunt = self._floor < 2 * gaps.coarsest(*runs) and not pairs[0].is_identical
+        if is_blunt and (wide := self._in_float32(must_be_sure=not pairs[0].first)):
+            errors = precision.own_errors(pairs[0], wide)
+            both = {
+                key: max(noise.get(key, 0.0), errors.get(key, 0.0)) for key in {*noise, *errors}
+            }
+            pairs = [TracePair(runs[0], runs[1], both, self._floor), wide]
+        self.notes += pairs[-1].notes()
+        self.distance = self._judge(pairs, changed_weights)
+
+    def _judge(self, pairs: list[TracePair], changed_weights: list[Gap]) -> Distance | NotJudged:
+        side = sides.decide(pairs)
+        # Within one step, float32 shows the place better.
+        firsts = [(pair, pair.first) for pair in reversed(pairs) if pair.first]
+        found = min(firsts, key=lambda one: one[1].moment[:2], default=None)
+        only_in_half = len(pairs) == 2 and not pairs[1].first and not (found and found[1].detail)
+        if only_in_half and (change := precision.changed_error(*pairs)):
+            found = pairs[0], change[0]
+            if not (change[1] or side.reason):
+                side = Side("new", "the later run rounds less, and is the same in float32")
+        for gap in changed_weights[:1]:
+            side = side if side.right == "old" else Side(None, side.reason)
+            if found:
+                self.notes.append(f"The initial weights differ too: {gap.detail or gap.key.name}.")
+            found = found or (pairs[0], gap)
+
+        if found:
+            pair, self.first = found
+            self.shown_by = replace(self.shown_by, float32=pair is not pairs[0])
+            distance = pair.distance_at(self.first)
+            distance.message = ". ".join(filter(None, [distance.message, _sentence(side.reason)]))
+            distance.right_side = side.right
+            return distance
+        if side.right == "old":
+            return Distance(size=None, limit=self._floor, message=side.reason, right_side="old")
+        return self._agreement(pairs[-1], side)
+
+    def _agreement(self, pair: TracePair, side: Side) -> Distance | NotJudged:
+        if self._doubt:
+            return NotJudged(self._doubt)
+        if pair.sampled_apart and not pair.sampled_apart.is_followed:
+            return NotJudged("generated other tokens on each stack, which rounding may explain")
+        if not pair.compares_a_model:
+            return NotJudged("left no tensor that can be compared")
+        if side.reason:
+            return Distance(
+                size=None, limit=self._floor, message=side.reason, right_side=side.right
+            )
+        return pair.distance()
+
+    def _from_equal_weights(self, runs: list[JobTrace]) -> tuple[list[JobTrace], list[Gap]]:
+        """Return runs that start alike, and the initial weights that have really changed."""
+        keys = initial_weights.differing(*runs)
+        if not keys:
+            return runs, []
+        how = Rerun(redraws=initial_weights.redraws(runs[0], keys))
+        try:
+            reruns = self._reruns(how)
+        except _RerunFailed as failure:
+            self.notes.append(f"The job could not be run from equal weights: {failure}.")
+            return runs, []
+        self.shown_by = how
+        changed = list(initial_weights.changes(runs, reruns, keys))
+        if reordered := len({key.name for key in keys} - {gap.key.name for gap in changed}):
+            self.notes.append(
+                f"{count(reordered, 'initial weight')} got other random numbers from the same "
+                "distribution. So both stacks were run again from equal weights."
+            )
+        return reruns, changed
+
+    def _in_float32(self, must_be_sure: bool) -> TracePair | None:
+        """If they `must_be_sure`, reruns that differ are repeated, which shows their own noise."""
+        how = replace(self.shown_by, float32=True)
+        try:
+            old, new = self._reruns(how)
+            if gaps.coarsest(old, new):
+                raise _RerunFailed("some of it still computes in half precision")
+            pair = TracePair(old, new, {}, self._floor)
+            if pair.first and must_be_sure:
+                noise = noise_between(zip((old, new), self._reruns(how, 2), strict=True))
+                pair = TracePair(old, new, noise, self._floor)
+        except _RerunFailed as failure:
+            self._doubt = (
+                f"differs by no more than half precision rounds, and cannot be run in float32 "
+                f"({failure}). To accept gaps of that size, add --tolerance 2%"
+            )
+            return None
+        self.notes.append("The runs differ in half precision, so both were run again in float32.")
+        return pair
+
+    def _reruns(self, how: Rerun, attempt: int = 1) -> list[JobTrace]:
+        traces = []
+        for name in self._traces:
+            result = self._rerun(name, how, attempt)
+            if not result.trace:
+                raise _RerunFailed(result.message)
+            traces.append(job_trace.stored(result.trace))
+        return traces
+
+
+def _sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -1,0 +1,78 @@
+"""Decides when a traced run has gone on for long enough, and what it says on its own."""
+
+import time
+from pathlib import Path
+
+from driftbisect.model.result import RULE_BROKEN, Result
+from driftbisect.util.text import count
+from driftbisect.workloads.command.tracing import job_trace, rules
+from driftbisect.workloads.command.tracing.job_trace import JobTrace
+from driftbisect.workloads.command.what_ran import skip
+
+NO_MODEL = "the command never called a torch model, so --trace has nothing to compare"
+
+
+class Budget:
+    """The time for which a job may go on after its traced steps."""
+
+    def __init__(self, folder: Path, seconds: float) -> None:
+        self._folder, self._seconds = folder, seconds
+        self._since: float | None = None
+
+    def reason_to_stop(self) -> str:
+        if not job_trace.is_followed(self._folder):
+            self._since = None  # a later program of the job is in its first steps
+            return ""
+        self._since = self._since or time.monotonic()
+        is_over = time.monotonic() - self._since >= self._seconds
+        return f"after the {self._seconds:g} s of --follow" if is_over else ""
+
+
+def add_trace(result: Result, folder: Path, traces: Path, stopped: str) -> None:
+    """Give a result that has passed so far its trace, and the verdict of the rules of training.
+
+    `stopped` is as in "before it would remove a.pt", or empty if the job came to its end.
+    """
+    name = job_trace.collect(folder, traces)
+    if not name:
+        skip(result, f"the job was stopped {stopped}" if stopped else NO_MODEL)
+        return
+    trace = job_trace.read(traces / name)
+    if stopped and not (trace.steps or trace.exited or job_trace.is_followed(folder)):
+        skip(result, f"the job had taken no step when it was stopped {stopped}")
+        return
+    result.trace, result.extent = f"{traces.name}/{name}", _extent(trace, stopped)
+    found = rules.judge(trace)
+    result.rules_not_judged = found.not_judged
+    result.violations = sorted(found.violations.values(), key=lambda violation: violation.step)
+    if result.violations:
+        first = result.violations[0]
+        result.outcome, result.signature = (
+            "mismatch",
+            f"{RULE_BROKEN}: {', '.join(found.violations)}",
+        )
+        result.message = f"a rule of training is broken at step {first.step}: {first.message}"
+
+
+def _extent(trace: JobTrace, stopped: str) -> str:
+    first = min(key.process for key in trace.records)
+
+    def steps_with(*kinds: str) -> int:
+        return len({key.step for key, _ in trace.of_kind(*kinds) if key.process == first})
+
+    seen = {
+        "pass over a data loader": sum(
+            k.process == first for k, _ in trace.of_kind("end of the data")
+        ),
+        "evaluation": steps_with("eval call"),
+        "generation": steps_with("generation call"),
+        "save": steps_with("saved"),
+    }
+    met = [
+        f"{n} passes over a data loader" if n > 1 and " " in noun else count(n, noun)
+        for noun, n in seen.items()
+        if n
+    ]
+    text = f"The job ran for {count(trace.steps, 'step')}, {steps_with('update')} traced in full"
+    text += f", with {', '.join(met)}" if met else ""
+    return f"{text}. It was stopped {stopped}." if stopped else f"{text}, and came to its end."
