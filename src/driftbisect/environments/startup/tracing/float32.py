@@ -10,6 +10,9 @@ from typing import Any
 
 from ..patching import wrap
 
+# torch may free a mode that only its own stack refers to, while it is still in use.
+_modes: list[Any] = []
+
 
 def install(torch: Any) -> None:
     halves = (torch.float16, torch.bfloat16)
@@ -29,7 +32,8 @@ def install(torch: Any) -> None:
         return widened(op(*widened(tuple(arguments)), **wide_options))
 
     base = importlib.import_module("torch.utils._python_dispatch").TorchDispatchMode
-    type("Float32Mode", (base,), {"__torch_dispatch__": dispatch})().__enter__()
+    _modes.append(type("Float32Mode", (base,), {"__torch_dispatch__": dispatch})())
+    _modes[0].__enter__()
 
     # What was stored in half precision is still read as such, and is widened on its way in.
     def new_parameter(usual: Any, cls: type, data: Any = None, requires_grad: bool = True) -> Any:

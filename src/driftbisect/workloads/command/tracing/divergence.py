@@ -91,8 +91,11 @@ class TracePair:
 
     @functools.cached_property
     def first(self) -> Gap | None:
-        """The first gap that matters."""
-        return next((gap for gap in self.gaps if gap.is_over and self.matters(gap)), None)
+        """The first gap that matters, or a small one before it that has only faded for a while."""
+        over = [gap for gap in self.gaps if gap.is_over]
+        found = next(filter(self.matters, over), None)
+        own = (gap for gap in over if found and gap.key[:2] == found.key[:2])
+        return next((gap for gap in own if gap.is_a_small_jump or gap is found), None)
 
     def distance(self) -> Distance:
         """Return the first gap that matters or, if there is none, the nearest to its limit."""

@@ -29,6 +29,9 @@ TENSOR_SHARE = 0.05
 # Adam moves a weight by the sign of its gradient. Where gradients are off by d, a share of about d
 # changes sign, and the update is off by 2 * sqrt(d). Twice that is allowed.
 SIGN_FLIPS = 4.0
+UNLIKELY = 1e-4
+# Another layout or another scale, which a later module may undo, makes at least this gap.
+SMALLEST_CONVENTION = 0.05
 
 UPDATES = ("update", "buffer update", "frozen update")
 # These serve the rules of training and reruns, and may differ without any effect.
@@ -53,6 +56,10 @@ class Gap:
     @property
     def is_over(self) -> bool:
         return self.size > self.limit
+
+    @property
+    def is_a_small_jump(self) -> bool:
+        return self.is_over and not self.is_scalar and self.size < SMALLEST_CONVENTION
 
     @property
     def moment(self) -> tuple[int, int, int]:
@@ -100,6 +107,7 @@ def measure(old: JobTrace, new: JobTrace, noise: Noise, floor: float = FLOOR) ->
     floor = max(floor, 2 * coarsest(old, new))
     # The largest innocent gap so far, and the largest of each tensor's gradient.
     inherited, of_gradient = 0.0, defaultdict[tuple[str, str], float](float)
+    has_jumped = False
 
     for key in keys:
         before, after = old.records[key], new.records[key]
@@ -117,17 +125,26 @@ def measure(old: JobTrace, new: JobTrace, noise: Noise, floor: float = FLOOR) ->
         if is_update:
             # Weights are rounded after each update, which hides a small one or doubles it.
             rounding = EPSILON.get(before.dtype, EPSILON_OF_FLOAT32) * before.norm / (scale or 1.0)
-            flips = SIGN_FLIPS * math.sqrt(of_gradient.get((key.process, key.name), inherited))
+            flips = _flips(of_gradient.get((key.process, key.name), inherited), before.count)
             limit = max(limit, rounding, flips)
         limit = max(limit, NOISE_FACTOR * noise.get(key, 0.0))
 
         gap = Gap(key, before.position, size, limit, before.count == 1, is_followed)
-        if not gap.is_over and math.isfinite(size) and (is_followed or not gap.is_scalar):
+        # A small fault fades on its way, and must not then pass for rounding that grows.
+        has_jumped |= gap.is_a_small_jump
+        is_innocent = not gap.is_over and math.isfinite(size)
+        if is_innocent and (is_followed or not (gap.is_scalar or has_jumped)):
             # What later tensors inherit from an update is its effect on the weight.
             inherited = max(
                 inherited, size * scale / max(before.norm, scale, 1e-30) if is_update else size
             )
         yield gap
+
+
+def _flips(of_gradient: float, count: int) -> float:
+    """Return how far changes of sign may carry an update. In few values, a single one is much."""
+    may_flip = of_gradient * count > UNLIKELY
+    return SIGN_FLIPS * math.sqrt(of_gradient + may_flip / count)
 
 
 def distance(old: Record, new: Record) -> float:

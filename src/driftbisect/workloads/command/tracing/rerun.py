@@ -1,7 +1,7 @@
 """Asks for another run of a traced job on the same stack, which differs from it in some way."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from driftbisect.model.result import Result
@@ -22,7 +22,7 @@ class Rerun:
 
     @property
     def text(self) -> str:
-        return json.dumps(asdict(self), sort_keys=True)
+        return json.dumps(vars(self), sort_keys=True)
 
     @property
     def variables(self) -> dict[str, str]:

@@ -57,22 +57,20 @@ def add_trace(result: Result, folder: Path, traces: Path, stopped: str) -> None:
 def _extent(trace: JobTrace, stopped: str) -> str:
     first = min(key.process for key in trace.records)
 
-    def steps_with(*kinds: str) -> int:
-        return len({key.step for key, _ in trace.of_kind(*kinds) if key.process == first})
+    trained = {key.name for key, _ in trace.of_kind("call")}
+
+    def steps_with(kind: str) -> int:
+        keys = [key for key, _ in trace.of_kind(kind) if key.process == first]
+        # A model that is never trained, such as a reference model, is called in every step.
+        return len({k.step for k in keys if kind != "eval call" or k.name in trained or not trained})
 
     seen = {
-        "pass over a data loader": sum(
-            k.process == first for k, _ in trace.of_kind("end of the data")
-        ),
+        "the end of a data loader": steps_with("end of the data"),
         "evaluation": steps_with("eval call"),
         "generation": steps_with("generation call"),
-        "save": steps_with("saved"),
+        "a save": steps_with("saved"),
     }
-    met = [
-        f"{n} passes over a data loader" if n > 1 and " " in noun else count(n, noun)
-        for noun, n in seen.items()
-        if n
-    ]
+    met = [f"{noun} in {count(steps, 'step')}" for noun, steps in seen.items() if steps]
     text = f"The job ran for {count(trace.steps, 'step')}, {steps_with('update')} traced in full"
     text += f", with {', '.join(met)}" if met else ""
     return f"{text}. It was stopped {stopped}." if stopped else f"{text}, and came to its end."

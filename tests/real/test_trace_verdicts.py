@@ -1,0 +1,120 @@
+"""Small changes to a job in bf16: each wrong one is found and placed, and no harmless one is."""
+
+import pytest
+
+from driftbisect.workloads.command.tracing import job_trace, rules
+from support.traced import records
+
+pytestmark = pytest.mark.real
+
+# The step, the phase, and some of the message.
+WRONG = {
+    "rates_rounded": (1, "forward", "in positions: rounding error"),
+    "norm_epsilon": (1, "forward", "in layers.0.norm"),
+    "gelu_by_tanh": (1, "forward", "in layers.0.mlp.1"),
+    "padded_logits": (1, "forward", "shape of output"),
+    "mean_of_means": (1, "forward", "the loss"),
+    "label_smoothing": (1, "forward", "the loss"),
+    "clipped": (1, "update", "max_grad_norm of"),
+    "no_decay": (1, "update", "weight_decay of"),
+    "coupled_decay": (1, "update", "AdamW -> Adam"),
+    "adam_epsilon": (1, "update", "1e-08 -> 1e-07"),
+    "momentum": (1, "update", "statistics.running_mean"),
+    "wider_weights": (1, "init", "distribution of layers.0.mlp.2.weight"),
+    "same_order": (5, "data", "input 0"),
+    "late_rate": (7, "update", "lr of"),
+    "other_in_evaluation": (9, "forward", "eval output"),
+    "batch_dropped": (9, "data", "for evaluation, 4 -> 3"),
+    "saved_in_half": (9, "save", "float32 -> bfloat16"),
+    "not_saved": (9, "save", "layers.1.q.weight, saved -> not saved"),
+}
+HARMLESS = [
+    *("rates_by_exp", "attention_by_einsum", "recomputed", "loss_by_mean", "two_groups"),
+    *("built_in_another_order", "tied_saved_once"),
+]
+# The rules that each change breaks, and its ranks.
+BREAKS = {
+    "last_micro_batch_only": ({"gradient"}, 1),
+    "never_zeroed": ({"gradient"}, 1),
+    "phantom_step": ({"update"}, 1),
+    "left_out": ({"moves"}, 1),
+    "frozen_decays": ({"frozen"}, 1),
+    "untied": ({"tied"}, 1),
+    "no_reduce": ({"gradient", "replicas"}, 2),
+    "same_data": ({"data"}, 2),
+}
+
+
+@pytest.fixture(scope="module")
+def good(forked_jobs):
+    return forked_jobs.run("small.py")
+
+
+@pytest.mark.parametrize("change", WRONG)
+def test_a_wrong_change_is_placed_and_no_side_is_taken(forked_jobs, good, change):
+    found = forked_jobs.compare(good, forked_jobs.run("small.py", change)).distance
+    step, phase, words = WRONG[change]
+    assert found.ratio > 1 and words in found.message
+    assert (found.divergence.step, found.divergence.phase, found.right_side) == (step, phase, None)
+
+
+@pytest.mark.parametrize("change", HARMLESS)
+def test_a_harmless_change_is_no_difference(forked_jobs, good, change):
+    found = forked_jobs.compare(good, forked_jobs.run("small.py", change)).distance
+    assert found.ratio <= 1, found.message
+
+
+def test_a_fault_shows_behind_a_harmless_change_and_other_initial_weights(forked_jobs, good):
+    changes = "attention_by_einsum", "built_in_another_order", "label_smoothing"
+    comparison = forked_jobs.compare(good, forked_jobs.run("small.py", *changes))
+    assert comparison.distance.divergence.tensor == "the loss"
+    assert any("from equal weights" in note for note in comparison.notes)
+
+
+def test_a_weight_that_is_loaded_wrongly_is_not_taken_for_a_random_one(forked_jobs):
+    old, new = (forked_jobs.run("small.py", how) for how in ("loaded", "loaded_transposed"))
+    found = forked_jobs.compare(old, new).distance.divergence
+    assert (found.phase, found.tensor) == ("init", "layers.0.q.weight")
+
+
+@pytest.mark.parametrize(("changes", "ranks"), [("", 1), ("", 2), ("sgd", 1), ("fused", 1)])
+def test_a_healthy_job_is_judged_and_breaks_no_rule(forked_jobs, changes, ranks):
+    result = forked_jobs.run("small.py", changes, ranks=ranks)
+    assert (result.outcome, result.violations) == ("pass", [])
+    assert set(result.rules_not_judged) == {"settings", *(["replicas", "data"] * (ranks == 1))}
+
+
+@pytest.mark.parametrize("change", BREAKS)
+def test_a_broken_rule_shows_in_one_run_and_says_which_side_is_wrong(forked_jobs, change):
+    broken, ranks = BREAKS[change]
+    good, bad = (forked_jobs.run("small.py", one, ranks=ranks) for one in ("", change))
+    assert {violation.rule for violation in bad.violations} == broken
+    assert forked_jobs.compare(good, bad).distance.right_side == "old"
+
+
+@pytest.mark.parametrize("fault", ["last_micro_batch_only", "phantom_step", "loss_halved"])
+def test_a_fix_is_better_only_if_it_explains_the_whole_difference(forked_jobs, good, fault):
+    bad = forked_jobs.run("small.py", fault)
+    assert forked_jobs.compare(bad, good).distance.right_side == "new"
+    for other in ("label_smoothing", "no_decay", "same_order"):
+        found = forked_jobs.compare(bad, forked_jobs.run("small.py", other)).distance
+        assert (other, found.right_side, found.ratio > 1) == (other, None, True)
+
+
+def test_a_release_that_mends_a_rule_and_scales_the_loss_wrongly_is_worse(forked_jobs):
+    old, new = (forked_jobs.run("small.py", one) for one in ("phantom_step", "loss_halved"))
+    found = forked_jobs.compare(old, new).distance
+    assert found.right_side == "old" and "weighs its losses 0.5 times" in found.message
+
+
+def test_steps_that_overflow_under_a_fused_optimizer_do_not_count(forked_jobs):
+    good, bad = (forked_jobs.run("small.py", "fp16", one) for one in ("", "norm_epsilon"))
+    assert all(record.is_finite for _, record in records(good, "total gradient"))
+    assert not all(record.is_finite for _, record in records(good, "gradient"))
+    assert rules.judge(job_trace.stored(good.trace)).holds("update") and not good.violations
+    assert forked_jobs.compare(good, bad).distance.divergence.module == "layers.0.norm"
+
+
+def test_complex_weights_are_seen_to_move(good):
+    moves = [record for key, record in records(good, "update") if key.name == "phases"]
+    assert len(moves) == 3 and all(any(record.sketch) for record in moves)
