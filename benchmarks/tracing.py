@@ -5,6 +5,7 @@ forward pass to the next, so all of the tracer's work is in them. It runs with a
 in turns, and the faster run of each kind counts.
 """
 
+import itertools
 import json
 import re
 import shlex
@@ -51,7 +52,9 @@ def measure(*options):
     with tempfile.TemporaryDirectory() as out:
         check = [sys.executable, "-m", "driftbisect", "check", *sys.argv[1:], *options, "--rerun"]
         line = shlex.join(["python", "-c", JOB])
-        subprocess.run([*check, "--run", line, "--out", out], capture_output=True, check=True, cwd=out)
+        subprocess.run(
+            [*check, "--run", line, "--out", out], capture_output=True, check=True, cwd=out
+        )
         (result,) = json.loads(Path(out, "report.json").read_bytes())["probes"][0]["results"]
         log = Path(out, result["log_file"]).read_text()
     memory, *times = map(float, re.findall(r"measured (\d.*)", log)[0].split())
@@ -59,7 +62,7 @@ def measure(*options):
     figures = {
         "traced steps, s": times[TRACED_STEPS] - times[0],
         "the same without the first, s": times[TRACED_STEPS] - times[1],
-        "a later step, s": statistics.fmean(b - a for a, b in zip(later, later[1:], strict=False)),
+        "a later step, s": statistics.fmean(b - a for a, b in itertools.pairwise(later)),
         "memory, GB": memory / 1e9,
     }
     return figures, result["trace"]

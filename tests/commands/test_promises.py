@@ -11,7 +11,7 @@ from driftbisect.cache.store import Store
 from driftbisect.model.report import Report
 from driftbisect.packages.wheelhouse import Wheelhouse
 from driftbisect.watch import state
-from driftbisect.workloads.command.tracing import job_trace
+from driftbisect.workloads.command.tracing import job_trace, rules
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -62,3 +62,9 @@ def test_the_harness_keeps_its_public_names():
 def test_a_jobs_trace_of_format_1_opens():
     trace = job_trace.read(RELEASED / "job-trace-1.json.gz")
     assert {key.step for key in trace.records} == {1, 2, 3}
+    assert all(len(one.sketch) == 31 or one.checksum for one in trace.records.values())
+
+
+def test_a_jobs_trace_of_format_2_opens_and_is_judged():
+    trace = job_trace.read(RELEASED / "job-trace-2.json.gz")
+    assert (trace.steps, trace.exited, rules.judge(trace).holds("gradient")) == (5, {"0-0"}, True)

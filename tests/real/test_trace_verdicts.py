@@ -118,3 +118,33 @@ def test_steps_that_overflow_under_a_fused_optimizer_do_not_count(forked_jobs):
 def test_complex_weights_are_seen_to_move(good):
     moves = [record for key, record in records(good, "update") if key.name == "phases"]
     assert len(moves) == 3 and all(any(record.sketch) for record in moves)
+
+
+@pytest.mark.parametrize(
+    ("way", "judged"),
+    [
+        ("gan", {"gradient", "update", "moves"}),
+        ("closure", {"gradient", "update", "moves"}),
+        ("moving_average", {"gradient", "update", "moves", "frozen"}),
+        ("clipped_in_part", {"gradient", "update", "moves"}),
+        ("clipped_by_value", {"moves"}),
+        ("pure_bf16", {"gradient", "update", "moves"}),
+        ("resumed", {"gradient", "update", "moves"}),
+        ("moved_dtensor", set()),
+    ],
+)
+def test_a_healthy_job_of_an_unusual_shape_breaks_no_rule(forked_jobs, way, judged):
+    result = forked_jobs.run("unusual.py", way)
+    assert (result.outcome, result.message) == ("pass", "")
+    assert set(rules.RULES) - set(result.rules_not_judged) == judged
+
+
+def test_a_module_that_is_compiled_in_place_is_noted(forked_jobs):
+    result = forked_jobs.run("unusual.py", "compiled_in_place")
+    assert "Inside compiled modules" in job_trace.stored(result.trace).notes[0]
+
+
+def test_a_job_that_cannot_run_in_float32_is_not_judged_within_rounding(forked_jobs):
+    old, new = (forked_jobs.run("small.py", "needs_half", c) for c in ("", "attention_by_einsum"))
+    assert "cannot be run in float32" in forked_jobs.compare(old, new).distance.reason
+    assert forked_jobs.compare(old, new, tolerance=0.02).distance.ratio <= 1

@@ -39,8 +39,9 @@ class Job:
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
 
-    def __call__(self, line, side_by_side=False):
-        command = Command(CommandOptions(run=line), Hardware("cpu", "", ""), 60, [], side_by_side)
+    def __call__(self, line, side_by_side=False, **options):
+        job = CommandOptions(run=line, **options)
+        command = Command(job, Hardware("cpu", "", ""), 60, [], side_by_side)
         (result,) = command.run(self.environment, [], TraceFolders(Path(), Path()))
         print(result.log)
         return result

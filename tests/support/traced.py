@@ -1,14 +1,13 @@
 """Traces real jobs in forks of one Python, which spares each the seconds that its imports take."""
 
 import json
-import os
 import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
 from driftbisect.cache import traces
-from driftbisect.environments.environment import HOOK
+from driftbisect.environments.environment import HOOK, with_bytecode
 from driftbisect.model.result import Result
 from driftbisect.workloads.command.tracing import job_trace
 from driftbisect.workloads.command.tracing.comparison import RunComparison
@@ -23,7 +22,7 @@ class TracedJobs:
         quiet = {"DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
         self._server = subprocess.Popen(
             [python, JOBS / "forks.py", HOOK.parents[1], *modules],
-            env={**os.environ, **quiet, "PYTHONHASHSEED": "0", **dict(variables)},
+            env={**with_bytecode(), **quiet, "PYTHONHASHSEED": "0", **dict(variables)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

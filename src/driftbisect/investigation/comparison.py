@@ -84,9 +84,9 @@ class Comparison:
         installed = [*self._installed(), *left_out]
         self.coverage = package_coverage.of(pair, installed, self.judged, waived, title)
         self._note_what_is_the_same()
-        for _, new in self._results():
-            if new.extent:
-                self._note(f"On {names[NEW]}: {new.extent}")
+        for before, after in self._results():
+            if after.extent and after.extent != before.extent:
+                self._note(f"On {names[NEW]}: {after.extent}")
 
     def verdict(self, findings: Sequence[Finding] = ()) -> Verdict:
         """Return the answer, or raise an error if there is none."""

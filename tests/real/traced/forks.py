@@ -24,7 +24,9 @@ def run(request, rank):
     os.dup2(log, 1), os.dup2(log, 2)
     os.chdir(request["folder"])
     spec = importlib.util.spec_from_file_location("startup", f"{hook}/__init__.py")
-    spec.loader.exec_module(sys.modules.setdefault("startup", importlib.util.module_from_spec(spec)))
+    spec.loader.exec_module(
+        sys.modules.setdefault("startup", importlib.util.module_from_spec(spec))
+    )
     importlib.import_module("startup.tracing").start()
     sys.argv = request["arguments"]
     sys.path[:0] = [*request["path"], os.path.dirname(sys.argv[0])]  # noqa: PTH120

@@ -1,4 +1,4 @@
-"""Trains a small Llama in bf16 in one of the usual ways: healthy.py WAY. It needs no driftbisect."""
+"""Trains a small Llama in bf16 in a usual way: healthy.py WAY. It needs no driftbisect."""
 
 import os
 import sys
@@ -40,7 +40,9 @@ def tokenizer():
     core.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     special = {"pad_token": "<pad>", "eos_token": "<eos>", "unk_token": "<unk>"}
     names = ["input_ids", "attention_mask"]
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=core, model_input_names=names, **special)
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core, model_input_names=names, **special
+    )
 
 
 def under_trainer():
@@ -50,9 +52,15 @@ def under_trainer():
 
         model = peft.get_peft_model(model, peft.LoraConfig(r=4, lora_dropout=0.1))
     elif WAY == "experts":
-        config = transformers.MixtralConfig(**SIZES | {"intermediate_size": 32}, output_router_logits=True)
+        config = transformers.MixtralConfig(
+            **SIZES | {"intermediate_size": 32}, output_router_logits=True
+        )
         model = transformers.MixtralForCausalLM(config)
-    more = {"eval_strategy": "steps", "eval_steps": 4, "ddp_find_unused_parameters": WAY == "experts"}
+    more = {
+        "eval_strategy": "steps",
+        "eval_steps": 4,
+        "ddp_find_unused_parameters": WAY == "experts",
+    }
     arguments = transformers.TrainingArguments(**ARGUMENTS, **more, prediction_loss_only=True)
     transformers.Trainer(model, arguments, train_dataset=rows(), eval_dataset=rows()[:8]).train()
 
@@ -91,10 +99,16 @@ def under_deepspeed():
         "optimizer": {"type": "AdamW", "params": {"lr": 1e-3, "torch_adam": not ON_A_GPU}},
         "scheduler": {"type": "WarmupLR", "params": {"warmup_num_steps": 3, "warmup_max_lr": 1e-3}},
     }
-    config |= {"fp16": {"enabled": True, "initial_scale_power": 20, "hysteresis": 1}} if dtype == "fp16" else {}
+    config |= (
+        {"fp16": {"enabled": True, "initial_scale_power": 20, "hysteresis": 1}}
+        if dtype == "fp16"
+        else {}
+    )
     config |= {"bf16": {"enabled": True}} if not dtype else {}
     model = llama()
-    engine = deepspeed.initialize(model=model, model_parameters=model.parameters(), config=config)[0]
+    engine = deepspeed.initialize(model=model, model_parameters=model.parameters(), config=config)[
+        0
+    ]
     for batch in batches(28 if dtype == "fp16" else 12):
         engine.backward(engine(**batch).loss)
         engine.step()

@@ -48,7 +48,9 @@ class Layer(nn.Module):
 
     def forward(self, x):
         normed = self.norm(x)
-        q, k, v = (f(normed).unflatten(-1, (HEADS, -1)).transpose(1, 2) for f in (self.q, self.k, self.v))
+        q, k, v = (
+            f(normed).unflatten(-1, (HEADS, -1)).transpose(1, 2) for f in (self.q, self.k, self.v)
+        )
         if changed("attention_by_einsum"):
             future = torch.ones(x.shape[1], x.shape[1]).triu(1).bool()
             scores = torch.einsum("bhqd,bhkd->bhqk", q, k).float() / q.shape[-1] ** 0.5
@@ -78,7 +80,9 @@ class Model(nn.Module):
             x = self.embed(ids) + self.positions(ids.shape[1]) + self.offset
             x = self.statistics(self.layers(x).float()) + (1j * self.phases).exp().imag
             x = 1.01 * x if changed("other_in_evaluation") and not self.training else x
-            logits = self.head(x).float()
+            logits = self.head(x)
+        assert logits.dtype == HALF or not changed("needs_half")
+        logits = logits.float()
         return F.pad(logits, (0, 8), value=-1e4) if changed("padded_logits") else logits
 
 
@@ -89,7 +93,9 @@ def loss_of(model, ids, tokens):
     if changed("loss_by_mean"):
         return F.cross_entropy(logits, labels, ignore_index=0) * (labels != 0).sum() / tokens
     smoothing = changed("label_smoothing", 0.005, 0.0)
-    total = F.cross_entropy(logits, labels, ignore_index=0, reduction="sum", label_smoothing=smoothing)
+    total = F.cross_entropy(
+        logits, labels, ignore_index=0, reduction="sum", label_smoothing=smoothing
+    )
     return total / tokens / changed("loss_halved", 2, 1)
 
 

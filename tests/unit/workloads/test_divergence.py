@@ -27,9 +27,9 @@ def trace(off=None, dtype="float32", step=STEP):
     records = {}
     for position, (kind, name, part) in enumerate(step):
         value = 1 + (off or {}).get(position, 0.0)
-        record = Record(position, 100, dtype, (value, 0.0), value)
+        record = Record(position, (100,), dtype, (value, 0.0, value), facts={"group": "1.1"})
         if kind == "input":
-            record = Record(position, 100, "int64", checksum=hash(value))
+            record = Record(position, (100,), "int64", checksum=hash(value))
         records[Key("0-0", 1, kind, name, part, 0)] = record
     return JobTrace([], records)
 
@@ -62,9 +62,9 @@ def test_a_value_that_is_no_longer_finite_differs():
 
 
 def test_rounding_may_grow_but_not_jump():
-    growing = {ATTENTION: 5e-5, BLOCK: 3e-4, MODEL: 2e-3, GRADIENT: 1e-2, TOTAL: 1e-2, UPDATE: 0.3}
+    growing = {ATTENTION: 5e-6, BLOCK: 3e-5, MODEL: 2e-4, GRADIENT: 1e-3, TOTAL: 1e-3, UPDATE: 0.1}
     assert place(trace(growing)) is None
-    assert place(trace(growing | {BLOCK: 2e-3})) == ("forward", "block")
+    assert place(trace(growing | {BLOCK: 2e-4})) == ("forward", "block")
 
 
 def test_half_precision_has_a_wider_floor():
@@ -76,7 +76,22 @@ def test_a_gap_that_is_gone_again_is_only_noted():
         comparison = TracePair(trace(), trace(off), {})
         assert comparison.distance().divergence is None
         assert "no effect on the job's results" in comparison.notes()[0]
-    assert place(trace({ATTENTION: 1.0} | from_on(TOTAL))) == ("backward", "block.attention")
+    assert place(trace({BLOCK: 1.0} | from_on(TOTAL))) == ("backward", "block.attention")
+
+
+def test_a_hidden_output_is_the_cause_of_its_own_parameters_gradient():
+    assert place(trace({ATTENTION: 1.0} | from_on(GRADIENT))) == ("forward", "block.attention")
+
+
+def test_a_small_fault_that_fades_does_not_pass_for_growing_rounding():
+    fading = {ATTENTION: 2e-4, BLOCK: 9e-6, MODEL: 5e-5, GRADIENT: 1e-4, TOTAL: 1e-4}
+    assert place(trace(fading)) == ("forward", "block.attention")
+
+
+def test_two_tensors_that_overflow_excuse_nothing():
+    overflow = dict.fromkeys([GRADIENT, TOTAL, UPDATE], math.inf)
+    new = trace(from_on(ATTENTION) | overflow)
+    assert place(new, trace(overflow)) == ("forward", "block.attention")
 
 
 def test_the_jobs_own_noise_is_no_divergence():

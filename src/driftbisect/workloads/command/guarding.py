@@ -9,6 +9,7 @@ import contextlib
 import fcntl
 import itertools
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -88,11 +89,24 @@ class Guard:
 
     def reason_to_stop(self) -> str:
         """Return what the job is about to do, as in "before it would remove a.pt", or nothing."""
-        for descriptor, path in self._leases.items():
+        for descriptor, path in list(self._leases.items()):
             if fcntl.fcntl(descriptor, fcntl.F_GETLEASE) != fcntl.F_RDLCK:
-                return f"before it would write over {path}"
+                if not self._only_others_wait():
+                    return f"before it would write over {path}"
+                del self._leases[descriptor]
+                os.close(descriptor)
         request = self._folder / "stop"
         return f"before {os.fsdecode(request.read_bytes())}" if request.exists() else ""
+
+    def _only_others_wait(self) -> bool:
+        """Return whether the leases hold up only programs outside the job, such as an editor."""
+        ours = os.fsencode(f"DRIFTBISECT_GUARD={self._folder}\0")
+        try:
+            waiting = re.findall(r"BREAKER +WRITE +(\d+)", Path("/proc/locks").read_text())
+            variables = [Path(f"/proc/{process}/environ").read_bytes() for process in waiting]
+        except OSError:
+            return False
+        return bool(variables) and not any(ours in own for own in variables)
 
     def _within_reach(self, line: str, current: Path) -> Iterable[str]:
         """Return the user's files that the job names, or that its copy of the folder links to."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,49 +12,53 @@ from .stopping import stop
 
 Function = Callable[..., Any]
 
-_STORING = ("POST", "PUT", "PATCH", "DELETE")
+# The start of such a request, whichever client has made it.
+_STORING = re.compile(rb"(?:POST|PUT|PATCH|DELETE) (\S+) HTTP/1")
+_HOST = re.compile(rb"\r\nhost: *(?:\[(.+?)\]|([^:\r]+))", re.I)
 # These only ask: for the hub's list of files, or for the token that a download needs.
-_QUESTION = re.compile(r"/paths-info/|/token/?(\?|$)")
+_QUESTION = re.compile(rb"/paths-info/|/token/?(\?|$)")
 _ALLOWED_HOSTS = os.environ.get("DRIFTBISECT_MAY_POST_TO", "").split()
+_LONGEST_HEAD = 8192
 
 
 def watch() -> None:
-    sys.addaudithook(_on_event)
-    after_import("httpcore", _watch_httpx)
-    after_import("aiohttp.client", lambda module: wrap(module.ClientSession, "_request", _aiohttp))
+    after_import("socket", _watch_sockets)
+    after_import("ssl", _watch_tls)
     after_import("huggingface_hub.hf_api", _watch_the_hub)
 
 
-def _check(method: str, host: str, path: str) -> None:
-    if method.upper() in _STORING and host not in _ALLOWED_HOSTS and not _QUESTION.search(path):
+def _watch_sockets(socket: Any) -> None:
+    for name in ("send", "sendall"):
+        wrap(socket.socket, name, _send)
+    wrap(socket.socket, "sendmsg", _send_parts)
+
+
+def _watch_tls(ssl: Any) -> None:
+    wrap(ssl.SSLSocket, "send", _send)
+    for connection in (ssl.SSLSocket, ssl.SSLObject):
+        wrap(connection, "write", _send)
+
+
+def _send(usual: Function, connection: Any, data: Any, *rest: Any, **options: Any) -> Any:
+    _check(data)
+    return usual(connection, data, *rest, **options)
+
+
+def _send_parts(usual: Function, connection: Any, parts: Any, *rest: Any) -> Any:
+    listed = list(parts)
+    for part in listed:
+        _check(part)
+    return usual(connection, listed, *rest)
+
+
+def _check(data: Any) -> None:
+    head = bytes(data[:_LONGEST_HEAD]) if isinstance(data, (bytes, bytearray, memoryview)) else b""
+    if (request := _STORING.match(head)) and not _QUESTION.search(request[1]):
+        named = _HOST.search(head)
+        host = (named[1] or named[2]).decode("latin-1").lower() if named else "a server"
         # The path is left out, since it may be a secret.
-        stop(
-            f"it would send data to {host}. If the job needs that server, add --may-post-to {host}"
-        )
-
-
-def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    """This sees urllib, requests and boto3."""
-    if event == "http.client.send" and isinstance(arguments[1], bytes):
-        connection, data = arguments
-        if line := re.match(rb"([A-Z]+) (\S+) HTTP/1", data):
-            host = connection._tunnel_host or connection.host
-            _check(line[1].decode(), host, line[2].decode("latin-1"))
-
-
-def _watch_httpx(httpcore: Any) -> None:
-    def send(usual: Function, pool: Any, request: Any) -> Any:
-        _check(request.method.decode(), request.url.host.decode(), request.url.target.decode())
-        return usual(pool, request)
-
-    wrap(httpcore.ConnectionPool, "handle_request", send)
-    wrap(httpcore.AsyncConnectionPool, "handle_async_request", send)
-
-
-def _aiohttp(usual: Function, session: Any, method: str, url: Any, **options: Any) -> Any:
-    address = session._build_url(url)
-    _check(method, address.host or "", address.path)
-    return usual(session, method, url, **options)
+        if host not in _ALLOWED_HOSTS:
+            stop(f"it would send data to {host}. If the job needs that, add --may-post-to {host}")
 
 
 def _watch_the_hub(hf_api: Any) -> None:

@@ -1,7 +1,8 @@
 """Records how much each backward pass weighs, by where its loss is reduced to one number.
 
 The gradient that arrives there holds every factor that any library has applied since: for
-accumulation, for the number of tokens and ranks, and for fp16.
+accumulation, for the number of tokens and ranks, and for fp16. A hook on the model's output may
+apply one more.
 """
 
 from __future__ import annotations
@@ -41,6 +42,30 @@ class LossWeight:
                 self.terms = self.terms + terms
 
         node.register_prehook(add)
+
+
+class OutputHooks:
+    """Measures by what factor hooks that are added later scale the gradient of a model's output."""
+
+    def __init__(self) -> None:
+        self._sizes: list[Tensor] = []
+
+    def watch(self, output: Tensor) -> None:
+        if hasattr(output.grad_fn, "register_prehook"):
+            number = output.output_nr
+            # A tensor's hooks run in their order, and then those of its node.
+            output.register_hook(self._measure)
+            output.grad_fn.register_prehook(lambda gradients: self._measure(gradients[number]))
+
+    def take_factor(self) -> Any:
+        """Return the factor in the backward pass that has just ended."""
+        sizes, self._sizes = self._sizes, []
+        return (sizes[1] / sizes[0]).nan_to_num(1.0) if len(sizes) == 2 else 1.0
+
+    def _measure(self, gradient: Tensor | None) -> None:
+        if gradient is not None and not hasattr(gradient, "to_local"):
+            some = gradient.detach()[..., :64]
+            self._sizes.append(some.abs().double().sum())
 
 
 def _reductions(root: Node) -> Iterator[tuple[Node, Any, bool]]:

@@ -28,7 +28,7 @@ from dataclasses import replace
 from typing import Any
 
 from . import saves
-from .losses import LossWeight
+from .losses import LossWeight, OutputHooks
 from .models import Models, Module, path, tensors_in
 from .optimizers import Optimizers
 from .seeds import launched_rank
@@ -70,7 +70,7 @@ class Tracer:
         # For each thread, whether a model is running in it, and the prefix of that call's kinds.
         self._thread = threading.local()
         self._hooks: dict[int, Any] = {}
-        self._in_backward = False
+        self._in_backward, self._output_hooks = False, OutputHooks()
 
     def call(self, module: Module, run: Callable[[], Any], inputs: Any) -> Any:
         """Run a module, and record what it returns."""
@@ -115,8 +115,11 @@ class Tracer:
             return run()
         finally:
             self._in_backward = False
+            factor = self._output_hooks.take_factor()
             if weight and weight.weight is not None:
-                self.writer.record("loss weight", "", "", weight.weight, terms=weight.terms)
+                self.writer.record(
+                    "loss weight", "", "", weight.weight * factor, terms=weight.terms
+                )
 
     def before_step(self, optimizer: Any) -> None:
         if not (self._is_capturing() or self._is_skipped(optimizer)):
@@ -176,6 +179,10 @@ class Tracer:
         output = run()
         if is_recorded and self._records_outputs:
             self._record_outputs(name, module, output)
+        if is_recorded and not name:
+            large = (tensor for _, tensor in tensors_in(self._torch, output) if tensor.numel() > 1)
+            for tensor in itertools.islice(large, 1):
+                self._output_hooks.watch(tensor)
         return output
 
     def _record_outputs(self, name: str, module: Module, output: Any) -> None:

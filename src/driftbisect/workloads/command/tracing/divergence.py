@@ -91,11 +91,31 @@ class TracePair:
 
     @functools.cached_property
     def first(self) -> Gap | None:
-        """The first gap that matters, or a small one before it that has only faded for a while."""
+        """The first gap that matters or, if that follows from one that seemed not to, that one."""
         over = [gap for gap in self.gaps if gap.is_over]
         found = next(filter(self.matters, over), None)
-        own = (gap for gap in over if found and gap.key[:2] == found.key[:2])
-        return next((gap for gap in own if gap.is_a_small_jump or gap is found), None)
+        if found is None:
+            return None
+        earlier = [gap for gap in over[: over.index(found)] if gap.key[:2] == found.key[:2]]
+        # A small fault may fade for a while.
+        faded = next((gap for gap in earlier if gap.is_a_small_jump), None)
+        return faded or self._hidden_cause(found, earlier) or found
+
+    def _hidden_cause(self, found: Gap, earlier: Sequence[Gap]) -> Gap | None:
+        """Look inside a module that returned the same, as equal experts do for any routing.
+
+        What differs in there may be handed out later, or come back in its parameters' gradients.
+        """
+        outputs = [gap for gap in earlier if gap.key.plain_kind == "output" and gap.key.name]
+        for gap in outputs:
+            is_its_module = _phase(found.key) == "backward" and gap.key.name == _module(found.key)
+            if is_its_module or (gap.size == found.size and math.isfinite(gap.size)):
+                around = (
+                    m for m in _modules_around(gap.key)[::-1] if self._returns_the_same(m, gap)
+                )
+                inside = next(around, gap.key.name)
+                return next(g for g in outputs if g is gap or inside in _modules_around(g.key))
+        return None
 
     def distance(self) -> Distance:
         """Return the first gap that matters or, if there is none, the nearest to its limit."""
@@ -144,7 +164,7 @@ class TracePair:
                 f"By step {self._drifted.key.step}, rounding has carried the runs too far apart to "
                 "compare their values. The data and the settings were still compared."
             )
-        if not self.first and (over := [gap.key for gap in self._traced if gap.is_over]):
+        if not self.first and (over := [gap.key for gap in self.gaps if gap.is_over]):
             notes.append(f"These differ, with no effect on the job's results: {_listed(over)}.")
         return notes
 
@@ -152,6 +172,8 @@ class TracePair:
         key = gap.key
         if gap.detail and key.kind != "call":
             return True
+        if key.kind.startswith("eval ") and gap.is_scalar and self._is_scaled_by_its_caller(key):
+            return False
         if gap.is_followed:
             # What differed to no effect in the traced steps is a convention.
             return key[2:5] not in self._over_while_traced
@@ -162,6 +184,21 @@ class TracePair:
             own = (g for g in self._traced if g.key[:3] == (key.process, key.step, "gradient"))
             return any(other.is_over for other in own)
         return not any(self._returns_the_same(name, gap) for name in _modules_around(key))
+
+    def _is_scaled_by_its_caller(self, key: Key) -> bool:
+        """Return whether the model got other lone numbers, as with a count to divide its loss by.
+
+        Its caller then makes up for that in ways that are not seen.
+        """
+        old, new = (
+            {
+                (k.part, record.checksum, record.values)
+                for k, record in trace.of_kind("eval input")
+                if k[:2] == key[:2] and k.repeat == key.repeat and record.count == 1
+            }
+            for trace in (self.old, self.new)
+        )
+        return old != new
 
     @functools.cached_property
     def _over_while_traced(self) -> set[tuple[object, ...]]:

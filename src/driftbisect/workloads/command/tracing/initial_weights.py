@@ -50,7 +50,9 @@ def changes(
     for key in keys:
         before, after = records = [run.records[key] for run in runs]
         again = [run.records.get(key._replace(kind="replaced weight")) for run in reruns]
-        are_drawn = [b and gaps.relative(a, b) > LEAST_CHANGE for a, b in zip(records, again, strict=True)]
+        are_drawn = [
+            b and gaps.relative(a, b) > LEAST_CHANGE for a, b in zip(records, again, strict=True)
+        ]
         detail = ""
         if not _of_one_distribution(before, after):
             old, new = ("{:.2g} ± {:.2g}".format(*_distribution(one)) for one in records)

@@ -62,7 +62,9 @@ def _extent(trace: JobTrace, stopped: str) -> str:
     def steps_with(kind: str) -> int:
         keys = [key for key, _ in trace.of_kind(kind) if key.process == first]
         # A model that is never trained, such as a reference model, is called in every step.
-        return len({k.step for k in keys if kind != "eval call" or k.name in trained or not trained})
+        return len(
+            {k.step for k in keys if kind != "eval call" or k.name in trained or not trained}
+        )
 
     seen = {
         "the end of a data loader": steps_with("end of the data"),

@@ -130,7 +130,7 @@ def has_the_asked_settings(training: Training) -> Iterator[Broken]:
         if key.process in training.processes and record.facts["asked"]:
             by_step[key.step].append(record.facts)
     if not by_step:
-        raise DoesNotApply("the job builds its optimizer itself")
+        raise DoesNotApply("the job gives no settings to Trainer or DeepSpeed")
     for step, groups in by_step.items():
         for name, asked in groups[0]["asked"].items():
             used = [group["settings"].get(name.removeprefix("highest_")) for group in groups]
