@@ -32,6 +32,12 @@ def forked_jobs(tmp_path_factory):
 @pytest.fixture(scope="session")
 def forked_library_jobs(tmp_path_factory):
     """Traces jobs on a recent stack, on which ZeRO runs on the CPU as it is."""
-    pins = ["torch==2.5.1", "transformers==4.57.1", "deepspeed==0.18.6", "trl==0.26.2", "peft"]
+    pins = [
+        "torch==2.5.1",
+        "transformers==4.57.1",
+        "deepspeed==0.18.6",
+        "trl==0.26.2",
+        "peft==0.18.0",
+    ]
     modules = ["transformers.trainer", "peft", "datasets", "deepspeed"]
     yield from _forked(tmp_path_factory.mktemp("traced"), [*pins, "--device=cpu"], modules)

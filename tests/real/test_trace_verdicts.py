@@ -2,6 +2,7 @@
 
 import pytest
 
+from driftbisect.model.judgement import NotJudged
 from driftbisect.workloads.command.tracing import job_trace, rules
 from support.traced import records
 
@@ -10,6 +11,9 @@ pytestmark = pytest.mark.real
 # The step, the phase, and some of the message.
 WRONG = {
     "rates_rounded": (1, "forward", "in positions: rounding error"),
+    "scale_in_half": (1, "forward", "in scale: rounding error"),
+    "gradient_rounded": (1, "backward", "rounding error of total gradient"),
+    "saved_rounded": (9, "save", "rounding error of saved"),
     "norm_epsilon": (1, "forward", "in layers.0.norm"),
     "gelu_by_tanh": (1, "forward", "in layers.0.mlp.1"),
     "padded_logits": (1, "forward", "shape of output"),
@@ -77,7 +81,7 @@ def test_a_weight_that_is_loaded_wrongly_is_not_taken_for_a_random_one(forked_jo
     assert (found.phase, found.tensor) == ("init", "layers.0.q.weight")
 
 
-@pytest.mark.parametrize(("changes", "ranks"), [("", 1), ("", 2), ("sgd", 1), ("fused", 1)])
+@pytest.mark.parametrize(("changes", "ranks"), [("", 1), ("", 2), ("sgd", 1)])
 def test_a_healthy_job_is_judged_and_breaks_no_rule(forked_jobs, changes, ranks):
     result = forked_jobs.run("small.py", changes, ranks=ranks)
     assert (result.outcome, result.violations) == ("pass", [])
@@ -107,7 +111,15 @@ def test_a_release_that_mends_a_rule_and_scales_the_loss_wrongly_is_worse(forked
     assert found.right_side == "old" and "weighs its losses 0.5 times" in found.message
 
 
-def test_steps_that_overflow_under_a_fused_optimizer_do_not_count(forked_jobs):
+@pytest.mark.slow
+def test_a_model_of_dtensors_can_be_moved_after_its_first_call(forked_library_jobs):
+    result = forked_library_jobs.run("unusual.py", "moved_dtensor", ranks=2)
+    assert (result.outcome, result.message) == ("pass", "")
+
+
+@pytest.mark.slow
+def test_steps_that_overflow_under_a_fused_optimizer_do_not_count(forked_library_jobs):
+    forked_jobs = forked_library_jobs
     good, bad = (forked_jobs.run("small.py", "fp16", one) for one in ("", "norm_epsilon"))
     assert all(record.is_finite for _, record in records(good, "total gradient"))
     assert not all(record.is_finite for _, record in records(good, "gradient"))
@@ -130,7 +142,6 @@ def test_complex_weights_are_seen_to_move(good):
         ("clipped_by_value", {"moves"}),
         ("pure_bf16", {"gradient", "update", "moves"}),
         ("resumed", {"gradient", "update", "moves"}),
-        ("moved_dtensor", set()),
     ],
 )
 def test_a_healthy_job_of_an_unusual_shape_breaks_no_rule(forked_jobs, way, judged):
@@ -146,5 +157,8 @@ def test_a_module_that_is_compiled_in_place_is_noted(forked_jobs):
 
 def test_a_job_that_cannot_run_in_float32_is_not_judged_within_rounding(forked_jobs):
     old, new = (forked_jobs.run("small.py", "needs_half", c) for c in ("", "attention_by_einsum"))
-    assert "cannot be run in float32" in forked_jobs.compare(old, new).distance.reason
+    found = forked_jobs.compare(old, new).distance
+    assert isinstance(found, NotJudged) and "cannot be run in float32" in found.reason, (
+        found.message
+    )
     assert forked_jobs.compare(old, new, tolerance=0.02).distance.ratio <= 1

@@ -16,7 +16,7 @@ WORDS, WIDTH, HEADS, LENGTH, STEPS, ACCUMULATION = 96, 32, 2, 48, 8, 2
 RANK, RANKS = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 HALF = torch.float16 if "fp16" in CHANGES else torch.bfloat16
 # Neither gloo nor a fused optimizer takes complex numbers.
-PHASES = torch.float32 if RANKS > 1 or CHANGES & {"fp16", "fused"} else torch.complex64
+PHASES = torch.float32 if RANKS > 1 or "fp16" in CHANGES else torch.complex64
 
 
 def changed(name, new=True, old=False):
@@ -30,6 +30,12 @@ class Positions(nn.Module):
         rates = rates.to(HALF).float() if changed("rates_rounded") else rates
         angles = torch.arange(length)[:, None] * rates
         return torch.cat([angles.sin(), angles.cos()], -1).to(HALF)
+
+
+class Scale(nn.Module):
+    def forward(self, x):
+        squares = x.to(changed("scale_in_half", HALF, x.dtype)).pow(2)
+        return 0.2 * x * squares.mean(-1, keepdim=True).rsqrt()
 
 
 class Layer(nn.Module):
@@ -67,6 +73,7 @@ class Model(nn.Module):
     def __init__(self):
         super().__init__()
         self.embed, self.positions = nn.Embedding(WORDS, WIDTH), Positions()
+        self.scale = Scale()
         self.layers = nn.Sequential(Layer(), Layer())
         self.statistics = nn.BatchNorm1d(LENGTH, momentum=changed("momentum", 0.9, 0.1))
         self.phases = nn.Parameter(0.01 * torch.randn(WIDTH, dtype=PHASES))
@@ -77,8 +84,8 @@ class Model(nn.Module):
 
     def forward(self, ids):
         with torch.autocast("cpu", HALF):
-            x = self.embed(ids) + self.positions(ids.shape[1]) + self.offset
-            x = self.statistics(self.layers(x).float()) + (1j * self.phases).exp().imag
+            x = self.scale(self.embed(ids)) + self.positions(ids.shape[1]) + self.offset
+            x = self.statistics(self.layers(x).float()) + self.phases.sin().real
             x = 1.01 * x if changed("other_in_evaluation") and not self.training else x
             logits = self.head(x)
         assert logits.dtype == HALF or not changed("needs_half")
@@ -111,7 +118,7 @@ def optimizer_of(model):
         lr=2e-3,
         eps=changed("adam_epsilon", 1e-7, 1e-8),
         weight_decay=changed("no_decay", 0.0, 0.01),
-        fused=changed("fp16") or changed("fused") or None,
+        fused=changed("fp16") or None,
     )
     if changed("phantom_step"):
         for parameter in trained:
@@ -123,7 +130,7 @@ def optimizer_of(model):
 
 
 def main():
-    torch.manual_seed(0)
+    torch.manual_seed(changed("needs_half", 1, 0))
     model = Model()
     if changed("untied"):
         model.head._parameters["weight"] = nn.Parameter(model.embed.weight.detach().clone())
@@ -157,6 +164,8 @@ def main():
             scaler.step(optimizer), scaler.update()
         else:
             nn.utils.clip_grad_norm_(model.parameters(), changed("clipped", 0.1, 100.0))
+            if changed("gradient_rounded"):
+                model.embed.weight.grad.copy_(model.embed.weight.grad.to(HALF))
             optimizer.step()
         if not changed("never_zeroed"):
             optimizer.zero_grad()
@@ -169,6 +178,8 @@ def main():
     state = model.state_dict()
     if changed("saved_in_half"):
         state = {name: t.to(HALF) if t.is_floating_point() else t for name, t in state.items()}
+    if changed("saved_rounded"):
+        state["layers.1.q.weight"] = state["layers.1.q.weight"].to(HALF).float()
     if changed("not_saved"):
         del state["layers.1.q.weight"]
     if changed("tied_saved_once"):

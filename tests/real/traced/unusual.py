@@ -91,7 +91,7 @@ def moved_dtensor():
     from torch.distributed import _tensor
 
     torch.distributed.init_process_group("gloo")
-    mesh = _tensor.DeviceMesh("cpu", [0])
+    mesh = _tensor.DeviceMesh("cpu", [0, 1])
     model = _tensor.distribute_module(nn.Linear(4, 2), mesh)
     model(_tensor.distribute_tensor(torch.randn(8, 4), mesh)).sum().backward()
     model.zero_grad()

@@ -82,6 +82,9 @@ class RunComparison:
                 self.notes.append(f"The initial weights differ too: {gap.detail or gap.key.name}.")
             found = found or (pairs[0], gap)
 
+        if side.right == "new" and self._doubt:
+            # Half precision could hide a second change behind the fix.
+            return NotJudged(self._doubt)
         if found:
             pair, self.first = found
             self.shown_by = replace(self.shown_by, float32=pair is not pairs[0])
@@ -139,8 +142,8 @@ class RunComparison:
                 pair = TracePair(old, new, noise, self._floor)
         except _RerunFailed as failure:
             self._doubt = (
-                f"differs by no more than half precision rounds, and cannot be run in float32 "
-                f"({failure}). To accept gaps of that size, add --tolerance 2%"
+                f"cannot be run in float32 ({failure}), and half precision may hide a fault. To "
+                "accept gaps of its size, add --tolerance 2%"
             )
             return None
         self.notes.append("The runs differ in half precision, so both were run again in float32.")

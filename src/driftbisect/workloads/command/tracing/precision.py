@@ -10,16 +10,19 @@ from dataclasses import replace
 from driftbisect.workloads.command.tracing import gaps
 from driftbisect.workloads.command.tracing.divergence import TracePair
 from driftbisect.workloads.command.tracing.gaps import Gap, Noise
+from driftbisect.workloads.command.tracing.job_trace import JobTrace
+from driftbisect.workloads.command.tracing.rules import gradient
+from driftbisect.workloads.command.tracing.rules.training import DoesNotApply, Training
 
 # One error may be this many times the other, which is the rule of FlashAttention's tests.
 ERROR_RATIO = 2.0
-# An error counts as at least this share of the epsilon, which is a little less than one rounding.
-LEAST_ERROR = 1 / 6
+# The error of rounding a tensor once, as a share of the epsilon.
+ONE_ROUNDING = 0.25
 # With a larger error, the two runs have drawn other random numbers.
 MOST_ERROR = 0.08
 # The error of a tensor with fewer values is mostly chance.
 FEWEST_VALUES = 64
-_COMPUTED = ("output", "gradient", "total gradient")
+_COMPUTED = ("output", "gradient", "total gradient", "saved")
 
 
 def own_errors(half: TracePair, wide: TracePair) -> Noise:
@@ -37,19 +40,42 @@ def changed_error(half: TracePair, wide: TracePair) -> tuple[Gap, bool] | None:
         and gap.size > gaps.FLOOR
         and half.old.records[gap.key].count >= FEWEST_VALUES
     ]
-    least = LEAST_ERROR * gaps.coarsest(half.old, half.new)
     for gap in differing:
         if gap.key._replace(part="") != differing[0].key._replace(part=""):
             break
-        pairs = (half.old, wide.old), (half.new, wide.new)
-        records = [(one.records[gap.key], other.records.get(gap.key)) for one, other in pairs]
-        errors = [gaps.relative(a, b) for a, b in records if b and a.count == b.count]
-        if len(errors) == 2 and math.isfinite(max(errors)):
-            limit = ERROR_RATIO * max(min(errors), least)
-            if max(errors) > limit:
-                what = f"{gap.key.kind} {gap.key.part}" if gap.key.part else gap.key.kind
-                detail = f"rounding error of {what}, {errors[0]:.1e} -> {errors[1]:.1e}"
-                return replace(gap, size=max(errors), limit=limit, detail=detail), errors[
-                    1
-                ] > errors[0]
+        errors = _errors(half, wide, gap)
+        # A module may hand on in half precision what the next would have rounded anyway.
+        dtypes = {trace.records[gap.key].dtype for trace in (half.old, half.new)}
+        rounding = max(gaps.EPSILON.get(dtype, 0.0) for dtype in dtypes) * ONE_ROUNDING
+        limit = ERROR_RATIO * max(min(errors), rounding * (len(dtypes) > 1), gaps.FLOOR)
+        if limit < max(errors) < math.inf:
+            what = f"{gap.key.kind} {gap.key.part or gap.key.name}"
+            detail = f"rounding error of {what}, {errors[0]:.1e} -> {errors[1]:.1e}"
+            return replace(gap, size=max(errors), limit=limit, detail=detail), errors[1] > errors[0]
     return None
+
+
+def _errors(half: TracePair, wide: TracePair, gap: Gap) -> list[float]:
+    """Return the error of the gap's tensor on each stack, which is infinite if it is not known."""
+    key, runs = gap.key, (half.old, half.new)
+    if key.kind == "saved" and not any(g.size for g in half.gaps if g.moment < gap.moment):
+        return [0.0, gap.size]  # the weights that it was made from are equal
+    if key.kind == "total gradient":
+        return [_error_of_the_sum(run, key.step) for run in runs]
+    records = [run.records[key] for run in runs]
+    references = [run.records.get(key) for run in (wide.old, wide.new)]
+    return [
+        gaps.relative(record, reference)
+        if reference and reference.count == record.count
+        else math.inf
+        for record, reference in zip(records, references, strict=True)
+    ]
+
+
+def _error_of_the_sum(run: JobTrace, step: int) -> float:
+    """The optimizer's gradient has an exact reference: the sum of the gradients before it."""
+    try:
+        fits = [fit for training in Training.all_of(run) for fit in gradient.fits(training)]
+    except DoesNotApply:
+        return math.inf
+    return max((fit.error for fit in fits if fit.step == step), default=math.inf)
