@@ -137,6 +137,8 @@ def test_complex_weights_are_seen_to_move(good):
     [
         ("gan", {"gradient", "update", "moves"}),
         ("closure", {"gradient", "update", "moves"}),
+        ("line_search", {"gradient", "moves"}),
+        ("frozen_in_turns", {"gradient", "update", "moves"}),
         ("moving_average", {"gradient", "update", "moves", "frozen"}),
         ("clipped_in_part", {"gradient", "update", "moves"}),
         ("clipped_by_value", {"moves"}),

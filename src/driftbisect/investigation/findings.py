@@ -1,9 +1,11 @@
 """Describes confirmed changes as findings, and collects what a search has found."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from driftbisect.environments.environment import NotTheStack
 from driftbisect.investigation import advice
 from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.naming_code import changed_functions
@@ -12,6 +14,7 @@ from driftbisect.model.release import Release
 from driftbisect.model.result import UNLIKE_THE_BASELINE
 from driftbisect.model.stack import Pair, changes, is_project, is_url
 from driftbisect.search.bisection import Boundary
+from driftbisect.util.errors import Unbuildable
 
 
 @dataclass
@@ -75,9 +78,10 @@ def between(
             hardware=bisector.prober.workload.hardware.description,
         )
         finding.choices = advice.choices(finding)
-        finding.changed_code = changed_functions(
-            bisector.prober, bisector.baseline, package, own[0], confirmed_on
-        )
+        with contextlib.suppress(Unbuildable, NotTheStack):  # the finding stands without them
+            finding.changed_code = changed_functions(
+                bisector.prober, bisector.baseline, package, own[0], confirmed_on
+            )
         yield finding
 
 

@@ -26,7 +26,11 @@ def issue(finding: Finding) -> str:
     blocks += markdown.finding_blocks(finding)
     if change.distance and change.before.trace:
         blocks.append(_METHOD_OF_A_MOVE)
-    if failure.failed and failure.error is not None and not failure.metrics.series:
+    if (
+        failure.failed
+        and failure.error is not None
+        and not (failure.metrics.series or failure.extent)
+    ):
         blocks.append(_METHOD)
     blocks.append(f"Hardware: {markdown.text(finding.hardware)}.")
     blocks.append(_folded("Both stacks", _stacks(finding)))

@@ -79,6 +79,11 @@ def test_a_job_reads_back_what_it_wrote_and_may_remove_its_own_files(job, checkp
     assert "read {}!" in result.log and "never called a torch model" in result.message
 
 
+def test_a_log_that_an_earlier_run_has_left_does_not_count_as_used(job, tmp_path):
+    line = f'python -c \'import lib; open("{tmp_path}/train.log", "w").write("step 1")\''
+    assert all("never called a torch model" in job(line, trace=True).message for _ in range(2))
+
+
 def test_the_stop_names_the_file(job, tmp_path):
     (tmp_path / "kept").touch()
     result = job(f"python -c 'import lib, os; os.remove(\"{tmp_path}/kept\")'", trace=True)

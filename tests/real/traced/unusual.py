@@ -42,6 +42,28 @@ def closure():
         optimizer.step(closure=loss)
 
 
+def line_search():
+    model, x = net(4, 2), torch.randn(8, 4)
+    optimizer = torch.optim.LBFGS(model.parameters(), 0.1, max_iter=3)
+
+    def loss():
+        optimizer.zero_grad()
+        (value := model(x).pow(2).mean()).backward()
+        return value
+
+    for _ in range(5):
+        optimizer.step(loss)
+
+
+def frozen_in_turns():
+    both = nn.Sequential(net(4, 4), net(4, 1))
+    optimizers = [torch.optim.AdamW(part.parameters()) for part in both]
+    for step in range(6):
+        both.requires_grad_(False)[step % 2].requires_grad_(True)
+        both(torch.randn(8, 4)).mean().backward()
+        optimizers[step % 2].step(), optimizers[step % 2].zero_grad()
+
+
 def moving_average():
     both = nn.ModuleList([student := net(4, 2), copy.deepcopy(student).requires_grad_(False)])
     both.forward = lambda x: both[0](x) - 0.5 * both[1](x)

@@ -6,6 +6,8 @@ import pytest
 
 from driftbisect.model.report import Report
 from driftbisect.reports.html import page
+from driftbisect.workloads.command.tracing import job_trace
+from driftbisect.workloads.command.tracing.comparison import RunComparison
 from driftbisect.workloads.command.tracing.divergence import TracePair
 from driftbisect.workloads.command.tracing.job_trace import JobTrace, Key, Record
 
@@ -104,6 +106,16 @@ def test_what_only_one_run_has_is_named_and_never_called_equal():
     comparison = TracePair(trace(step=STEP[1:]), trace(from_on(TOTAL)), {})
     assert "the data" not in comparison.distance().divergence.equal_before
     assert "1 tensor of the data" in comparison.notes()[0]
+
+
+def test_a_run_that_stands_still_where_the_other_went_on_is_not_judged(monkeypatch):
+    runs = {
+        "ends": JobTrace([], trace().records, exited=frozenset(["0-0"])),
+        "hangs": JobTrace([job_trace.STALLED], trace().records),
+    }
+    monkeypatch.setattr(job_trace, "stored", runs.get)
+    assert "may hang" in RunComparison(("ends", "hangs"), {}, None, None).distance.reason
+    assert RunComparison(("hangs", "hangs"), {}, None, None).distance.ratio == 0
 
 
 def test_the_page_draws_each_module_and_keeps_its_name_as_text(tmp_path):

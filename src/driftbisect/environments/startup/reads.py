@@ -53,6 +53,10 @@ def is_standard(path: str) -> bool:
     return path.startswith(_STANDARD_LIBRARY) and "-packages/" not in path
 
 
+def _is_pythons(file: str) -> bool:
+    return file.startswith("<frozen") or is_standard(file)
+
+
 def record(kind: str, path: Any) -> None:
     """Record the first use of this kind that the process makes of the path."""
     global _is_recording
@@ -76,7 +80,7 @@ def is_called_by_a_library(beyond: str = "\0") -> bool:
     frame = sys._getframe()
     while frame.f_back:
         file = frame.f_code.co_filename
-        if not (file.startswith((_OURS, "<frozen")) or is_standard(file) or beyond in file):
+        if not (file.startswith(_OURS) or _is_pythons(file) or beyond in file):
             break
         frame = frame.f_back
     return frame.f_code.co_filename.startswith(_STACK)
@@ -132,6 +136,14 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
         return
 
 
+def _is_the_guards_look() -> bool:
+    """The guard looks at each file that a traced job writes. That is no use by the job."""
+    frame = sys._getframe(2)
+    while frame.f_back and _is_pythons(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame.f_code.co_filename.startswith(f"{_OURS}guard/")
+
+
 class _Looking:
     """Stands in for a function such as os.stat, for which Python has no audit event.
 
@@ -144,7 +156,7 @@ class _Looking:
         self.__module__ = "os"
 
     def __call__(self, path: Any, *arguments: Any, **options: Any) -> Any:
-        if options.get("dir_fd") is None:
+        if options.get("dir_fd") is None and not _is_the_guards_look():
             record("look", path)
         return self.__wrapped__(path, *arguments, **options)
 

@@ -23,16 +23,6 @@ from driftbisect.workloads.command import shell_line
 from driftbisect.workloads.command.leftovers import CACHE_VARIABLES
 
 MOST_LEASES = 400
-# These trackers then keep quiet. Any other stops the job when it sends something.
-_NO_TRACKERS = {
-    "WANDB_MODE": "disabled",
-    "COMET_MODE": "offline",
-    "COMET_START_ONLINE": "0",
-    "NEPTUNE_MODE": "debug",
-    "CLEARML_OFFLINE_MODE": "1",
-    "SWANLAB_MODE": "disabled",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-}
 
 
 class Guard:
@@ -62,8 +52,6 @@ class Guard:
         caches += filter(None, map(os.environ.get, CACHE_VARIABLES))
         free = [self._top, paths.cache(), *caches]
         return {
-            **_NO_TRACKERS,
-            "MLFLOW_TRACKING_URI": (self._top / "mlruns").as_uri(),
             "DRIFTBISECT_GUARD": str(self._folder),
             "DRIFTBISECT_FREE": "\n".join(map(os.path.realpath, free)),
             "DRIFTBISECT_PROJECT": str(Path.cwd()),

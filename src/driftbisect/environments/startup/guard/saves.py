@@ -23,8 +23,8 @@ _thread = threading.local()
 
 
 def watch() -> None:
-    builtins.open = io.open = _Opener(io.open, _flags_of_open)
-    usual, os.open = os.open, _Opener(os.open, _flags_of_os_open)
+    builtins.open = io.open = _Opener(io, _flags_of_open)
+    usual, os.open = os.open, _Opener(os, _flags_of_os_open)
     os.supports_dir_fd.update([os.open] if usual in os.supports_dir_fd else [])
     sys.addaudithook(_on_event)
     # These open their files in compiled code.
@@ -60,15 +60,15 @@ def _redirected(file: Any, flags: int, is_a_save: bool = False) -> Any:
 
 
 class _Opener:
-    """Stands in for a function that opens files.
+    """Stands in for a module's function `open`.
 
     It is an object, because a plain function would become a method where a class stores it.
     """
 
-    def __init__(self, function: Function, flags_of: Callable[..., int]) -> None:
-        self.__wrapped__, self._flags_of = function, flags_of
-        self.__name__ = self.__qualname__ = function.__name__
-        self.__module__ = function.__module__
+    def __init__(self, module: Any, flags_of: Callable[..., int]) -> None:
+        self.__wrapped__, self._flags_of = module.open, flags_of
+        self.__name__ = self.__qualname__ = "open"
+        self.__module__ = module.__name__
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         if arguments and options.get("dir_fd") is None:
@@ -92,7 +92,7 @@ def _flags_of_os_open(flags: int = 0, *_: Any, **__: Any) -> int:
 def _with_file_at(position: int, flags: int) -> Function:
     def call(usual: Function, *arguments: Any, **options: Any) -> Any:
         given = list(arguments)
-        for key in {"f", "filename", "name_or_buffer"} & options.keys():
+        for key in {"f", "filename"} & options.keys():
             options[key] = _redirected(options[key], flags, is_a_save=True)
         if position < len(given):
             given[position] = _redirected(given[position], flags, is_a_save=True)

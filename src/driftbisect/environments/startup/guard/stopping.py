@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable
@@ -21,7 +22,8 @@ def stop(before: str) -> NoReturn:
     """Wait to be killed. The text follows the word "before", as in "it would remove a.pt"."""
     try:
         while before_a_stop:
-            before_a_stop.pop()()
+            with contextlib.suppress(Exception):
+                before_a_stop.pop()()
         unfinished = folder() / f"{os.getpid()}.unfinished"
         unfinished.write_bytes(os.fsencode(before))
         unfinished.rename(folder() / "stop")

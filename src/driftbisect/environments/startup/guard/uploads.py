@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..patching import after_import, wrap
-from .stopping import stop
+from .stopping import folder, stop
 
 Function = Callable[..., Any]
 
@@ -19,9 +19,21 @@ _HOST = re.compile(rb"\r\nhost: *(?:\[(.+?)\]|([^:\r]+))", re.I)
 _QUESTION = re.compile(rb"/paths-info/|/token/?(\?|$)")
 _ALLOWED_HOSTS = os.environ.get("DRIFTBISECT_MAY_POST_TO", "").split()
 _LONGEST_HEAD = 8192
+# These trackers then keep quiet. Any other stops the job when it sends something.
+_NO_TRACKERS = {
+    "WANDB_MODE": "disabled",
+    "COMET_MODE": "offline",
+    "COMET_START_ONLINE": "0",
+    "NEPTUNE_MODE": "debug",
+    "CLEARML_OFFLINE_MODE": "1",
+    "SWANLAB_MODE": "disabled",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
 
 
 def watch() -> None:
+    # Set here, they win over those of the job's script.
+    os.environ.update(_NO_TRACKERS, MLFLOW_TRACKING_URI=(folder() / "mlruns").as_uri())
     after_import("socket", _watch_sockets)
     after_import("ssl", _watch_tls)
     after_import("huggingface_hub.hf_api", _watch_the_hub)

@@ -34,10 +34,15 @@ def is_free(path: str) -> bool:
 def is_the_users(path: str) -> bool:
     """Return whether there is a file or a folder at this resolved path, which the run found."""
     try:
-        mode = _lstat(path).st_mode
+        status = _lstat(path)
     except (OSError, ValueError):
         return False
-    if is_free(path) or not (stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode)):
+    mode, is_a_lock = status.st_mode, path.endswith(".lock") and not status.st_size
+    if (
+        is_a_lock
+        or is_free(path)
+        or not (stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode))
+    ):
         return False
     around = [Path(path), *Path(path).parents]
     return not any(os.path.lexists(_mark(folder(), "new", one)) for one in around)

@@ -9,7 +9,7 @@ from typing import Any
 from ..patching import after_import, wrap
 
 _IN_THE_FORMULA = ("betas", "eps", "weight_decay", "momentum")
-_of_trainers: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+BY_OPTIMIZER: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
 def watch() -> None:
@@ -17,36 +17,47 @@ def watch() -> None:
 
 
 def _create(usual: Callable[..., Any], trainer: Any, *arguments: Any, **options: Any) -> Any:
-    asked = trainer.args
+    given = trainer.args
     # Otherwise the job, a subclass or a named method has a say in the settings.
     is_the_trainers_own = (
         trainer.optimizer is None
         and getattr(type(trainer).create_optimizer, "__wrapped__", None) is usual
         and not getattr(trainer, "optimizer_cls_and_kwargs", None)
-        and not getattr(asked, "optim_args", None)
-        and getattr(asked.optim, "value", asked.optim).startswith("adamw_torch")
+        and not getattr(given, "optim_args", None)
+        and getattr(given.optim, "value", given.optim).startswith("adamw_torch")
     )
     created = usual(trainer, *arguments, **options)
     if is_the_trainers_own:
-        _of_trainers[trainer.optimizer] = {
-            "betas": (asked.adam_beta1, asked.adam_beta2),
-            "eps": asked.adam_epsilon,
-            "weight_decay": asked.weight_decay,
-            **({} if trainer.lr_scheduler else {"highest_lr": asked.learning_rate}),
-        }
+        asked = {"betas": (given.adam_beta1, given.adam_beta2), "eps": given.adam_epsilon}
+        trained = (p for p in trainer.model.parameters() if p.requires_grad)
+        if any(len(getattr(p, "ds_shape", p.shape)) > 1 for p in trained):
+            asked["weight_decay"] = given.weight_decay  # it spares biases and norms
+        has_a_usual_schedule = (
+            trainer.lr_scheduler is None
+            and type(trainer).create_scheduler.__module__ == usual.__module__
+            and given.lr_scheduler_type != "greedy"
+        )
+        if has_a_usual_schedule:
+            asked["highest_lr"] = given.learning_rate
+        BY_OPTIMIZER[trainer.optimizer] = asked
     return created
 
 
-def of(optimizer: Any, engine: Any) -> dict[str, Any]:
-    """Return what Trainer's arguments or DeepSpeed's config say of this optimizer, if anything."""
-    if engine is None or engine.basic_optimizer is not optimizer or engine.client_optimizer:
-        return _of_trainers.get(optimizer, {})
-    params = engine.optimizer_params() or {}
-    asked = {name: params[name] for name in _IN_THE_FORMULA if name in params}
+def read_from(engine: Any) -> None:
+    """Take in what DeepSpeed's config says of the optimizer, if DeepSpeed has built that."""
+    optimizer: Any = getattr(engine, "basic_optimizer", None)
+    if not hasattr(optimizer, "defaults") or engine.client_optimizer is not None:
+        return
+    params, groups = engine.optimizer_params() or {}, optimizer.param_groups
+    asked = {
+        name: params[name]
+        for name in _IN_THE_FORMULA
+        # The job's own groups, or a schedule, may set the optimizer's default aside.
+        if name in params and any(g.get(name) == optimizer.defaults.get(name) for g in groups)
+    }
     # A warm-up rises to the highest rate that the config names. Other schedules may pass it.
-    is_a_warm_up = (engine.scheduler_name() or "").startswith("Warmup")
-    peak = (engine.scheduler_params() or {}).get("warmup_max_lr", params.get("lr"))
-    has_own_rates = len({group.get("initial_lr") for group in optimizer.param_groups}) > 1
-    if is_a_warm_up and isinstance(peak, float) and not has_own_rates:
+    own_rate = params.get("lr") if len(groups) == 1 else None
+    peak = (engine.scheduler_params() or {}).get("warmup_max_lr", own_rate)
+    if (engine.scheduler_name() or "").startswith("Warmup") and isinstance(peak, float):
         asked["highest_lr"] = peak
-    return asked
+    BY_OPTIMIZER[optimizer] = asked

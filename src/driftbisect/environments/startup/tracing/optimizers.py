@@ -141,7 +141,7 @@ class Optimizers:
             "formula": formula,
             "is_known": function in _FORMULAS,
             "settings": settings,
-            "asked": asked_settings.of(optimizer, engine),
+            "asked": asked_settings.BY_OPTIMIZER.get(optimizer, {}),
         }
 
     def _label(self, optimizer: Any, group: dict[str, Any]) -> str:

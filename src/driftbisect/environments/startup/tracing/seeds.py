@@ -11,15 +11,17 @@ from ..patching import after_import, wrap
 
 # No job is likely to choose this seed, so a generator that still has it was never seeded.
 SEED = 814_602_379
-_RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+_RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 # Counts the processes that `multiprocessing` starts, from 1. They get no variable from it.
 _CHILD = "DRIFTBISECT_CHILD"
 
 
 def launched_rank() -> int:
     """Return the rank by the launcher's word, which is all there is before a process group."""
-    rank = next((os.environ[name] for name in _RANKS if os.environ.get(name, "").isdigit()), "0")
-    return int(rank) or max(0, int(os.environ.get(_CHILD, 0)) - 1)
+    child = int(os.environ.get(_CHILD, 0))
+    # One task of Slurm's may spawn several ranks.
+    said = [*map(os.environ.get, _RANKS), str(child - 1), os.environ.get("SLURM_PROCID")]
+    return next((int(rank) for rank in said if rank and rank.isdigit()), 0)
 
 
 def _seed() -> int:

@@ -23,11 +23,12 @@ import os
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from . import saves
+from . import asked_settings, saves
 from .losses import LossWeight, OutputHooks
 from .models import Models, Module, path, tensors_in
 from .optimizers import Optimizers
@@ -38,10 +39,11 @@ from .weights import Weights
 
 # Steps are traced until weights have moved in this many, or until there have been the most.
 STEPS, MOST_STEPS = 3, 20
-# Past this many records in a step, further calls only have their inputs and gradients recorded.
+# Past this many records from a step's calls for training, for evaluation or for generation, the
+# modules inside further such calls are not recorded, and their gradients are added up.
 MOST_RECORDS = 8000
 # A job that calls its models this often without an update is taken not to train.
-MOST_CALLS = 2000
+MOST_CALLS = {"": 2000, "eval ": 2000, "generation ": 50_000}
 MOST_TENSORS_OF_A_CALL, MOST_TENSORS_OF_A_MODULE = 16, 2
 # While a job is followed, its records are written this often, since that waits for the device.
 FLUSH_SECONDS = 0.5
@@ -66,7 +68,10 @@ class Tracer:
             torch.manual_seed(torch.initial_seed())  # whatever else has drawn numbers by now
 
         self.is_followed, self._has_stepped, self._records_outputs = False, False, True
-        self._moving_steps, self._calls, self._step_start, self._flushed = 0, 0, 0, 0.0
+        self._moving_steps, self._flushed = 0, 0.0
+        # In this step, by the prefix of their kinds. A backward pass counts with its call.
+        self._calls, self._records = Counter[str](), Counter[str]()
+        self._last_call = "", 0
         # For each thread, whether a model is running in it, and the prefix of that call's kinds.
         self._thread = threading.local()
         self._hooks: dict[int, Any] = {}
@@ -83,9 +88,10 @@ class Tracer:
             return run()  # such as a loss function or a transform of the data
         if self._is_capturing():
             return run()
-        self._begin_call(module)
+        mode = "" if self._torch.is_grad_enabled() else _without_gradients()
+        self._begin_call(module, mode)
 
-        mode = self._thread.mode = "" if self._torch.is_grad_enabled() else _without_gradients()
+        self._thread.mode = mode
         name = self.models.name_of(module) or ""
         try:
             self.writer.add(f"{mode}call", name)
@@ -144,11 +150,11 @@ class Tracer:
             self.writer.note("No optimizer stepped, so no update was observed.")
         self.writer.mark(state)
 
-    def _begin_call(self, model: Module) -> None:
+    def _begin_call(self, model: Module, mode: str) -> None:
         """Before the job calls a model: end the last step if it is over, and read new weights."""
         self._end_step()
-        self._calls += 1
-        if self._calls > MOST_CALLS and not self.is_followed:
+        self._calls[mode] += 1
+        if self._calls[mode] > MOST_CALLS[mode] and not self.is_followed:
             self._follow()
             self.writer.mark("followed")
         if self.is_followed:
@@ -160,13 +166,16 @@ class Tracer:
             return
         if parameters := self.models.add(model):
             self._weights.add(parameters)
+            asked_settings.read_from(self.models.engine)
         for name, parameter in parameters:
             self._watch_gradient(name, parameter)
         if any(map(_is_compiled, model.modules())):
             self.writer.note("Inside compiled modules, no output was observed.")
-        self._records_outputs = self.writer.count - self._step_start < MOST_RECORDS
+        self._records[self._last_call[0]] += self.writer.count - self._last_call[1]
+        self._last_call = mode, self.writer.count
+        self._records_outputs = self._records[mode] < MOST_RECORDS
         if not self._records_outputs:
-            self.writer.note("Of a step's later micro-batches, no output was observed.")
+            self.writer.note("Of a step's later calls, only the model's own outputs were observed.")
 
     def _call_inside(self, module: Module, run: Callable[[], Any], is_recorded: bool) -> Any:
         name = self.models.name_of(module)
@@ -177,7 +186,7 @@ class Tracer:
             self.writer.reached(path(name, own))
             self._watch_gradient(path(name, own), parameter)
         output = run()
-        if is_recorded and self._records_outputs:
+        if is_recorded and (self._records_outputs or not name):
             self._record_outputs(name, module, output)
         if is_recorded and not name:
             large = (tensor for _, tensor in tensors_in(self._torch, output) if tensor.numel() > 1)
@@ -211,6 +220,7 @@ class Tracer:
         hooks = parameter._backward_hooks or {}
         if any(key in self._hooks for key in hooks) or self._torch.nn.parameter.is_lazy(parameter):
             return
+        self._weights.trained.add(name)
         handle = parameter.register_hook(functools.partial(self._record_gradient, name))
         self._hooks[handle.id] = handle
 
@@ -251,7 +261,9 @@ class Tracer:
                 self.writer.mark("followed")
             self.writer.flush()
         self.writer.step += 1
-        self._calls, self._step_start, self._has_stepped = 0, self.writer.count, False
+        self._calls.clear()
+        self._records.clear()
+        self._last_call, self._has_stepped = ("", self.writer.count), False
 
     def _follow(self) -> None:
         self._weights.record_frozen()

@@ -21,6 +21,8 @@ class Weights:
     ) -> None:
         """`redraws` says, for some parameters, which values to give them in place of their own."""
         self._torch, self._models, self._writer, self._redraws = torch, models, writer, redraws
+        # Those that have asked for a gradient at some time, as a GAN's halves do in turns.
+        self.trained: set[str] = set()
         # The last summary of each weight, buffer and flat shard, by name.
         self._last: dict[str, Summary] = {}
         # The tensors that an optimizer holds, and that belong to no parameter that we know.
@@ -56,7 +58,7 @@ class Weights:
 
     def record_updates(self) -> bool:
         """Record how far all that is trained has moved. Return whether anything has."""
-        trained = [named for named in self._models.parameters.values() if named[1].requires_grad]
+        trained = [named for named in self._models.parameters.values() if named[0] in self.trained]
         moves = [self._move("update", *named) for named in [*trained, *self._shards.values()]]
         for name, buffer in self._buffers():
             self._move("buffer update", name, buffer)
@@ -65,7 +67,7 @@ class Weights:
     def record_frozen(self) -> None:
         """Record how far the frozen weights have moved. They may be many, so do this only once."""
         for name, parameter in self._models.parameters.values():
-            if not parameter.requires_grad:
+            if name not in self.trained:
                 self._move("frozen update", name, parameter)
 
     def _start(self, kind: str, name: str, tensor: Tensor) -> None:

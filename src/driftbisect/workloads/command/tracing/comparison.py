@@ -6,6 +6,7 @@
 3. The rules of training say which side is right, if they can.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -56,8 +57,9 @@ class RunComparison:
         runs = [job_trace.stored(name) for name in traces]
         runs, changed_weights = self._from_equal_weights(runs)
         pairs = [TracePair(runs[0], runs[1], noise, self._floor)]
-        is_blunt = self._floor < 2 * gaps.coarsest(*runs) and not pairs[0].is_identical
-        if is_blunt and (wide := self._in_float32(must_be_sure=not pairs[0].first)):
+        is_blunt = self._floor < 2 * gaps.coarsest(*runs)
+        is_open = not (pairs[0].is_identical or _is_settled(pairs[0]))
+        if is_blunt and is_open and (wide := self._in_float32(must_be_sure=not pairs[0].first)):
             errors = precision.own_errors(pairs[0], wide)
             both = {
                 key: max(noise.get(key, 0.0), errors.get(key, 0.0)) for key in {*noise, *errors}
@@ -94,13 +96,19 @@ class RunComparison:
             return distance
         if side.right == "old":
             return Distance(size=None, limit=self._floor, message=side.reason, right_side="old")
-        return self._agreement(pairs[-1], side)
+        return self._agreement(pairs[0], pairs[-1], side)
 
-    def _agreement(self, pair: TracePair, side: Side) -> Distance | NotJudged:
+    def _agreement(self, runs: TracePair, pair: TracePair, side: Side) -> Distance | NotJudged:
+        """Judge `runs` in which no gap matters. The `pair` is the sharpest that there is."""
         if self._doubt:
             return NotJudged(self._doubt)
         if pair.sampled_apart and not pair.sampled_apart.is_followed:
             return NotJudged("generated other tokens on each stack, which rounding may explain")
+        if job_trace.STALLED in runs.new.notes and _gets_further(runs.old, runs.new):
+            return NotJudged(
+                f"stood still after step {runs.new.steps}, where the earlier run went on. It may "
+                "hang. To give it more time, add --follow"
+            )
         if not pair.compares_a_model:
             return NotJudged("left no tensor that can be compared")
         if side.reason:
@@ -157,6 +165,19 @@ class RunComparison:
                 raise _RerunFailed(result.message)
             traces.append(job_trace.stored(result.trace))
         return traces
+
+
+def _is_settled(pair: TracePair) -> bool:
+    """Return whether the runs are equal bit for bit up to a difference that no fix explains."""
+    first = pair.first
+    if not first or any(gap.size for gap in pair.gaps if gap.moment < first.moment):
+        return False
+    return first.size == math.inf and sides.decide([pair]).right != "new"
+
+
+def _gets_further(one: JobTrace, other: JobTrace) -> bool:
+    went_on = one.steps > other.steps or len(one.exited) > len(other.exited)
+    return went_on and job_trace.STALLED not in one.notes
 
 
 def _sentence(text: str) -> str:

@@ -13,7 +13,7 @@ import math
 import shutil
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +25,9 @@ from driftbisect.util import files
 from driftbisect.util.errors import Error, UsageError
 
 FORMAT = 2
+STALLED = (
+    "The job had long called no model when it was stopped. If it needs more time, add --follow."
+)
 # A record: its step, kind, name, part, shape, dtype, sketch or checksum, and further facts.
 _Line = tuple[int, str, str, str, tuple[int, ...], str, str | int, dict[str, Any]]
 _LINE_OR_NOTE = TypeAdapter[_Line | str](_Line | str)
@@ -150,9 +153,9 @@ def is_followed(folder: Path) -> bool:
     return bool(stems[".followed"]) and stems[".jsonl"] <= stems[".followed"] | stems[".exited"]
 
 
-def collect(folder: Path, destination: Path) -> str | None:
+def collect(folder: Path, destination: Path, notes: Sequence[str] = ()) -> str | None:
     """Join the processes' files into one, named by its content. Return None if it is empty."""
-    trace = _File(format=FORMAT, notes=[], processes={}, exited=[])
+    trace = _File(format=FORMAT, notes=list(notes), processes={}, exited=[])
     for file in sorted(folder.glob("*.jsonl")):
         # A process that was killed may have left half a line.
         lines = list(map(_LINE_OR_NOTE.validate_json, file.read_bytes().split(b"\n")[:-1]))

@@ -1,5 +1,6 @@
 """Decides when a traced run has gone on for long enough, and what it says on its own."""
 
+import math
 import time
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from driftbisect.workloads.command.tracing.job_trace import JobTrace
 from driftbisect.workloads.command.what_ran import skip
 
 NO_MODEL = "the command never called a torch model, so --trace has nothing to compare"
+# A job that has recorded nothing for this long may be in a slow save, or may hang.
+STALL_SECONDS = 15.0
 
 
 class Budget:
@@ -33,7 +36,9 @@ def add_trace(result: Result, folder: Path, traces: Path, stopped: str) -> None:
 
     `stopped` is as in "before it would remove a.pt", or empty if the job came to its end.
     """
-    name = job_trace.collect(folder, traces)
+    written = max((file.stat().st_mtime for file in folder.glob("*.jsonl")), default=math.inf)
+    has_stalled = bool(stopped) and time.time() - written > STALL_SECONDS
+    name = job_trace.collect(folder, traces, [job_trace.STALLED] if has_stalled else [])
     if not name:
         skip(result, f"the job was stopped {stopped}" if stopped else NO_MODEL)
         return

@@ -134,6 +134,8 @@ def _windows(
 ) -> dict[int, list[list[Pass]]]:
     """Return, for each step and each rank, the passes since these parameters' last step."""
     ends = {(key.process, key.step): r.position for key, r in training.records("settings")}
+    # An optimizer such as L-BFGS asks for more passes within its step.
+    lasts = {(k.process, k.step, k.name): r.position for k, r in training.records("total gradient")}
     windows, starts = {}, dict.fromkeys(passes, -1)
     for step in sorted(by_step):
         own_ends = {process: ends.get((process, step), -1) for process in passes}
@@ -143,7 +145,8 @@ def _windows(
             [one for one in own if starts[process] < one.position < own_ends[process]]
             for process, own in passes.items()
         ]
-        starts = own_ends
+        name = next(iter(by_step[step]))
+        starts = {p: max(end, lasts.get((p, step, name), end)) for p, end in own_ends.items()}
     return windows
 
 

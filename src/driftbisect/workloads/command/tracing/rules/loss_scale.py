@@ -3,6 +3,7 @@
 No rule says which of those is right. But each gives the step's losses a weight of 1 in all.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ class LossScale:
     distance: float
 
 
+@functools.lru_cache(maxsize=8)
 def by_step(trace: JobTrace) -> dict[int, LossScale]:
     """Return the scale of each traced step for which it is known."""
     in_fp16 = any(record.dtype == "float16" for _, record in trace.of_kind("output", "gradient"))
