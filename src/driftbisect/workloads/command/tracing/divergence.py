@@ -143,7 +143,13 @@ class TracePair:
         """Say what was not observed, not compared or not counted."""
         old, new = self.old, self.new
         notes = list(dict.fromkeys([*old.notes, *new.notes]))
-        traced = {k for t in (old, new) for k in gaps.tensors(t) if not t.records[k].is_followed}
+        last = max((gap.key.step for gap in self._lasting), default=1)
+        traced = {
+            key
+            for trace in (old, new)
+            for key in gaps.tensors(trace)
+            if key.step <= last and not trace.records[key].is_followed
+        }
         if left_out := traced - set(gaps.comparable(old, new)):
             notes.append(
                 "Not compared, since only one run has them, their layout differs or both overflow: "
