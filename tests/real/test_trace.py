@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from driftbisect.workloads.command.tracing import job_trace
+from driftbisect.workloads.command.tracing import description, job_trace
 from driftbisect.workloads.command.tracing.divergence import TracePair
 from driftbisect.workloads.command.tracing.rerun import Rerun
 from support.index import wheel
@@ -44,7 +44,7 @@ def compared(good, bad):
 
 
 def place(good, bad):
-    found = compared(good, bad).distance().divergence
+    found = description.distance(compared(good, bad)).divergence
     return found and (found.step, found.phase, found.module)
 
 
@@ -66,8 +66,8 @@ def test_tracing_changes_no_number_and_seeds_a_job_that_has_no_seed(traced):
 
     one, other = (traced("python job.py unseeded") for _ in range(2))
     assert len({job_trace.traced_steps_of(result["trace"]) for result in (one, other)}) == 1
-    assert any("seeded for it" in note for note in compared(one, other).notes())
-    assert not any("seeded" in note for note in compared(with_trace, with_trace).notes())
+    assert any("seeded for it" in note for note in description.notes(compared(one, other)))
+    assert not any("seeded" in note for note in description.notes(compared(with_trace, with_trace)))
 
 
 @pytest.mark.slow
@@ -84,7 +84,7 @@ def test_faults_on_the_second_rank_are_located_under_each_launcher(traced, line)
     stack = [*RECENT, "--with=datasets", "--with=peft"]
     good = traced(line, stack)
     for fault in ("forward2", "backward3"):
-        found = compared(good, traced(f"{line} {fault}", stack)).distance().divergence
+        found = description.distance(compared(good, traced(f"{line} {fault}", stack))).divergence
         assert (found.step, found.phase, found.module, found.rank) == (*FAULTS[fault], 1)
     assert place(good, traced(f"{line} init", stack))[:2] == (1, "init")
 

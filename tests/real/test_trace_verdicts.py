@@ -105,6 +105,13 @@ def test_a_fix_is_better_only_if_it_explains_the_whole_difference(forked_jobs, g
         assert (other, found.right_side, found.ratio > 1) == (other, None, True)
 
 
+def test_a_release_that_rounds_less_is_better_unless_it_changes_more(forked_jobs, good):
+    blunt = forked_jobs.run("small.py", "scale_in_half")
+    assert forked_jobs.compare(blunt, good).distance.right_side == "new"
+    found = forked_jobs.compare(blunt, forked_jobs.run("small.py", "saved_in_half")).distance
+    assert (found.ratio > 1, found.right_side) == (True, None)
+
+
 def test_a_release_that_mends_a_rule_and_scales_the_loss_wrongly_is_worse(forked_jobs):
     old, new = (forked_jobs.run("small.py", one) for one in ("phantom_step", "loss_halved"))
     found = forked_jobs.compare(old, new).distance

@@ -6,7 +6,7 @@ import pytest
 
 from driftbisect.model.report import Report
 from driftbisect.reports.html import page
-from driftbisect.workloads.command.tracing import job_trace
+from driftbisect.workloads.command.tracing import description, job_trace
 from driftbisect.workloads.command.tracing.comparison import RunComparison
 from driftbisect.workloads.command.tracing.divergence import TracePair
 from driftbisect.workloads.command.tracing.job_trace import JobTrace, Key, Record
@@ -37,7 +37,7 @@ def trace(off=None, dtype="float32", step=STEP):
 
 
 def place(new, old=None, noise=None):
-    found = TracePair(old or trace(), new, noise or {}).distance().divergence
+    found = description.distance(TracePair(old or trace(), new, noise or {})).divergence
     return found and (found.phase, found.module)
 
 
@@ -76,8 +76,8 @@ def test_half_precision_has_a_wider_floor():
 def test_a_gap_that_is_gone_again_is_only_noted():
     for off in ({ATTENTION: 1.0}, {GRADIENT: 3.0}):
         comparison = TracePair(trace(), trace(off), {})
-        assert comparison.distance().divergence is None
-        assert "no effect on the job's results" in comparison.notes()[0]
+        assert description.distance(comparison).divergence is None
+        assert "no effect on the job's results" in description.notes(comparison)[0]
     assert place(trace({BLOCK: 1.0} | from_on(TOTAL))) == ("backward", "block.attention")
 
 
@@ -104,8 +104,8 @@ def test_the_jobs_own_noise_is_no_divergence():
 
 def test_what_only_one_run_has_is_named_and_never_called_equal():
     comparison = TracePair(trace(step=STEP[1:]), trace(from_on(TOTAL)), {})
-    assert "the data" not in comparison.distance().divergence.equal_before
-    assert "1 tensor of the data" in comparison.notes()[0]
+    assert "the data" not in description.distance(comparison).divergence.equal_before
+    assert "1 tensor of the data" in description.notes(comparison)[0]
 
 
 def test_a_run_that_stands_still_where_the_other_went_on_is_not_judged(monkeypatch):
@@ -120,7 +120,8 @@ def test_a_run_that_stands_still_where_the_other_went_on_is_not_judged(monkeypat
 
 def test_the_page_draws_each_module_and_keeps_its_name_as_text(tmp_path):
     step = [(kind, name.replace("block", "<b>"), part) for kind, name, part in STEP]
-    found = TracePair(trace(step=step), trace(from_on(ATTENTION), step=step), {}).distance()
+    pair = TracePair(trace(step=step), trace(from_on(ATTENTION), step=step), {})
+    found = description.distance(pair)
     page.write(Report(command="bisect", divergence=found.divergence), tmp_path / "page.html")
     html = (tmp_path / "page.html").read_text()
     assert html.count("<rect") == len(found.divergence.cells) == 6

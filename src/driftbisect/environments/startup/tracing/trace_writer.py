@@ -28,6 +28,7 @@ class TraceWriter:
             self.file = Path(os.environ["DRIFTBISECT_TRACE"], f"{number}-{rank}.jsonl")
             with contextlib.suppress(FileExistsError):
                 self.file.touch(exist_ok=False)
+                self.is_of_the_first_program = number == 0
                 break
         # The step that new records belong to, and how many records there have been.
         self.step, self.count = 1, 0

@@ -19,8 +19,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
-import sys
 import threading
 import time
 from collections import Counter
@@ -28,7 +26,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from . import asked_settings, saves
+from . import asked_settings, saves, torch_state
 from .losses import LossWeight, OutputHooks
 from .models import Models, Module, path, tensors_in
 from .optimizers import Optimizers
@@ -47,8 +45,6 @@ MOST_CALLS = {"": 2000, "eval ": 2000, "generation ": 50_000}
 MOST_TENSORS_OF_A_CALL, MOST_TENSORS_OF_A_MODULE = 16, 2
 # While a job is followed, its records are written this often, since that waits for the device.
 FLUSH_SECONDS = 0.5
-# How far above a model's call the function `generate` may be.
-_GENERATE_DEPTH = 16
 
 
 class Tracer:
@@ -62,7 +58,8 @@ class Tracer:
         self.writer.add(
             "process", "", ranks=torch.distributed.get_world_size() if in_a_group else 1
         )
-        self._weights = Weights(torch, self.models, self.writer, redraws.get(str(rank), {}))
+        own_redraws = redraws.get(str(rank), {}) if self.writer.is_of_the_first_program else {}
+        self._weights = Weights(torch, self.models, self.writer, own_redraws)
         self.optimizers = Optimizers(torch, self.models, self._weights, self.writer)
         if redraws:
             torch.manual_seed(torch.initial_seed())  # whatever else has drawn numbers by now
@@ -88,7 +85,7 @@ class Tracer:
             return run()  # such as a loss function or a transform of the data
         if self._is_capturing():
             return run()
-        mode = "" if self._torch.is_grad_enabled() else _without_gradients()
+        mode = torch_state.mode_of_a_call(self._torch)
         self._begin_call(module, mode)
 
         self._thread.mode = mode
@@ -128,11 +125,11 @@ class Tracer:
                 )
 
     def before_step(self, optimizer: Any) -> None:
-        if not (self._is_capturing() or self._is_skipped(optimizer)):
+        if not (self._is_capturing() or torch_state.skips_its_step(self._torch, optimizer)):
             self.optimizers.before_step(optimizer, in_full=not self.is_followed)
 
     def after_step(self, optimizer: Any) -> None:
-        if not (self._is_capturing() or self._is_skipped(optimizer)):
+        if not (self._is_capturing() or torch_state.skips_its_step(self._torch, optimizer)):
             self.optimizers.after_step(optimizer)
             self._has_stepped = True
 
@@ -169,7 +166,7 @@ class Tracer:
             asked_settings.read_from(self.models.engine)
         for name, parameter in parameters:
             self._watch_gradient(name, parameter)
-        if any(map(_is_compiled, model.modules())):
+        if any(map(torch_state.is_compiled, model.modules())):
             self.writer.note("Inside compiled modules, no output was observed.")
         self._records[self._last_call[0]] += self.writer.count - self._last_call[1]
         self._last_call = mode, self.writer.count
@@ -198,20 +195,13 @@ class Tracer:
         tensors = (named for named in tensors_in(self._torch, output) if is_fractional(named[1]))
         for part, tensor in itertools.islice(tensors, MOST_TENSORS_OF_A_MODULE):
             if summary := self.writer.summarize(tensor):
-                if summary.dtype == "float32" and tensor.is_cuda and self._uses_tf32(module):
+                if (
+                    summary.dtype == "float32"
+                    and tensor.is_cuda
+                    and torch_state.uses_tf32(self._torch, module)
+                ):
                     summary = replace(summary, dtype="tfloat32")
                 self.writer.add(f"{self._thread.mode}output", name, part, summary)
-
-    def _uses_tf32(self, module: Module) -> bool:
-        if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
-            return False
-        backends = self._torch.backends
-        is_convolution = isinstance(module, self._torch.nn.modules.conv._ConvNd)
-        backend = backends.cudnn if is_convolution else backends.cuda.matmul
-        try:
-            return bool(backend.allow_tf32)
-        except RuntimeError:  # the job has chosen by the newer setting
-            return bool(backend.fp32_precision == "tf32")
 
     def _watch_gradient(self, name: str, parameter: Tensor | None) -> None:
         if parameter is None or not parameter.requires_grad:
@@ -235,11 +225,6 @@ class Tracer:
             )
         elif summary := self.writer.summarize(gradient):
             self.writer.add_to_last("gradient", name, summary)
-
-    def _is_skipped(self, optimizer: Any) -> bool:
-        """After an overflow in fp16, a fused optimizer is still called, and does nothing."""
-        overflow = getattr(optimizer, "found_inf", None)
-        return isinstance(overflow, self._torch.Tensor) and bool(overflow.item())
 
     def _is_capturing(self) -> bool:
         cuda = self._torch.cuda
@@ -275,18 +260,3 @@ class Tracer:
             )
         self.is_followed = True
         self.writer.add("followed", "")
-
-
-def _without_gradients() -> str:
-    """Return the prefix for a call that needs no gradients."""
-    frame = sys._getframe()
-    for _ in range(_GENERATE_DEPTH):
-        if frame.f_code.co_name == "generate":
-            return "generation "
-        frame = frame.f_back or frame
-    return "eval "
-
-
-def _is_compiled(module: Module) -> bool:
-    is_wrapped = "OptimizedModule" in type(module).__name__
-    return is_wrapped or getattr(module, "_compiled_call_impl", None) is not None

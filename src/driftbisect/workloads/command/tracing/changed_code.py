@@ -112,6 +112,6 @@ def _position(trace: JobTrace, place: Key | None) -> int:
 def _class_at(trace: JobTrace, place: Key | None) -> str:
     if place is None or place.plain_kind not in ("output", "gradient", "weight"):
         return ""
-    name = place.name if place.plain_kind == "output" else place.name.rpartition(".")[0]
+    name = place.module or ""
     classes = (record.facts["classes"] for _, record in trace.of_kind("model"))
     return next((str(own[name]) for own in classes if name in own), "")

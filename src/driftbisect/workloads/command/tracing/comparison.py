@@ -14,6 +14,7 @@ from dataclasses import replace
 from driftbisect.model.judgement import Distance, NotJudged
 from driftbisect.util.text import count
 from driftbisect.workloads.command.tracing import (
+    description,
     exact,
     gaps,
     initial_weights,
@@ -65,7 +66,7 @@ class RunComparison:
                 key: max(noise.get(key, 0.0), errors.get(key, 0.0)) for key in {*noise, *errors}
             }
             pairs = [TracePair(runs[0], runs[1], both, self._floor), wide]
-        self.notes += pairs[-1].notes()
+        self.notes += description.notes(pairs[-1])
         self.distance = self._judge(pairs, changed_weights)
 
     def _judge(self, pairs: list[TracePair], changed_weights: list[Gap]) -> Distance | NotJudged:
@@ -75,8 +76,8 @@ class RunComparison:
         found = min(firsts, key=lambda one: one[1].moment[:2], default=None)
         only_in_half = len(pairs) == 2 and not pairs[1].first and not (found and found[1].detail)
         if only_in_half and (change := precision.changed_error(*pairs)):
-            found = pairs[0], change[0]
-            if not (change[1] or side.reason):
+            found = pairs[0], change
+            if not side.reason and precision.has_only_improved(pairs[0], pairs[1], change):
                 side = Side("new", "the later run rounds less, and is the same in float32")
         for gap in changed_weights[:1]:
             side = side if side.right == "old" else Side(None, side.reason)
@@ -90,7 +91,7 @@ class RunComparison:
         if found:
             pair, self.first = found
             self.shown_by = replace(self.shown_by, float32=pair is not pairs[0])
-            distance = pair.distance_at(self.first)
+            distance = description.distance_at(pair, self.first)
             distance.message = ". ".join(filter(None, [distance.message, _sentence(side.reason)]))
             distance.right_side = side.right
             return distance
@@ -115,7 +116,7 @@ class RunComparison:
             return Distance(
                 size=None, limit=self._floor, message=side.reason, right_side=side.right
             )
-        return pair.distance()
+        return description.distance(pair)
 
     def _from_equal_weights(self, runs: list[JobTrace]) -> tuple[list[JobTrace], list[Gap]]:
         """Return runs that start alike, and the initial weights that have really changed."""

@@ -18,11 +18,12 @@ Redraws = dict[int, dict[str, tuple[int, float, float]]]
 
 
 def differing(old: JobTrace, new: JobTrace) -> list[Key]:
-    """Return the initial weights that differ by more than their rounding."""
+    """Return the weights that differ by more than their rounding, before anything is trained."""
     return [
         key
         for key, before in old.of_kind("weight")
-        if (after := new.records.get(key))
+        if (key.program, key.step) == (0, 1)
+        and (after := new.records.get(key))
         and before.count == after.count
         and all(one.values and one.is_finite and "float" in one.dtype for one in (before, after))
         and gaps.relative(before, after)

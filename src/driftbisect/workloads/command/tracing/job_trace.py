@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, TypeAdapter
 
 from driftbisect.cache import traces
+from driftbisect.model.divergence import Phase
 from driftbisect.util import files
 from driftbisect.util.errors import Error, UsageError
 
@@ -31,6 +32,16 @@ STALLED = (
 # A record: its step, kind, name, part, shape, dtype, sketch or checksum, and further facts.
 _Line = tuple[int, str, str, str, tuple[int, ...], str, str | int, dict[str, Any]]
 _LINE_OR_NOTE = TypeAdapter[_Line | str](_Line | str)
+
+_KINDS: dict[Phase, tuple[str, ...]] = {
+    "data": ("call", "input"),
+    "init": ("weight", "shard"),
+    "forward": ("output", "loss"),
+    "backward": ("gradient", "total gradient"),
+    "update": ("settings", "some weights", "update", "buffer update", "frozen update"),
+    "save": ("saved",),
+}
+_PHASES = {kind: phase for phase, kinds in _KINDS.items() for kind in kinds}
 
 
 class _Version(BaseModel):
@@ -83,6 +94,19 @@ class Key(NamedTuple):
     def plain_kind(self) -> str:
         """The kind, whether the model was called for training, evaluation or generation."""
         return self.kind.removeprefix("eval ").removeprefix("generation ")
+
+    @property
+    def phase(self) -> Phase:
+        return _PHASES[self.plain_kind]
+
+    @property
+    def module(self) -> str | None:
+        """The module that the tensor belongs to, unless that is the whole model or none."""
+        if self.phase == "forward":
+            return self.name or None
+        if self.phase == "data" or self.kind == "settings":
+            return None
+        return self.name.rpartition(".")[0] or None
 
 
 @dataclass(frozen=True)

@@ -31,8 +31,8 @@ def own_errors(half: TracePair, wide: TracePair) -> Noise:
     return {gap.key: gap.size for gap in errors if gap.size < MOST_ERROR}
 
 
-def changed_error(half: TracePair, wide: TracePair) -> tuple[Gap, bool] | None:
-    """Return the first module's gap if its error has changed, and whether that has grown."""
+def changed_error(half: TracePair, wide: TracePair) -> Gap | None:
+    """Return the gap of the first module that differs, if its error has changed."""
     differing = [
         gap
         for gap in half.gaps
@@ -51,8 +51,18 @@ def changed_error(half: TracePair, wide: TracePair) -> tuple[Gap, bool] | None:
         if limit < max(errors) < math.inf:
             what = f"{gap.key.kind} {gap.key.part or gap.key.name}"
             detail = f"rounding error of {what}, {errors[0]:.1e} -> {errors[1]:.1e}"
-            return replace(gap, size=max(errors), limit=limit, detail=detail), errors[1] > errors[0]
+            return replace(gap, size=max(errors), limit=limit, detail=detail)
     return None
+
+
+def has_only_improved(half: TracePair, wide: TracePair, changed: Gap) -> bool:
+    """Return whether the changed error has fallen, and nothing else has got worse."""
+    if any(gap.size == math.inf and half.matters(gap) for gap in half.gaps):
+        return False
+    over = [gap for gap in half.gaps if gap.is_over and gap.key[:2] == changed.key[:2]]
+    errors = [_errors(half, wide, gap) for gap in over if gap.key.plain_kind in _COMPUTED]
+    old, new = _errors(half, wide, changed)
+    return new < old and all(after <= before for before, after in errors)
 
 
 def _errors(half: TracePair, wide: TracePair, gap: Gap) -> list[float]:
