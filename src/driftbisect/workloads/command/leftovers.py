@@ -86,7 +86,9 @@ class Leftovers:
         used = set(self._read_unobserved()) - self._recorded
         if with_the_shells:
             named = set(filter(os.path.isfile, shell_line.inputs(self._line, self._folder)))
-            used |= {p for p in named if self._is_leftover(p, Path(p).stat().st_mtime_ns)}
+            # Under --trace, a file that the run writes may keep its time.
+            kept = named - self._recorded
+            used |= {p for p in kept if self._is_leftover(p, Path(p).stat().st_mtime_ns)}
             appended = shell_line.redirected(self._line, self._folder, only_appending=True)
             used |= named & self.created & (appended | self.file_use.appended)
         for use in self.file_use.uses.values():
@@ -138,7 +140,8 @@ class Leftovers:
         # An empty marker holds no numbers, and may only say how far this same test had come.
         if use.stamp.endswith(" 0") and self._history.was_interrupted(use.modified):
             return False
-        return use.kind == "read" or files.stamp(use.path) == use.stamp
+        is_unchanged = files.stamp(use.path) == use.stamp and use.path not in self._recorded
+        return use.kind == "read" or is_unchanged
 
     def _is_a_librarys_own(self, use: Use) -> bool:
         """Return whether a library that is not under test keeps this in a hidden folder."""

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from .. import reads
 from ..patching import after_import, wrap
 from . import users_files
 from .stopping import folder, stop
@@ -52,6 +53,7 @@ def _redirected(file: Any, flags: int, is_a_save: bool = False) -> Any:
                 users_files.mark("save", path)
             return file
         (folder() / "redirects").touch()
+        reads.record("write" if flags & os.O_TRUNC else "append", path)
         if not flags & os.O_TRUNC:
             shutil.copyfile(path, stand_in)
         return os.fspath(stand_in)
