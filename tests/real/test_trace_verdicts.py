@@ -30,11 +30,11 @@ WRONG = {
     "other_in_evaluation": (9, "forward", "eval output"),
     "batch_dropped": (9, "data", "for evaluation, 4 -> 3"),
     "saved_in_half": (9, "save", "float32 -> bfloat16"),
-    "not_saved": (9, "save", "layers.1.q.weight, saved -> not saved"),
+    "not_saved": (9, "save", "layers.1.q.weight, not saved"),
 }
 HARMLESS = [
     *("rates_by_exp", "attention_by_einsum", "recomputed", "loss_by_mean", "two_groups"),
-    *("built_in_another_order", "tied_saved_once"),
+    *("built_in_another_order", "tied_saved_once", "evaluated_twice"),
 ]
 # The rules that each change breaks, and its ranks.
 BREAKS = {
@@ -66,6 +66,11 @@ def test_a_wrong_change_is_placed_and_no_side_is_taken(forked_jobs, good, change
 def test_a_harmless_change_is_no_difference(forked_jobs, good, change):
     found = forked_jobs.compare(good, forked_jobs.run("small.py", change)).distance
     assert found.ratio <= 1, found.message
+
+
+def test_an_evaluation_with_further_data_differs(forked_jobs, good):
+    found = forked_jobs.compare(forked_jobs.run("small.py", "batch_dropped"), good).distance
+    assert "for evaluation, 3 -> 4" in found.message
 
 
 def test_a_fault_shows_behind_a_harmless_change_and_other_initial_weights(forked_jobs, good):

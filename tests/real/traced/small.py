@@ -173,7 +173,9 @@ def main():
             model.offset.data.mul_(0.999)
 
     with torch.no_grad():
-        for ids in rows.split(8)[: changed("batch_dropped", -1, None)]:
+        for ids in rows.split(8)[: changed("batch_dropped", -1, None)] * changed(
+            "evaluated_twice", 2, 1
+        ):
             model.eval()(ids[:, :-1])
     state = model.state_dict()
     if changed("saved_in_half"):

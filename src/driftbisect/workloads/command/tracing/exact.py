@@ -18,9 +18,10 @@ _OF_ONE_DTYPE = ("loss", "total gradient", "saved")
 def differences(old: JobTrace, new: JobTrace) -> Iterator[Gap]:
     yield from _settings(old, new)
     yield from _layouts(old, new)
-    for one, other, sides in ((old, new, "{} -> {}"), (new, old, "{1} -> {0}")):
-        yield from _more_calls(one, other, sides)
-        yield from _saved_by_one(one, other, sides)
+    yield from _more_calls(old, new, "{} -> {}")
+    added = _more_calls(new, old, "{1} -> {0}")
+    yield from (gap for gap in added if not _only_evaluates_more(old, new, gap.key))
+    yield from _no_longer_saved(old, new)
 
 
 def same_setting(one: Any, other: Any) -> bool:
@@ -97,22 +98,31 @@ def _more_calls(one: JobTrace, other: JobTrace, sides: str) -> Iterator[Gap]:
             yield _gap(key, record, f"calls of the model for {_CALLS[key.kind]}, {change}")
 
 
-def _saved_by_one(one: JobTrace, other: JobTrace, sides: str) -> Iterator[Gap]:
-    """Yield the weights that only `one` run saves. The other may know one by another name."""
-    parameters = {key.name for key, _ in one.of_kind("weight")}
-    theirs = other.of_kind("saved")
+def _only_evaluates_more(old: JobTrace, new: JobTrace, call: Key) -> bool:
+    """Return whether the call begins a further evaluation, which changes nothing that was there."""
+    if call.kind == "call":
+        return False
+    kind = call.kind.replace("call", "input")
+    given = [(k, r) for k, r in new.of_kind(kind) if k._replace(kind=call.kind, part="") == call]
+    seen = {(record.checksum, record.values) for _, record in old.of_kind(kind)}
+    return not call.repeat or all((record.checksum, record.values) in seen for _, record in given)
+
+
+def _no_longer_saved(old: JobTrace, new: JobTrace) -> Iterator[Gap]:
+    """Yield the weights that only the old run saves. The new one may know one by another name."""
+    parameters = {key.name for key, _ in old.of_kind("weight")}
+    theirs = new.of_kind("saved")
     names = {(key.step, key.name) for key, _ in theirs}
     missing = [
         (key, record)
-        for key, record in one.of_kind("saved")
+        for key, record in old.of_kind("saved")
         if key.name in parameters
         and (key.step, key.name) not in names
-        and other.has_passed(key.process, key.step)
+        and new.has_passed(key.process, key.step)
         and not any(k.step == key.step and _look_alike(record, r) for k, r in theirs)
     ]
     for key, record in missing[:1]:
-        change = sides.format("saved", "not saved")
-        yield _gap(key, record, f"{count(len(missing), 'weight')} such as {key.name}, {change}")
+        yield _gap(key, record, f"{count(len(missing), 'weight')} such as {key.name}, not saved")
 
 
 def _look_alike(one: Record, other: Record) -> bool:
