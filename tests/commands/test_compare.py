@@ -39,7 +39,8 @@ def test_each_difference_is_blamed_on_its_release(compare):
     assert (run.code, differences(run)) == (1, [("toy[a]", "moved"), ("toy[b]", "worse")])
     assert run.stdout.startswith("NOT SAFE: 1 case got worse, 1 case moved; see lib 1.1, lib 1.2\n")
     assert run.findings == [("lib", "change", "1.0", "1.1"), ("lib", "regression", "1.1", "1.2")]
-    assert [finding["constraint"] for finding in run.report["findings"]] == ["lib<1.1", "lib<1.2"]
+    assert [finding["constraint"] for finding in run.report["findings"]] == [None, "lib<1.2"]
+    assert [choice["version"] for choice in run.report["findings"][0]["choices"]] == ["1.0", "1.1"]
     assert "CHANGED in lib 1.1" in run.stdout
     assert ElementTree.parse(run.out / "junit.xml").getroot().get("failures") == "3"
 

@@ -139,6 +139,16 @@ def test_steps_that_overflow_under_a_fused_optimizer_do_not_count(forked_library
     assert forked_jobs.compare(good, bad).distance.divergence.module == "layers.0.norm"
 
 
+@pytest.mark.slow
+def test_rounding_that_grows_for_hundreds_of_steps_is_no_difference_and_hides_no_jump(forked_jobs):
+    old = forked_jobs.run("small.py", "long")
+    harmless = forked_jobs.run("small.py", "long", "attention_by_einsum")
+    found = forked_jobs.compare(old, harmless).distance
+    assert found.ratio <= 1, found.message
+    jolted = forked_jobs.run("small.py", "long", "attention_by_einsum", "late_jolt")
+    assert forked_jobs.compare(old, jolted).distance.divergence.step in (61, 62)
+
+
 def test_complex_weights_are_seen_to_move(good):
     moves = [record for key, record in records(good, "update") if key.name == "phases"]
     assert len(moves) == 3 and all(any(record.sketch) for record in moves)

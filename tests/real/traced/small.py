@@ -147,14 +147,14 @@ def main():
     optimizer = optimizer_of(model)
     scaler = torch.cpu.amp.GradScaler(2.0**24) if changed("fp16") else None
 
-    for step in range(changed("fp16", 3, 1) * STEPS):
+    for step in range(changed("fp16", 3, changed("long", 40, 1)) * STEPS):
         epoch, place = divmod(step, 4)
         order = torch.Generator().manual_seed(changed("same_order", 0, epoch))
         batches = rows[torch.randperm(len(rows), generator=order)].split(4)
         batches = batches[place * ACCUMULATION : (place + 1) * ACCUMULATION]
         is_late = step >= 6 and changed("late_rate")
         for group in optimizer.param_groups:
-            group["lr"] *= 0.8 if is_late else 0.9
+            group["lr"] *= 0.8 if is_late else changed("long", 1.0, 0.9)
         for ids in batches:
             if changed("last_micro_batch_only"):
                 optimizer.zero_grad()
@@ -167,6 +167,8 @@ def main():
             if changed("gradient_rounded"):
                 model.embed.weight.grad.copy_(model.embed.weight.grad.to(HALF))
             optimizer.step()
+        if changed("late_jolt") and step == 60:
+            model.layers[0].q.weight.data.mul_(1.05)
         if not changed("never_zeroed"):
             optimizer.zero_grad()
         if changed("frozen_decays"):
