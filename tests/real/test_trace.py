@@ -191,6 +191,15 @@ def test_a_checkpoint_is_left_as_it_was(real, tmp_path_factory, is_killed):
 
 
 @pytest.mark.slow
+def test_torch_1_13_is_traced_without_its_updates(real):
+    shutil.copy(Path(__file__).with_name("traced") / "unusual.py", real.folder)
+    stack = "torch==1.13.1", "--with", "numpy<2", "--device", "cpu"
+    run = real("check", *stack, "--trace", "--run", "python unusual.py resumed")
+    assert (run.code, "no optimizer stepped" in run.stdout) == (0, True)
+    assert job_trace.stored(run.results[0]["trace"]).of_kind("gradient")
+
+
+@pytest.mark.slow
 def test_spawned_ranks_draw_different_numbers(real):
     shutil.copy(Path(__file__).with_name("traced") / "unusual.py", real.folder)
     run = real("check", *STACK, "--trace", "--run", "python unusual.py spawned")

@@ -24,6 +24,11 @@ def mode_of_a_call(torch: Any) -> str:
     return "eval "
 
 
+def is_in_autograd(torch: Any) -> bool:
+    """Return whether gradients are being computed in this thread. Only torch 2 can tell."""
+    return hasattr(torch._C, "_current_graph_task_id") and torch._C._current_graph_task_id() != -1
+
+
 def is_compiled(module: Module) -> bool:
     is_wrapped = "OptimizedModule" in type(module).__name__
     return is_wrapped or getattr(module, "_compiled_call_impl", None) is not None

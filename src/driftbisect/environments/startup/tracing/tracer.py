@@ -78,7 +78,7 @@ class Tracer:
         """Run a module, and record what it returns."""
         is_inside = getattr(self._thread, "mode", None) is not None
         # Under gradient checkpointing, the backward pass runs modules again.
-        is_recomputing = self._torch._C._current_graph_task_id() != -1
+        is_recomputing = self._in_backward or torch_state.is_in_autograd(self._torch)
         if is_inside or is_recomputing:
             return run() if self.is_followed else self._call_inside(module, run, not is_recomputing)
         if next(module.parameters(), None) is None:
