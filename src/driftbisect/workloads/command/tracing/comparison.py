@@ -155,7 +155,10 @@ class RunComparison:
                 "accept gaps of its size, add --tolerance 2%"
             )
             return None
-        self.notes.append("The runs differ in half precision, so both were run again in float32.")
+        note = "The runs differ in half precision, so both were run again in float32"
+        # In the same time, those may come less far.
+        reach = "" if old.exited and new.exited else f", up to step {min(old.steps, new.steps)}"
+        self.notes.append(f"{note}{reach}.")
         return pair
 
     def _reruns(self, how: Rerun, attempt: int = 1) -> list[JobTrace]:
