@@ -1,6 +1,7 @@
 """A traced job replaces no file that was there before it, and uploads nothing."""
 
 import sys
+import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -82,6 +83,20 @@ def test_a_job_reads_back_what_it_wrote_and_may_remove_its_own_files(job, checkp
 def test_a_log_that_an_earlier_run_has_left_does_not_count_as_used(job, tmp_path):
     line = f'python -c \'import lib; open("{tmp_path}/train.log", "w").write("step 1")\''
     assert all("never called a torch model" in job(line, trace=True).message for _ in range(2))
+
+
+def test_a_checkpoint_in_shared_memory_is_kept_and_devices_are_written_as_usual(job):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        job.write(f"{folder}/model.pt", "real weights")
+        job.write(
+            "job.py",
+            "import lib\n"
+            f"for file in ('{folder}/model.pt', '/dev/null', '/dev/stdout'):\n"
+            "    with open(file, 'w') as opened: opened.write('new weights')",
+        )
+        result = job("python job.py", trace=True)
+        assert Path(folder, "model.pt").read_text() == "real weights"
+    assert "new weights" in result.log and "never called a torch model" in result.message
 
 
 def test_the_stop_names_the_file(job, tmp_path):

@@ -11,7 +11,7 @@ from .. import events
 from .stopping import folder
 
 # The run's own folders, and the caches of libraries.
-_FREE = ("/dev/", "/proc/", "/sys/", *events.folders("DRIFTBISECT_FREE"))
+_FREE = ("/proc/", "/sys/", *events.folders("DRIFTBISECT_FREE"))
 # The folder that the job was started in, which is the user's even if it lies in such a cache.
 _PROJECT = events.folders("DRIFTBISECT_PROJECT")
 _lstat = os.lstat
