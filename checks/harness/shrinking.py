@@ -19,7 +19,7 @@ WINDOW = 8
 # The context length before rotary scaling. Llama 3's three bands of frequencies all fit into it.
 ORIGINAL_POSITIONS = 40
 
-_DEPTH = re.compile(r"(n|num|num_hidden|decoder|num_decoder)_layers?|num_blocks")
+_DEPTH = re.compile(r"(n|num|num_hidden|decoder|num_decoder)_layers?|num_blocks|depth")
 _WIDTH = re.compile(r"hidden_size|n_embd|d_model|emb_dim|embed_dim|embedding_dim")
 _QUERY_HEADS = re.compile(r"(\w+_)?(attention|n|num)_heads?(_per_layer)?")
 _KEY_HEADS = re.compile(r"\w*(key_value|kv|kv_n|key)_heads|num_query_groups")
@@ -34,6 +34,12 @@ _DROPPED = re.compile(
 )
 # These make generate() overwrite logits.
 _UNSET = re.compile(r"forced_\w+_token_id|\w*suppress_tokens")
+# These must agree with the tokenizer, the processor or the labels.
+_OF_THE_INPUTS = re.compile(
+    r"\w*(vocab\w*|token_(ids?|index)|_tokens|ngram_size|max_position_embeddings|patch_size)"
+    r"|(image|crop|window|input)_size|(num|in|input)_channels|id2label|label2id|quantization_config"
+    r"|task_specific_params"
+)
 
 
 @dataclass(frozen=True)
@@ -42,17 +48,29 @@ class Size:
     positions: int = 64
     # Whether to shorten even a window that spans the whole context, and so never acts.
     every_window: bool = False
+    # Whether the real tokenizer and processor still feed it, so that only its inside may shrink.
+    keeps_inputs: bool = False
+    window: int = WINDOW
 
 
 def shrink(fields: Fields, size: Size) -> Fields:
     """Return the fields of a small model of the same architecture, nested configs included."""
-    fields = {name: value for name, value in fields.items() if not _DROPPED.fullmatch(name)}
+    if not size.keeps_inputs:
+        fields = {name: value for name, value in fields.items() if not _DROPPED.fullmatch(name)}
     head = _head_size(fields, size)
     small = {
         name: _shrink_field(name, value, fields, size, head)
         for name, value in _with_few_layers(fields).items()
     }
-    return {**small, **_contexts(fields, size), **_state_space_heads(small, size)}
+    contexts = {} if size.keeps_inputs else _contexts(fields, size)
+    return {**small, **contexts, **_state_space_heads(small, size)}
+
+
+def is_small(fields: Fields) -> bool:
+    """Return whether the model, and each that is nested in it, is no larger than a shrunk one."""
+    nested = [v for name, v in fields.items() if isinstance(v, dict) and name.endswith("_config")]
+    is_narrow = _first(fields, _WIDTH) <= Size.hidden
+    return is_narrow and _first(fields, _DEPTH) <= 2 * MOST_LAYERS and all(map(is_small, nested))
 
 
 def with_default_sizes(fields: Fields, defaults: Fields) -> Fields:
@@ -68,6 +86,8 @@ def with_default_sizes(fields: Fields, defaults: Fields) -> Fields:
 
 
 def _shrink_field(name: str, value: Any, fields: Fields, size: Size, head: int) -> Any:
+    if size.keeps_inputs and _OF_THE_INPUTS.fullmatch(name):
+        return value
     if isinstance(value, dict) and name.endswith("_config") and name != "per_layer_config":
         return shrink(value, size)
     if isinstance(value, dict):
@@ -85,6 +105,9 @@ def _shrink_field(name: str, value: Any, fields: Fields, size: Size, head: int) 
     if name in ("short_factor", "long_factor") and value:
         pairs = len(value) * head // _real_head_size(fields)
         return [value[index * len(value) // pairs] for index in range(pairs)]
+    if name == "mrope_section" and value:  # its parts add up to the pairs of a head
+        rest = [max(1, part * head // _real_head_size(fields)) for part in value[1:]]
+        return [sum(value) * head // _real_head_size(fields) - sum(rest), *rest]
     if name in ("partial_rotary_factor", "rotary_pct") and value:
         rotated = int(head * value)
         return (rotated + 1) / head if rotated % 2 else value  # values rotate in pairs
@@ -118,7 +141,7 @@ def _shrink_count(name: str, value: int, fields: Fields, size: Size, head: int) 
         r"original_max_position_embeddings": ORIGINAL_POSITIONS,
         # Spans of tokens, so that every input goes past them.
         r"\w*window(_size|_len)?|local_attention|attention_chunk_size|\w+_chunk_length"
-        r"|(mamba_)?chunk_size|floor_scale|\w+_n_floor|index_topk|indexer_budget": WINDOW,
+        r"|(mamba_)?chunk_size|floor_scale|\w+_n_floor|index_topk|indexer_budget": size.window,
         r"\w*encoder_layers|num_layers_per_stack|n_(input|output|recurrent)_layers": FEWEST_LAYERS,
         r"\w*(per_tok|per_token|moe_top_?k|moe_k|top_k_experts|shared_experts)": 2,
         r"n_group|num_expert_group|(mamba_)?n_?groups|o_groups": 2,

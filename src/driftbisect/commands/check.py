@@ -17,6 +17,8 @@ from driftbisect.probes.calibration import calibrate, needs_baseline, note_what_
 from driftbisect.probes.prober import Prober
 from driftbisect.stacks.builder import StackBuilder
 from driftbisect.workloads.base import all_cases, requirements
+from driftbisect.workloads.command import miniature
+from driftbisect.workloads.command.what_ran import skip
 
 
 @click.command()
@@ -65,7 +67,7 @@ def check_stack(
         baseline = calibrate(prober, str(from_path), stacks.variant(unpinned, pins))
     elif needs_baseline(workload):
         judged = "a trace is held only to the rules of training"
-        judged = judged if workload.job.trace else "metrics pass if they are finite"
+        judged = judged if workload.job.is_traced else "metrics pass if they are finite"
         prober.recorder.note(f"With no baseline, {judged}. For one, give --from and a pin.")
     # A cell vouches for its pins, and a baseline is there to judge them.
     variant = replace(stacks.variant(stack, pins), only_asks_for_a_pass=not (is_a_cell or baseline))
@@ -74,6 +76,8 @@ def check_stack(
     for result in results.values():
         if baseline is None:
             note_what_was_read(prober.recorder, result)
+            if not result.failed and (reason := miniature.learns_nothing(result)):
+                skip(result, reason)
         elif result.signature in UNLIKE_THE_BASELINE:
             result.reproduce = prober.reproducer.check(stack, result.case)
     known.mark(list(results.values()), stack, device, all_cases(workload))

@@ -131,7 +131,7 @@ def _probes(prober: Prober, how_many: str) -> str:
     text = f"Probes: {how_many}."
     if any(case.discovers_more for case in prober.workload.cases.values()):
         text += " More cases are found once a stack is installed."
-    if prober.workload.job.trace:
+    if prober.workload.job.is_traced:
         text += f" A baseline takes {tracing.FEWEST_RUNS} to {tracing.MOST_RUNS} runs."
     elif needs_baseline(prober.workload):
         text += f" A baseline takes {FEWEST_RUNS} runs if they are identical, else {MOST_RUNS}."

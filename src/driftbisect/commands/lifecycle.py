@@ -133,6 +133,7 @@ def reporting(command: str, out: Path, dry_run: bool = False) -> Iterator[Report
     finally:
         report.divergence = report.first_divergence()
         report.violations = report.violations_by_stack()
+        report.alterations = report.alterations_of_all_runs()
         report.advisories += explaining.advisories(report)
         output_folder.write(report, out)
         step_summary.add(markdown.blocks(report))

@@ -40,6 +40,8 @@ class RunSettings(_RunKeys, Table):  # type: ignore[misc, valid-type]
             raise ValueError("run replaces the checks, so it cannot go with their config files.")
         if (self.metrics or self.trace) and self.run is None:
             raise ValueError(f"{'metric' if self.metrics else 'trace'} needs a command in run.")
+        if self.tiny and self.run is None and self.model is None:
+            raise ValueError("tiny needs a command in run, or a model.")
         return self
 
 

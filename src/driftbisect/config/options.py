@@ -47,7 +47,9 @@ class Options:
         # -k asks for cases in place of the table's job. --suite only widens cases, if any run.
         selects_cases = self.checks.expression is not None
         if self.command.run is None and (selects_cases or table.run is None):
-            return replace(merged, checks=over_cell(self.checks, table))
+            checks = over_cell(self.checks, table)
+            is_tiny = checks.tiny if table.run is None else self.checks.tiny
+            return replace(merged, checks=replace(checks, tiny=is_tiny))
         if self.command.run in (None, table.run):
             checks = replace(self.checks, suite=None)
             return replace(merged, checks=checks, command=over_cell(self.command, table))
@@ -73,10 +75,12 @@ class Options:
         command, timeout = self.command, self.probe.timeout or matrix.timeout
         if command.metrics and command.run is None:
             raise UsageError("--metric needs a command to --run.")
-        if command.tolerance and not (command.metrics or command.trace):
-            raise UsageError("--tolerance needs a --metric or --trace.")
-        if (command.follow is not None or command.may_post_to) and not command.trace:
-            raise UsageError("--follow and --may-post-to need --trace.")
+        if command.tolerance and not (command.metrics or command.is_guarded):
+            raise UsageError("--tolerance needs a --metric, --trace or --tiny.")
+        if (command.follow is not None or command.may_post_to) and not command.is_guarded:
+            raise UsageError("--follow and --may-post-to need --trace or --tiny.")
+        if command.tiny_length and not (command.tiny and command.run is not None):
+            raise UsageError("--tiny-length needs --tiny and a command to --run.")
         if command.trace and (command.run is None or command.metrics):
             raise UsageError("--trace needs a command to --run, and takes the place of --metric.")
         if command.run is not None:

@@ -176,7 +176,7 @@ class Bisector(Generic[T]):
     def _is_exact(self, point: T, case: str) -> bool:
         """Return whether a seeded case has computed exactly the same in each run so far."""
         traces = {run[case].trace for run in self._results[point].values() if case in run}
-        if self.prober.workload.job.trace:
+        if self.prober.workload.job.is_traced:
             traces = {trace and traced_steps_of(trace) for trace in traces}
         return (
             self.prober.workload.cases[case].is_seeded and len(traces) == 1 and None not in traces

@@ -95,11 +95,12 @@ class Comparison:
                 raise Error("\n".join(self.doubts))
             if not self.judged:
                 raise nothing_judged(self.bisector, ENDS, self._cases)
-        hardware = self.bisector.prober.workload.hardware
+        workload = self.bisector.prober.workload
+        hardware = workload.hardware
         device = "the CPU" if hardware.device == "cpu" else str(hardware)
         not_judged = {entry.case for entry in self.not_judged}
         crashing = sum(new.failed and new.case in not_judged for _, new in self._results())
-        basis = Basis(len(self.judged), device, self._cases == [JOB], crashing)
+        basis = Basis(len(self.judged), device, self._cases == [JOB], crashing, workload.job.tiny)
         untested = [entry.package for entry in self.coverage if entry.untested]
         return verdict(self._title, basis, self.differences, untested, findings)
 

@@ -22,9 +22,11 @@ class Basis:
     is_a_job: bool
     # The further cases that could not be judged, since they fail on both stacks with no values.
     crashing: int = 0
+    is_tiny: bool = False
 
     def __str__(self) -> str:
         job = ": your own job" if self.is_a_job else ", without your own job"
+        job += ", in miniature" if self.is_tiny else ""
         crashes = f". {self.crashing} more crashed on both stacks" if self.crashing else ""
         return f"{count(self.cases, 'case')} on {self.device}{job}{crashes}"
 

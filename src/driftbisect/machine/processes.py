@@ -9,6 +9,8 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+import psutil
+
 from driftbisect.util.redact import clean, without_colours
 
 LOG_BYTES = 64_000
@@ -61,6 +63,11 @@ class Process:
     @property
     def log(self) -> str:
         return clean(self._log.decode(errors="replace"))
+
+    def descendants(self) -> Iterator[psutil.Process]:
+        """Yield the processes that the command has running."""
+        with contextlib.suppress(psutil.Error):
+            yield from psutil.Process(self._supervisor.pid).children(recursive=True)
 
     def answers(self, patience: float | None = None) -> Iterator[str]:
         """Yield the lines of standard output, until it ends or is silent for that many seconds."""

@@ -88,16 +88,14 @@ def option(usage: str, help: str, **details: Any) -> Any:
 
 
 def options_of(*groups: Any) -> list[Option]:
-    """Return the options that these dataclasses declare."""
+    """Return the options that these dataclasses declare. Fields of one name are one option."""
+    fields = {field.name: field for group in groups for field in dataclasses.fields(group)}
     return [
         # The annotation is one of `X`, `X | None` and `tuple[X, ...]`.
         dataclasses.replace(
-            field.metadata[Option],
-            name=field.name,
-            kind=(typing.get_args(field.type) or [field.type])[0],
+            field.metadata[Option], name=name, kind=(typing.get_args(field.type) or [field.type])[0]
         )
-        for group in groups
-        for field in dataclasses.fields(group)
+        for name, field in fields.items()
     ]
 
 

@@ -7,7 +7,7 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, mod
 from driftbisect.model.base import Model, Text
 from driftbisect.model.divergence import Divergence
 from driftbisect.model.finding import Change, Finding
-from driftbisect.model.result import Imported, Outcome, Result, Violation
+from driftbisect.model.result import Alteration, Imported, Outcome, Result, Violation
 
 _FIELDS_OF_A_CAUSE = ("axis", "detail", "together_with", "untested", "cases", "changes")
 
@@ -144,6 +144,8 @@ class Report(Model):
     mended: list[Advisory] = []
     divergence: Divergence | None = None
     violations: list[Violation] = []
+    # With --tiny: all that was changed in the job, on any stack.
+    alterations: list[Alteration] = []
     grid: Grid | None = None
     notes: list[Note] = []
     probes: list[Probe] = []
@@ -198,6 +200,10 @@ class Report(Model):
                     (probe.name, one.rule), one.model_copy(update={"stack": probe.name})
                 )
         return list(found.values())
+
+    def alterations_of_all_runs(self) -> list[Alteration]:
+        results = (result for probe in self.probes for result in probe.results)
+        return list({repr(one): one for result in results for one in result.alterations}.values())
 
     def set_verdict(self, verdict: Verdict) -> None:
         """Add the verdict, in place of an earlier one with its name."""

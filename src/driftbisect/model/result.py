@@ -70,6 +70,16 @@ class Violation(Model):
     stack: Text = ""
 
 
+class Alteration(Model):
+    """Something that was changed in a job, to run it in miniature."""
+
+    # "training" is for the settings that decide what is computed, and "output" for all others.
+    kind: Literal["ranks", "model", "data", "training", "output", "gave way"]
+    name: Text
+    before: Text
+    after: Text
+
+
 class CheckDetails(Model):
     """What only a case of a check has."""
 
@@ -129,6 +139,8 @@ class Result(Model):
     violations: list[Violation] = []
     rules_not_judged: dict[str, Text] = {}
     extent: Text = ""
+    # With --tiny.
+    alterations: list[Alteration] = []
 
     # How the run went. The report has the imported packages once for each probe.
     cached: bool = False

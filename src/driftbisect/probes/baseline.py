@@ -7,6 +7,7 @@ from driftbisect.cache import traces
 from driftbisect.model.judgement import Distance, NotJudged
 from driftbisect.model.result import Result
 from driftbisect.model.stack import Stack
+from driftbisect.workloads.command import miniature
 from driftbisect.workloads.command.baseline import MetricBaseline
 from driftbisect.workloads.command.tracing.baseline import TraceBaseline
 
@@ -28,7 +29,13 @@ class Baseline:
     def distance(self, old: Result, new: Result) -> Distance | NotJudged:
         """Compare two results' metrics or traces."""
         if self.command:
-            return self.command.distance(old, new) or NO_VALUES
+            found = self.command.distance(old, new) or NO_VALUES
+            is_alike = isinstance(found, Distance) and found.ratio <= 1
+            if is_alike and (hidden := miniature.hidden_difference(old, new)):
+                return Distance(size=None, limit=0.0, message=hidden)
+            return found
+        if old.alterations or new.alterations:
+            return NO_VALUES  # a job in miniature, which called no model on the baseline
         if old.trace and new.trace:
             return _trace_distance(old.trace, new.trace) or OTHER_WEIGHTS
         return NO_VALUES

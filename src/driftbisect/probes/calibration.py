@@ -10,7 +10,7 @@ from driftbisect.probes.prober import Prober
 from driftbisect.util.errors import Unbuildable, UsageError
 from driftbisect.util.text import count, last_lines, some
 from driftbisect.workloads.base import Workload
-from driftbisect.workloads.command import metrics
+from driftbisect.workloads.command import metrics, miniature
 from driftbisect.workloads.command.baseline import (
     FEWEST_RUNS,
     MOST_RUNS,
@@ -34,13 +34,13 @@ class NoBaseline(Unbuildable):
 
 
 def needs_baseline(workload: Workload) -> bool:
-    return bool(workload.job.metrics or workload.job.trace)
+    return bool(workload.job.metrics or workload.job.is_traced)
 
 
 def calibrate(prober: Prober, name: str, variant: Variant) -> Baseline:
     """Make the variant the baseline. With --metric or --trace, run it to learn its noise."""
-    if prober.workload.job.trace:
-        return Baseline(variant.stack, _measure_traces(prober, name, variant))
+    if prober.workload.job.is_traced:
+        return _measure_traces(prober, name, variant)
     return Baseline(variant.stack, _measure_metrics(prober, name, variant))
 
 
@@ -64,8 +64,9 @@ def _run(prober: Prober, name: str, variant: Variant, attempt: int, missing: int
     return prober.probe(name, variant, [CASE], attempt, is_baseline=True)[CASE]
 
 
-def _measure_traces(prober: Prober, name: str, variant: Variant) -> TraceBaseline:
+def _measure_traces(prober: Prober, name: str, variant: Variant) -> Baseline:
     runs: list[str] = []
+    results: list[Result] = []
 
     def are_alike() -> bool:
         return len(set(map(traced_steps_of, runs))) <= 1
@@ -74,20 +75,29 @@ def _measure_traces(prober: Prober, name: str, variant: Variant) -> TraceBaselin
         result = _run(prober, name, variant, len(runs) + 1, missing)
         if result.message == NO_MODEL:
             raise UsageError(f"On {name}, {_with_its_log(result)}")
+        if not result.trace and result.outcome == "pass":
+            prober.recorder.note("The job called no model, so only its exit code is judged.")
+            return Baseline(variant.stack)
         if not result.trace:
             raise NoBaseline(f"{name} gives no baseline: {_with_its_log(result)}")
+        if reason := miniature.learns_nothing(result):
+            raise NoBaseline(f"{name} gives no baseline: {reason}.")
         if not runs:
             note_what_was_read(prober.recorder, result)
         runs.append(result.trace)
+        results.append(result)
 
-    baseline = TraceBaseline(name, tuple(runs), prober.reruns, prober.workload.job.tolerance)
-    if not baseline.can_be_compared:
+    traces = TraceBaseline(name, tuple(runs), prober.reruns, prober.workload.job.tolerance)
+    if not traces.can_be_compared:
         raise NoBaseline(
             f"The runs of {name} differ from each other from the start, although torch, numpy and "
             "random were seeded. So nothing can be compared. Seed what else is random in the job."
         )
     alike = ", which were identical" if are_alike() else ""
     prober.recorder.note(f"The baseline is {count(len(runs), 'traced run')} of {name}{alike}.")
+    baseline = Baseline(variant.stack, traces)
+    if len(set(runs)) == 1:  # equal to their very ends, so that further runs would tell nothing
+        prober.adopt(variant, baseline, results)
     return baseline
 
 

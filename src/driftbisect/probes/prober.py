@@ -95,6 +95,12 @@ class Prober:
                 results[result.case] = self._seen[new[result.case], attempt] = result
         return {case: results[case] for case in cases}
 
+    def adopt(self, variant: Variant, baseline: Baseline, results: Sequence[Result]) -> None:
+        """Let runs that were made for the baseline count as the variant's first attempts too."""
+        for attempt, result in enumerate(results, 1):
+            key = self._keys(variant, [result.case], baseline)[result.case]
+            self._seen[key, attempt] = result
+
     def width(self, cases: Sequence[str]) -> int:
         """Return how many probes of these cases may run at once."""
         return self.options.parallel or self._executor.width(self.workload, cases)
@@ -281,8 +287,8 @@ class Prober:
         urls = filter(is_url, variant.stack.versions.values())
         if result.failed and not variant.changes and all(map(parsing.is_lasting, urls)):
             result.reproduce = self.reproducer.check(variant.stack, result.case)
-        if result.trace and self.workload.job.trace:
-            self.reruns.remember(result.trace, name, variant)
+        if result.trace and self.workload.job.is_traced:
+            self.reruns.remember(result.trace, name, variant, baseline.stack)
         judged = baseline.judge(result)
         self.recorder.add_result(judged)
         for warning in judged.warnings:

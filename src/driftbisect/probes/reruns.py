@@ -33,9 +33,12 @@ class Reruns:
         self._environments = environments
         # By trace: the name and the variant of the first probe that left it.
         self._origins: dict[str, tuple[str, Variant]] = {}
+        # The stack that saved the models of a job in miniature.
+        self._saver: Stack | None = None
         self._results: dict[str, Result] = {}
 
-    def remember(self, trace: str, name: str, variant: Variant) -> None:
+    def remember(self, trace: str, name: str, variant: Variant, saver: Stack) -> None:
+        self._saver = saver
         self._origins.setdefault(trace, (name, variant))
 
     def __call__(self, trace: str, how: Rerun, attempt: int = 1) -> Result:
@@ -45,7 +48,8 @@ class Reruns:
     def on(self, name: str, environment: Environment, how: Rerun, attempt: int = 1) -> Result:
         variant = environment.variant
         folder = traces.folder(self._where(variant.stack))
-        key = paths.digest(folder.name, *variant.changes, how.text, attempt)
+        folders = TraceFolders(folder, traces.folder(self._where(self._saver or variant.stack)))
+        key = paths.digest(folder.name, folders.saver.name, *variant.changes, how.text, attempt)
         if key not in self._results:
             request = folder / f"rerun-{paths.digest(how.text)}.json"
             folder.mkdir(parents=True, exist_ok=True)
@@ -53,9 +57,7 @@ class Reruns:
             variables = {**how.variables, "DRIFTBISECT_RERUN": str(request)}
             variant = replace(variant, variables=(*variant.variables, *variables.items()))
             environment = replace(environment, variant=replace(variant, watched=frozenset()))
-            task = Task(
-                key, self._workload, environment, [CASE], TraceFolders(folder, folder), True
-            )
+            task = Task(key, self._workload, environment, [CASE], folders, True)
             started = time.monotonic()
             with progress.doing(f"{name}: again, {how}"):
                 (self._results[key],) = self._executor.results(task)

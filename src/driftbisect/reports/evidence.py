@@ -1,4 +1,4 @@
-"""Says what a verdict rests on: which changed packages ran, and which cases were not judged."""
+"""Says what a verdict rests on: what ran, what was not judged, and what was shrunk."""
 
 from collections import defaultdict
 
@@ -6,6 +6,15 @@ from driftbisect.model.report import Coverage, Report, Verdict
 from driftbisect.util.text import count, some
 
 MOST_PACKAGES = 30
+IN_MINIATURE = "Changed in the job, to run it in miniature:"
+_ALTERED = {
+    "ranks": "Ranks",
+    "model": "Models",
+    "data": "Data",
+    "training": "Training",
+    "output": "Logs and saves",
+    "gave way": "Gave way on the CPU, and so not tested",
+}
 
 
 def lines(report: Report, verdict: Verdict) -> list[str]:
@@ -24,6 +33,16 @@ def lines(report: Report, verdict: Verdict) -> list[str]:
             f"Not judged: {count(len(own), noun)} {why}: {some(own, most)}"
             for why, own in cases.items()
         ),
+    ]
+
+
+def alterations(report: Report) -> list[str]:
+    """Return a line for each kind of thing that was changed to run the job in miniature."""
+    by_kind: dict[str, list[str]] = defaultdict(list)
+    for one in report.alterations:
+        by_kind[one.kind].append(f"{one.name} {one.before} -> {one.after}")
+    return [
+        f"{title}: {'; '.join(by_kind[kind])}" for kind, title in _ALTERED.items() if by_kind[kind]
     ]
 
 

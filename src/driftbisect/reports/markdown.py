@@ -57,6 +57,8 @@ def blocks(report: Report) -> Iterator[str]:
     yield from advisory_blocks(report.advisories)
     for bug in report.mended:
         yield f"**Mended {text(bug.id)}:** {text(bug.summary)}"
+    if altered := evidence.alterations(report):
+        yield from (evidence.IN_MINIATURE, _bullets(altered))
     for note in report.notes:
         yield "\n- ".join(map(text, note.text.splitlines()))
         if note.output:

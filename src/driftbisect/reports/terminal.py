@@ -61,6 +61,8 @@ def _lines(report: Report) -> Iterator[Line]:
     for bug in report.mended:
         yield ""
         yield Text.assemble((f"MENDED {bug.id}", "bold green"), "   ", bug.summary)
+    if altered := evidence.alterations(report):
+        yield from ["", evidence.IN_MINIATURE, *(f"  {line}" for line in altered)]
     for note in report.notes:
         yield ""
         yield note.text

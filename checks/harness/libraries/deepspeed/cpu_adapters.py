@@ -8,7 +8,7 @@ import importlib.machinery
 import importlib.util
 import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -26,15 +26,21 @@ def no_intel_packages() -> bool:
     source = Path(spec.origin).parent / "accelerator" / "cpu_accelerator.py"
     if not source.exists() or b"\nimport oneccl_bindings_for_pytorch" not in source.read_bytes():
         return False
+    with empty_intel_packages():
+        importlib.import_module("deepspeed")
+    return True
+
+
+@contextlib.contextmanager
+def empty_intel_packages() -> Iterator[None]:
     for package in _INTEL_PACKAGES:
         empty = importlib.machinery.ModuleSpec(package, loader=None)
         sys.modules[package] = importlib.util.module_from_spec(empty)
     try:
-        importlib.import_module("deepspeed")
+        yield
     finally:
         for package in _INTEL_PACKAGES:
             del sys.modules[package]
-    return True
 
 
 def gloo_backend() -> bool:

@@ -2,7 +2,7 @@
 
 It runs inside the stack, so it imports only a few small modules of the standard library. It
 changes nothing that the process computes, but for keeping it on its GPUs and, with --trace, seeding
-it and guarding the user's files.
+it and guarding the user's files. With --tiny, it also shrinks the job.
 `environments/recording.py` reads the events.
 """
 
@@ -39,3 +39,7 @@ def start() -> None:
     imports.watch(is_the_stacks)
     if "DRIFTBISECT_IS_JOB" in os.environ:
         reads.watch()
+    if is_the_stacks and "DRIFTBISECT_TINY" in os.environ:
+        from . import miniature
+
+        miniature.start()

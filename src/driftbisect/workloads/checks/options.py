@@ -5,6 +5,7 @@ from pathlib import Path
 
 from driftbisect.model import parsing
 from driftbisect.model.flags import option
+from driftbisect.workloads.command.options import tiny_option
 
 
 @dataclass(frozen=True)
@@ -68,13 +69,7 @@ class CheckOptions:
         lists_cases=True,
         see="own-checks.md",
     )
-    tiny: bool = option(
-        "--tiny",
-        "Shrink the --model in depth and width, with random weights.",
-        default=False,
-        lists_cases=True,
-        see="own-checks.md",
-    )
+    tiny: bool = tiny_option()
     seed: int = option(
         "--seed N",
         "Seed for the random weights and data of the checks.",

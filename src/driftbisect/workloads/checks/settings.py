@@ -40,8 +40,11 @@ class Settings:
     ) -> None:
         """`blamed` is a library and a config file of its, in place of those in the options."""
         if (options.layers or options.tiny) and not options.model:
-            shrinking = "--layers" if options.layers else "--tiny"
-            raise UsageError(f"{shrinking} shrinks a model of yours, so it needs --model.")
+            if options.layers:
+                raise UsageError("--layers shrinks a model of yours, so it needs --model.")
+            raise UsageError(
+                "--tiny shrinks a model or a job of yours, so it needs --model or --run."
+            )
         nodes = options.nodes or 1
         if options.ranks and options.ranks % nodes:
             raise UsageError(f"--ranks {options.ranks} cannot be spread evenly over {nodes} nodes.")

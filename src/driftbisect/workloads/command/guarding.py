@@ -26,13 +26,18 @@ MOST_LEASES = 400
 
 
 class Guard:
-    def __init__(self, top: Path, scripts: Path, created: set[str]) -> None:
+    def __init__(
+        self, top: Path, scripts: Path, created: set[str], leaves_nothing: bool = False
+    ) -> None:
         """`top` is the run's own folder, and `scripts` comes first on its PATH.
 
         `created` has what earlier runs have created outside their folders, and gets this run's.
+        If it `leaves_nothing`, all of that is removed after the run, and otherwise its checkpoints.
         """
         self._top, self._folder, self._created = top, top / "guard", created
         self._folder.mkdir()
+        (self._folder / "started").touch()
+        self._leaves_nothing = leaves_nothing
         self._leases: dict[int, str] = {}
         for path in created:
             users_files.mark_in(self._folder, "new", path)
@@ -66,6 +71,8 @@ class Guard:
                 original = target.resolve()
                 target.unlink()
                 shutil.copyfile(original, target)
+            elif not os.path.lexists(target) and not target.resolve().is_relative_to(self._top):
+                users_files.mark_in(self._folder, "new", str(target.resolve()))
         try:
             for path in itertools.islice(self._within_reach(line, current), MOST_LEASES):
                 self._lease(path)
@@ -123,6 +130,9 @@ class Guard:
     def _clean_up(self) -> None:
         """Remove the checkpoints that the run has added, from which the real job might resume."""
         new, saves = (self._marked(kind) for kind in ("new", "save"))
+        for path in new if self._leaves_nothing else ():
+            with contextlib.suppress(OSError):
+                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
         for save in saves:
             # All that the run wrote beside it goes too, if that is in a folder of the run's own.
             own = [path for path in new if save.parent in new and path.is_relative_to(save.parent)]

@@ -1,12 +1,27 @@
 """The options that describe the user's job."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from driftbisect.model import parsing
 from driftbisect.model.flags import option
 from driftbisect.util import shell
 
 FOLLOW_SECONDS = 30.0
+
+
+def tiny_option() -> Any:
+    """Declare --tiny, which the options of the checks have too."""
+    return option(
+        "--tiny",
+        "With --run: run the job in miniature, also on a CPU, and trace it unless a --metric is "
+        "given. With --model: shrink that in depth and width, with random weights.",
+        default=False,
+        key="tiny",
+        lists_cases=True,
+        allowed_with_run=True,
+        see="tiny.md",
+    )
 
 
 @dataclass(frozen=True)
@@ -38,9 +53,19 @@ class CommandOptions:
         key="trace",
         see="trace.md",
     )
+    tiny: bool = tiny_option()
+    tiny_length: int | None = option(
+        "--tiny-length TOKENS",
+        "With --tiny: the length that the job's rows are cut to.",
+        example="1024",
+        otherwise="256",
+        read=parsing.whole_number(16, 1 << 16),
+        key="tiny_length",
+        see="tiny.md",
+    )
     follow: float | None = option(
         "--follow SECONDS",
-        "With --trace: how long the job may go on after its first steps, before it is stopped.",
+        "With --trace or --tiny: how long the job may go on after its first steps.",
         example="10m",
         otherwise=f"{FOLLOW_SECONDS:g} s",
         read=parsing.seconds_or_zero,
@@ -49,7 +74,7 @@ class CommandOptions:
     )
     may_post_to: tuple[str, ...] = option(
         "--may-post-to HOST",
-        "With --trace: let the job send data to this host, such as a server for generation.",
+        "With --trace or --tiny: let the job send data to this host, such as its vLLM server.",
         example="localhost",
         default=(),
         read=parsing.host,
@@ -65,3 +90,13 @@ class CommandOptions:
         key="tolerance",
         see="metrics.md",
     )
+
+    @property
+    def is_traced(self) -> bool:
+        """In miniature, an exit code alone would say little."""
+        return self.trace or (self.tiny and not self.metrics)
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether the job is kept from replacing files and from uploading."""
+        return self.trace or self.tiny

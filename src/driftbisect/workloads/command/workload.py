@@ -30,6 +30,7 @@ from driftbisect.workloads.command import (
 from driftbisect.workloads.command.exit_status import CASE
 from driftbisect.workloads.command.guarding import Guard
 from driftbisect.workloads.command.leftovers import Leftovers
+from driftbisect.workloads.command.miniature import Miniature
 from driftbisect.workloads.command.options import FOLLOW_SECONDS, CommandOptions
 from driftbisect.workloads.command.run_folder import RunFolder
 from driftbisect.workloads.command.tracing.traced_run import Budget, add_trace
@@ -69,10 +70,18 @@ class Command(Workload):
         ]
         stamps = [files.stamp(str(path)) for path in scripts]
         job_secrets.learn_from_files(self._line, Path.cwd())  # a stored result may hold one
-        tracing = [_tracer_sources(), options.follow, options.may_post_to] if self.job.trace else []
-        fingerprint = paths.digest(self._line, stamps, Path.cwd(), self.job.metrics, *tracing)
+        guarded = [_hook_sources(), options] if options.is_guarded else []
+        fingerprint = paths.digest(self._line, stamps, Path.cwd(), self.job.metrics, *guarded)
         wording = Wording(subject="a training job")
-        self.cases = {CASE: Case((), fingerprint, wording, is_seeded=options.trace)}
+        self.cases = {
+            CASE: Case(
+                (),
+                fingerprint,
+                wording,
+                is_seeded=options.is_traced,
+                loads_saved_files=options.tiny,
+            )
+        }
 
     def flags(self, case: str) -> list[str]:
         return as_flags(self.job)
@@ -85,9 +94,9 @@ class Command(Workload):
         confirms: bool = False,
     ) -> Iterator[Result]:
         environment.unshare()
-        result = self._run_afresh(environment, folders.own)
+        result = self._run_afresh(environment, folders)
         if self._failed_before_its_metrics(result) and result.cause != "import":
-            result = self._run_afresh(environment, folders.own)
+            result = self._run_afresh(environment, folders)
         if self._failed_before_its_metrics(result):
             skip(result, f"the job failed, which says nothing of its metrics: {result.message}")
         yield result
@@ -98,11 +107,13 @@ class Command(Workload):
             return False
         return result.failed and result.signature != METRIC_NOT_FINITE
 
-    def _run_afresh(self, environment: Environment, traces: Path) -> Result:
+    def _run_afresh(self, environment: Environment, traces: TraceFolders) -> Result:
         """Run the job. If it uses what an earlier run left, run it again without that."""
         # A commit always runs in a copy of its own.
         may_copy = not environment.variant.commit
-        in_a_copy = may_copy and (self._side_by_side or self.job.trace or bool(self._leftovers))
+        in_a_copy = may_copy and (
+            self._side_by_side or self.job.is_guarded or bool(self._leftovers)
+        )
         result, used = self._run_once(environment, traces, in_a_copy)
         if used and may_copy and not in_a_copy:
             self._leftovers = used
@@ -117,7 +128,7 @@ class Command(Workload):
         return result
 
     def _run_once(
-        self, environment: Environment, traces: Path, in_a_copy: bool
+        self, environment: Environment, traces: TraceFolders, in_a_copy: bool
     ) -> tuple[Result, list[str]]:
         """Return the result, and the files of earlier runs that it rests on."""
         variant = environment.variant
@@ -127,8 +138,11 @@ class Command(Workload):
             if in_a_copy:
                 folder.current = private_copy.make(top / "copy", leftovers.created)
             readings = metrics.Readings(self.metrics, self._line, folder.current)
+            miniature = None
+            if self.job.tiny:
+                miniature = Miniature(folder, self.job.tiny_length, traces.saver / "checkpoints")
             with leftovers.watching(folder.current, folder.recording, self.timeout):
-                result, stopped = self._execute(top, folder, readings)
+                result, stopped = self._execute(top, folder, readings, miniature)
 
             # After a failure, a file that the shell names may belong to a step that never ran.
             used = leftovers.used(with_the_shells=not (result.failed or variant.commit))
@@ -146,19 +160,28 @@ class Command(Workload):
                 ]
             if self.metrics:
                 readings.finish(result, folder.output)
-            if self.job.trace and result.outcome == "pass":
-                add_trace(result, folder.trace, traces, stopped)
+            if self.job.is_traced and result.outcome == "pass":
+                add_trace(result, folder.trace, traces.own, stopped, needs_a_model=self.job.trace)
+            elif stopped and result.outcome == "pass":
+                skip(result, f"the job was stopped {stopped}")
+            if miniature:
+                miniature.finish(result)
         return result, []
 
     def _execute(
-        self, top: Path, folder: RunFolder, readings: metrics.Readings
+        self, top: Path, folder: RunFolder, readings: metrics.Readings, miniature: Miniature | None
     ) -> tuple[Result, str]:
         """Return the result, and when the job was stopped if it was."""
         variables, started = folder.variables() | self.hardware.gpu_variables(), time.monotonic()
         variables["DRIFTBISECT_GPUS"] = variables["CUDA_VISIBLE_DEVICES"]
-        guard = Guard(top, folder.scripts, self._created) if self.job.trace else None
-        if guard:
-            variables |= folder.tracing_variables() | guard.variables(self.job.may_post_to)
+        guard = (
+            Guard(top, folder.scripts, self._created, self.job.tiny)
+            if self.job.is_guarded
+            else None
+        )
+        variables |= guard.variables(self.job.may_post_to) if guard else {}
+        variables |= folder.tracing_variables() if self.job.is_traced else {}
+        variables |= miniature.variables if miniature else {}
         variables |= job_secrets.hook_variables(variables)
 
         def reader(line: str) -> None:
@@ -174,7 +197,13 @@ class Command(Workload):
             if guard:
                 seconds = FOLLOW_SECONDS if self.job.follow is None else self.job.follow
                 budget = Budget(folder.trace, seconds)
-                process.stop_when(lambda: guard.reason_to_stop() or budget.reason_to_stop())
+                process.stop_when(
+                    lambda: (
+                        guard.reason_to_stop()
+                        or budget.reason_to_stop()
+                        or (miniature.reason_to_stop(process.descendants()) if miniature else "")
+                    )
+                )
             code = process.wait(self.timeout)
         job_secrets.learn_from_processes(folder.recording)
         job_secrets.learn_from_files(self._line, folder.current)
@@ -211,7 +240,7 @@ class Command(Workload):
 
 
 @functools.cache
-def _tracer_sources() -> str:
-    """Return a digest of the tracer. Traces are compared only with those of the same one."""
-    sources = sorted((HOOK.parents[1] / "tracing").glob("*.py"))
+def _hook_sources() -> str:
+    """Return a digest of the startup hook. Runs are compared only with those under the same one."""
+    sources = sorted(HOOK.parents[1].rglob("*.py"))
     return paths.digest([file.read_bytes() for file in sources])

@@ -7,7 +7,8 @@ that was there before the run is sent elsewhere or, where that cannot be done, s
 
 
 def start() -> None:
-    from . import saves, uploads
+    from . import saves, trackers, uploads
 
     saves.watch()
+    trackers.switch_off()
     uploads.watch()

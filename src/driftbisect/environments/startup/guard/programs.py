@@ -16,7 +16,7 @@ from .stopping import stop
 
 _COPY = ("cp", "mv", "ln", "install", "rsync", "scp")
 _CLOUD = ("aws", "gsutil", "gcloud", "azcopy", "rclone", "s3cmd", "s5cmd")
-NAMES = ("rm", "tee", "truncate", "curl", "git", *_COPY, *_CLOUD)
+NAMES = ("rm", "mkdir", "touch", "tee", "truncate", "curl", "git", *_COPY, *_CLOUD)
 _REMOTE = re.compile(r"[\w.@-]+:")
 _SENDS_DATA = re.compile(r"-[a-zA-Z]*[TdF]|--(upload-file|data|form|json)")
 
@@ -56,6 +56,11 @@ def main(program: str, *arguments: str) -> None:
     name = Path(program).name
     if _uploads(name, flags, operands):
         stop(f"it would upload with {name}")
+    if name in ("mkdir", "touch"):
+        for path in map(os.path.realpath, operands):
+            missing = [one for one in (Path(path), *Path(path).parents) if not one.exists()]
+            for outermost in missing[-1:]:
+                users_files.mark("new", str(outermost))
     for path in _changed(name, operands):
         is_only_filled = name != "rm" and name != "mv" and Path(path).is_dir()
         if not os.path.lexists(path):

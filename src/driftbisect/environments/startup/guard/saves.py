@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
-import io
 import os
 import shutil
 import sys
@@ -12,11 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import reads
-from ..patching import after_import, wrap
+from ..patching import Function, Opener, after_import, redirect_open, wrap
 from . import users_files
 from .stopping import folder, stop
-
-Function = Callable[..., Any]
 
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 # While the guard itself handles files in a thread, it stands aside there.
@@ -24,8 +20,8 @@ _thread = threading.local()
 
 
 def watch() -> None:
-    builtins.open = io.open = _Opener(io, _flags_of_open)
-    usual, os.open = os.open, _Opener(os, _flags_of_os_open)
+    redirect_open(_for_open)
+    usual, os.open = os.open, Opener(os, _for_os_open)
     os.supports_dir_fd.update([os.open] if usual in os.supports_dir_fd else [])
     sys.addaudithook(_on_event)
     # These open their files in compiled code.
@@ -61,34 +57,13 @@ def _redirected(file: Any, flags: int, is_a_save: bool = False) -> Any:
         _thread.is_busy = False
 
 
-class _Opener:
-    """Stands in for a module's function `open`.
-
-    It is an object, because a plain function would become a method where a class stores it.
-    """
-
-    def __init__(self, module: Any, flags_of: Callable[..., int]) -> None:
-        self.__wrapped__, self._flags_of = module.open, flags_of
-        self.__name__ = self.__qualname__ = "open"
-        self.__module__ = module.__name__
-
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        if arguments and options.get("dir_fd") is None:
-            file, *rest = arguments
-            arguments = _redirected(file, self._flags_of(*rest, **options)), *rest
-        return self.__wrapped__(*arguments, **options)
-
-    def __reduce__(self) -> str:
-        return self.__name__
-
-
-def _flags_of_open(mode: Any = "r", *_: Any, **__: Any) -> int:
+def _for_open(file: Any, mode: Any = "r", *_: Any, **__: Any) -> Any:
     flags = {"w": os.O_TRUNC, "x": os.O_WRONLY | os.O_EXCL, "a": os.O_WRONLY, "+": os.O_RDWR}
-    return sum(flags.get(letter, 0) for letter in set(str(mode)))
+    return _redirected(file, sum(flags.get(letter, 0) for letter in set(str(mode))))
 
 
-def _flags_of_os_open(flags: int = 0, *_: Any, **__: Any) -> int:
-    return flags
+def _for_os_open(file: Any, flags: int = 0, *_: Any, **__: Any) -> Any:
+    return _redirected(file, flags)
 
 
 def _with_file_at(position: int, flags: int) -> Function:

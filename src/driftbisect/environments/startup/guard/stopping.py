@@ -18,6 +18,11 @@ def folder() -> Path:
     return Path(os.environ["DRIFTBISECT_GUARD"])
 
 
+def is_the_runs(file: Path) -> bool:
+    """Return whether the file is there, and was written since the run began."""
+    return file.exists() and file.stat().st_mtime >= (folder() / "started").stat().st_mtime
+
+
 def stop(before: str) -> NoReturn:
     """Wait to be killed. The text follows the word "before", as in "it would remove a.pt"."""
     try:

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
 from typing import Any
 
-from ..patching import after_import, wrap
-from .stopping import folder, stop
-
-Function = Callable[..., Any]
+from ..patching import Function, after_import, wrap
+from .stopping import stop
 
 # The start of such a request, whichever client has made it.
 _STORING = re.compile(rb"(?:POST|PUT|PATCH|DELETE) (\S+) HTTP/1")
@@ -19,24 +16,11 @@ _HOST = re.compile(rb"\r\nhost: *(?:\[(.+?)\]|([^:\r]+))", re.I)
 _QUESTION = re.compile(rb"/paths-info/|/token/?(\?|$)")
 _ALLOWED_HOSTS = os.environ.get("DRIFTBISECT_MAY_POST_TO", "").split()
 _LONGEST_HEAD = 8192
-# These trackers then keep quiet. Any other stops the job when it sends something.
-_NO_TRACKERS = {
-    "WANDB_MODE": "disabled",
-    "COMET_MODE": "offline",
-    "COMET_START_ONLINE": "0",
-    "NEPTUNE_MODE": "debug",
-    "CLEARML_OFFLINE_MODE": "1",
-    "SWANLAB_MODE": "disabled",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-}
 
 
 def watch() -> None:
-    # Set here, they win over those of the job's script.
-    os.environ.update(_NO_TRACKERS, MLFLOW_TRACKING_URI=(folder() / "mlruns").as_uri())
     after_import("socket", _watch_sockets)
     after_import("ssl", _watch_tls)
-    after_import("huggingface_hub.hf_api", _watch_the_hub)
 
 
 def _watch_sockets(socket: Any) -> None:
@@ -71,14 +55,3 @@ def _check(data: Any) -> None:
         # The path is left out, since it may be a secret.
         if host not in _ALLOWED_HOSTS:
             stop(f"it would send data to {host}. If the job needs that, add --may-post-to {host}")
-
-
-def _watch_the_hub(hf_api: Any) -> None:
-    """Trainer creates its repository before it trains. The job goes on until it would push."""
-
-    def create_repo(api: Any, repo_id: str, **_: Any) -> Any:
-        owner = "" if "/" in repo_id else "nobody/"
-        return hf_api.RepoUrl(f"{api.endpoint}/{owner}{repo_id}", endpoint=api.endpoint)
-
-    hf_api.HfApi.create_repo = create_repo
-    hf_api.create_repo = hf_api.api.create_repo

@@ -10,12 +10,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..guard import stopping
-from ..patching import after_import, wrap
+from ..patching import Function, after_import, wrap
 from . import asked_settings, ties
 from .models import Module
 from .tracer import Tracer
 
-Function = Callable[..., Any]
 # By process id. A process is traced from its first call of a model, and may be a fork of this one.
 Tracers = dict[int, Tracer]
 

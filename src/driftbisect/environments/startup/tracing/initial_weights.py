@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib
 import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from ..patching import wrap
+from ..patching import wrap, wrap_constructor
 from .shards import local_part, master_copy
 
 Tensor = Any
@@ -42,13 +40,8 @@ def draw_apart(torch: Any, has_started: Callable[[], bool]) -> None:
     wrap(torch, "manual_seed", manual_seed)
     for name in ("normal_", "uniform_"):
         wrap(torch.Tensor, name, draw)
-    # TorchScript and `with torch.device` know these two by their identity.
-    with contextlib.suppress(ImportError):
-        importlib.import_module("torch.utils._device")._device_constructors()
     for name in ("randn", "rand"):
-        builtin = torch.jit._builtins._find_builtin(getattr(torch, name))
-        wrap(torch, name, draw)
-        torch.jit._builtins._register_builtin(getattr(torch, name), builtin)
+        wrap_constructor(torch, name, draw)
 
 
 def _builds_a_model(torch: Any, frame: FrameType | None) -> bool:

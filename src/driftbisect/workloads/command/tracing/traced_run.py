@@ -31,7 +31,9 @@ class Budget:
         return f"after the {self._seconds:g} s of --follow" if is_over else ""
 
 
-def add_trace(result: Result, folder: Path, traces: Path, stopped: str) -> None:
+def add_trace(
+    result: Result, folder: Path, traces: Path, stopped: str, needs_a_model: bool = True
+) -> None:
     """Give a result that has passed so far its trace, and the verdict of the rules of training.
 
     `stopped` is as in "before it would remove a.pt", or empty if the job came to its end.
@@ -40,7 +42,8 @@ def add_trace(result: Result, folder: Path, traces: Path, stopped: str) -> None:
     has_stalled = bool(stopped) and time.time() - written > STALL_SECONDS
     name = job_trace.collect(folder, traces, [job_trace.STALLED] if has_stalled else [])
     if not name:
-        skip(result, f"the job was stopped {stopped}" if stopped else NO_MODEL)
+        if stopped or needs_a_model:
+            skip(result, f"the job was stopped {stopped}" if stopped else NO_MODEL)
         return
     trace = job_trace.read(traces / name)
     if stopped and not (trace.steps or trace.exited or job_trace.is_followed(folder)):
