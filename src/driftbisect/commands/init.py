@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from driftbisect.commands import flags, lifecycle
+from driftbisect.commands.try_job import try_job
 from driftbisect.config import matrix_file
 from driftbisect.onboarding import action_address, checkout, templates
 from driftbisect.onboarding.survey import Survey, survey
@@ -17,6 +18,7 @@ from driftbisect.util.text import some
 MATRIX_FILE = Path(paths.MATRIX.name)
 WORKFLOW = Path(".github/workflows/driftbisect.yml")
 SCHEDULED_WORKFLOW = WORKFLOW.with_stem("driftbisect-weekly")
+MOST_JOBS_SHOWN = 3
 
 
 @click.command()
@@ -29,12 +31,20 @@ SCHEDULED_WORKFLOW = WORKFLOW.with_stem("driftbisect-weekly")
     read=action_address.parse,
     see="pipeline.md",
 )
-def init(files: tuple[str, ...], action: str | None) -> int:
+@flags.flag(
+    "--try",
+    "Run the proposed job in miniature, and turn its cell on if that works.",
+    default=False,
+    name="tries",
+    see="pipeline.md",
+)
+def init(files: tuple[str, ...], action: str | None, tries: bool) -> int:
     """Set up a check for pull requests that upgrade the stack.
 
-    Finds the files and extras that hold the checked libraries, unless each FILE is named, and the
-    libraries' config files. Writes version_matrix.toml and workflows at the top of the repository.
-    Overwrites nothing. It runs no code of yours, except for a setup.py that holds the stack.
+    Finds the files and extras that hold the checked libraries, unless each FILE is named, the
+    libraries' config files, and the command that starts training. Writes version_matrix.toml and
+    workflows at the top of the repository, and overwrites nothing. Without --try it runs no code of
+    yours, except for a setup.py that holds the stack.
     """
     top = checkout.top(Path.cwd())
     named = [os.path.relpath(file, top) for file in files]
@@ -45,7 +55,7 @@ def init(files: tuple[str, ...], action: str | None) -> int:
     _describe(top, found)
 
     cell = templates.matrix_file(found)
-    if not _create(MATRIX_FILE, cell):
+    if not (_create(MATRIX_FILE, cell) or tries):
         print(f"If it has no cell that compares yet, add this one:\n\n{cell}")
     workflows = {WORKFLOW: templates.workflow(action)}
     if found.floating:
@@ -53,7 +63,11 @@ def init(files: tuple[str, ...], action: str | None) -> int:
         workflows[SCHEDULED_WORKFLOW] = templates.scheduled_workflow(action, now)
     written = [file for file, text in workflows.items() if _create(file, text)]
 
+    code = try_job(MATRIX_FILE, found) if tries else 0
+
     steps = [_about_the_action(action)] if written else []
+    if found.launches and not tries:
+        steps.append("Read the job's command above. `driftbisect init --try` runs it in miniature.")
     steps += [
         "Try it here: upgrade a package in the stack, and run `driftbisect matrix --dry-run`.",
         "Commit these files. The base of a pull request must have the stack's files too.",
@@ -62,7 +76,7 @@ def init(files: tuple[str, ...], action: str | None) -> int:
     print("\nNext:")
     for number, step in enumerate(steps, start=1):
         print(f"  {number}. {step}")
-    return 0
+    return code
 
 
 def _describe(top: Path, found: Survey) -> None:
@@ -71,6 +85,10 @@ def _describe(top: Path, found: Survey) -> None:
     for name, kind in found.formats.items():
         files = {str(c.file): why for c, why in found.configs.configs if c.library == name}
         _section(f"{kind.title or name} files", files or {"none": ""})
+    jobs = {one.command: f"from {one.source}" for one in found.launches[:MOST_JOBS_SHOWN]}
+    print("  jobs, the likeliest first")
+    for command, source in (jobs or {"none": ""}).items():
+        print(f"    {command}   {source}".rstrip())
 
     remarks = []
     if not (found.declared or found.undeclared):

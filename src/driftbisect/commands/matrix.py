@@ -14,6 +14,7 @@ from driftbisect.config import cells, matrix_file
 from driftbisect.config.base_revision import default_base
 from driftbisect.config.matrix_file import Cell
 from driftbisect.config.options import Options
+from driftbisect.investigation import package_coverage
 from driftbisect.investigation.options import UpgradeOptions
 from driftbisect.investigation.verdict import no_answer
 from driftbisect.model import parsing
@@ -68,12 +69,14 @@ def matrix(
         report.setting = "CPU only" if machines == ["CPU"] else " and ".join(machines)
 
         lost_cases = LostCases(base, options, file, recorder)
+        upgrades: dict[str, Upgrade] = {}
         for name, cell in chosen.items():
             own = merged[name]
             if cell.compare:
                 try:
                     sources = _sources(cell.compare, base, since)
-                    Upgrade(name, sources, own, file, recorder).run(dry_run)
+                    upgrades[name] = Upgrade(name, sources, own, file, recorder)
+                    upgrades[name].run(dry_run)
                 except Error as error:
                     report.verdicts.append(no_answer(name, error))
                     if details := str(error).partition("\n")[2]:
@@ -91,6 +94,8 @@ def matrix(
                     lost_cases.find(name, prober.workload, stack, results)
             except Unbuildable as problem:
                 recorder.add_unbuildable(name, str(problem))
+        for name in sorted(package_coverage.share(report.coverage)):
+            upgrades[name].reconsider()
         report.exit_code = lifecycle.exit_code(report)
     return report.exit_code
 

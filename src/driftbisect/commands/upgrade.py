@@ -1,6 +1,6 @@
 """The steps of one comparison: that of the `compare` command, or of a cell with `compare`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from driftbisect.commands import dry_run as forecast
@@ -13,6 +13,7 @@ from driftbisect.investigation.commit_search import CommitSearch
 from driftbisect.investigation.comparison import Comparison
 from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.verdict import of_one_stack
+from driftbisect.model.finding import Finding
 from driftbisect.model.report import Difference, Verdict
 from driftbisect.model.stack import Pair, pythons_of, upgrade_changes
 from driftbisect.packages import checkouts, lockfiles, unwatched
@@ -37,6 +38,8 @@ class Upgrade:
     recorder: ReportRecorder
     # Whether the workload runs even if both ends give the same stack.
     always_runs: bool = False
+    # The comparison with its findings and its stacks, once it has given a verdict.
+    _judged: list[tuple[Comparison, list[Finding], Pair]] = field(default_factory=list)
 
     def run(self, dry_run: bool) -> None:
         """Add the verdict, the differences and their findings to the report, or else a forecast."""
@@ -62,6 +65,11 @@ class Upgrade:
             self._note_other_pins(pair)
         else:
             self._conclude(self._judge(stacks, prober, pair), pair)
+
+    def reconsider(self) -> None:
+        """Give the verdict again, since the report's coverage has changed."""
+        for comparison, findings, pair in self._judged:
+            self._conclude(comparison.verdict(findings), pair)
 
     @property
     def _ends(self) -> tuple[str, str]:
@@ -146,6 +154,7 @@ class Upgrade:
             report.findings += answer.findings
 
         verdict = comparison.verdict(answer.findings)
+        self._judged.append((comparison, answer.findings, pair))
         for doubt in [*comparison.doubts, *answer.doubts]:
             self.recorder.note(doubt)
         return verdict

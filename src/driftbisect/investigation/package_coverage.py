@@ -70,6 +70,14 @@ def of(
     return list(map(entry, changed))
 
 
+def share(coverage: Sequence[Coverage]) -> set[str]:
+    """Credit each comparison with the changes that another has run. Return those that gain."""
+    ran = {(e.package, e.before, e.after): e.comparison for e in coverage if e.exercised}
+    for entry in (entry for entry in coverage if entry.untested):
+        entry.exercised_in = ran.get((entry.package, entry.before, entry.after))
+    return {entry.comparison for entry in coverage if entry.exercised_in}
+
+
 def _computes(name: str, pair: Pair, installed: Sequence[Packages]) -> bool:
     """One release that computes is enough. Without any metadata, nothing shows it harmless."""
     is_unreleased = any(is_url(stack.versions.get(name, "")) for stack in pair)

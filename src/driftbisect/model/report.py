@@ -80,13 +80,17 @@ class Coverage(Model):
     waived: bool = False
     # For a GPU library that did not run: the exercised package whose upgrade brought it along.
     part_of: str | None = None
+    # Another cell of the same run that has exercised this very change.
+    exercised_in: Text | None = None
     # The `name` of the verdict that it belongs to.
     comparison: Text = ""
 
     @property
     def untested(self) -> bool:
         """Whether it keeps the upgrade from being called safe."""
-        return self.computes and not (self.exercised or self.waived or self.part_of)
+        return self.computes and not (
+            self.exercised or self.waived or self.part_of or self.exercised_in
+        )
 
 
 class Advisory(Model):
@@ -207,7 +211,7 @@ class Report(Model):
 
     def set_verdict(self, verdict: Verdict) -> None:
         """Add the verdict, in place of an earlier one with its name."""
-        self.verdicts = [*(v for v in self.verdicts if v.name != verdict.name), verdict]
+        self.verdicts = list({one.name: one for one in [*self.verdicts, verdict]}.values())
 
     def note(self, text: str, output: str = "") -> None:
         """Add a note, unless the report already has it."""

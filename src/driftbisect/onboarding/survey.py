@@ -1,4 +1,4 @@
-"""Finds out what a repository's gate needs: its stack, its config files, and what cannot run."""
+"""Finds out what a repository's gate needs: its stack, its config files and its job."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -7,9 +7,10 @@ from pathlib import Path
 from driftbisect.model import library
 from driftbisect.model.library import ConfigFormat
 from driftbisect.model.stack import exact
-from driftbisect.onboarding import config_choice
+from driftbisect.onboarding import config_choice, launch_commands
 from driftbisect.onboarding.config_choice import ConfigChoice
 from driftbisect.onboarding.declarations import Build
+from driftbisect.onboarding.launch_commands import Launch
 from driftbisect.onboarding.stack_choice import StackChoice, StackChooser
 from driftbisect.stacks.left_out import LeftOut
 from driftbisect.workloads.checks.library_configs import Reader
@@ -28,6 +29,8 @@ class Survey:
     floating: list[str]
     # The packages that a run on a CPU leaves out.
     left_out: list[str]
+    # The commands that start training, the likeliest first.
+    launches: list[Launch]
 
 
 def survey(
@@ -48,7 +51,16 @@ def survey(
     undeclared = sorted(configs.used - stack.names())
     left_out = filter(LeftOut().reason, stack.names())
     floating = _floating(stack, [*declared, *undeclared])
-    return Survey(stack, configs, reader.formats, declared, undeclared, floating, sorted(left_out))
+    return Survey(
+        stack,
+        configs,
+        reader.formats,
+        declared,
+        undeclared,
+        floating,
+        sorted(left_out),
+        launch_commands.find(files),
+    )
 
 
 def _outside_environments(files: Sequence[Path]) -> list[Path]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
+from driftbisect.onboarding import job_cell
 from driftbisect.onboarding.survey import Survey
 
 # One job with the action. Unlike the reusable workflow it needs no write permission, it works when
@@ -73,13 +74,12 @@ def scheduled_workflow(action: str, now: datetime) -> str:
 
 
 def matrix_file(found: Survey) -> str:
-    """Return a matrix file with one cell, which compares two versions of the stack's files."""
-    files = found.stack.files
+    """Return a matrix file that compares two versions of the stack's files, and proposes a job."""
     lines = [
         "# A pull request that changes a package of the stack runs the checks on the base's",
         "# packages and on its own. It is red if a case gets worse, moves or is no longer run.",
         "[cells.upgrade]",
-        f"compare = {_string(files[0]) if len(files) == 1 else _array(files)}",
+        _compare(found),
     ]
     by_key: dict[str, list[Path]] = {}
     for config, _ in found.configs.configs:
@@ -95,7 +95,31 @@ def matrix_file(found: Survey) -> str:
         "# To check your own architecture in place of a few common ones, name its folder:",
         '# model = "models/ours"',
     ]
+    if found.launches:
+        lines += [
+            "",
+            "# Your own job in miniature, on the base's packages and on the pull request's.",
+            job_cell.commented(job(found, found.launches[0].command)).rstrip(),
+        ]
     return "\n".join(lines) + "\n"
+
+
+def job(found: Survey, command: str) -> str:
+    """Return a cell that runs the command in miniature."""
+    lines = [
+        f"[cells.{job_cell.NAME}]",
+        _compare(found),
+        f"run = {_string(command)}",
+        "tiny = true",
+    ]
+    lines += [f"with = {_array(found.undeclared)}"] if found.undeclared else []
+    lines += [f"untested = {_array(found.left_out)}"] if found.left_out else []
+    return "\n".join(lines) + "\n"
+
+
+def _compare(found: Survey) -> str:
+    files = found.stack.files
+    return f"compare = {_string(files[0]) if len(files) == 1 else _array(files)}"
 
 
 def _array(items: Sequence[Path | str]) -> str:

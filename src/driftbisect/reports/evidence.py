@@ -49,6 +49,8 @@ def alterations(report: Report) -> list[str]:
 def status(entry: Coverage) -> str:
     if entry.exercised:
         return "Changed and run"
+    if entry.exercised_in:
+        return f"Changed, and run in the cell {entry.exercised_in}"
     if entry.untested:
         return "Changed and not run"
     if not entry.computes:

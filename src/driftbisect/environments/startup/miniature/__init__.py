@@ -32,7 +32,7 @@ def start() -> None:
     ):
         part.install()
     if not os.environ["DRIFTBISECT_GPUS"]:
-        from . import cpu_deepspeed, cpu_libraries, cpu_torch
+        from . import cpu_deepspeed, cpu_flash_attention, cpu_libraries, cpu_torch
 
-        for part in (cpu_torch, cpu_libraries, cpu_deepspeed):
+        for part in (cpu_torch, cpu_libraries, cpu_deepspeed, cpu_flash_attention):
             part.install()

@@ -28,6 +28,10 @@ def install() -> None:
     after_import("accelerate.state", _adapt_accelerate)
     for name in ("transformers.integrations.fsdp", "transformers.modeling_utils"):
         after_import(name, _read_weights_on_every_rank)
+    after_import(
+        "accelerate.utils.dataclasses",
+        lambda m: wrap(m.FullyShardedDataParallelPlugin, "__post_init__", _plan_fsdp),
+    )
     after_import("liger_kernel.transformers.monkey_patch", _apply_no_liger)
     after_import("bitsandbytes.optim", _use_plain_optimizers)
 
@@ -131,6 +135,12 @@ def _read_weights_on_every_rank(modeling: Any) -> None:
         return False
 
     wrap(modeling, "is_fsdp_enabled", is_enabled)
+
+
+def _plan_fsdp(usual: Function, plugin: Any) -> None:
+    if str(getattr(plugin, "fsdp_version", None) or os.environ.get("FSDP_VERSION", 1)) == "1":
+        plugin.sync_module_states = plugin.cpu_ram_efficient_loading = False
+    usual(plugin)
 
 
 def _apply_no_liger(module: Any) -> None:

@@ -40,7 +40,8 @@ def _all_files(usual: Function, repo_id: str, **options: Any) -> Any:
     if options.get("repo_type") == "dataset":
         refuse(f"it downloads all of the data set {repo_id}, and not through `load_dataset`")
     ignored = options.pop("ignore_patterns", None) or []
-    altered("model", f"the download of {repo_id}", "with weights", "without")
+    if not options.get("allow_patterns"):
+        altered("model", f"the download of {repo_id}", "with weights", "without")
     return usual(
         repo_id,
         ignore_patterns=[*([ignored] if isinstance(ignored, str) else ignored), *_WEIGHTS],

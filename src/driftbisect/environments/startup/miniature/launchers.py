@@ -115,7 +115,9 @@ def _shrink_accelerate(launch: Any) -> None:
         flags.rdzv_backend, flags.deepspeed_hostfile, flags.mpirun_hostfile = "static", None, None
         flags.deepspeed_multinode_launcher = "standard"
         flags.multi_gpu, flags.cpu = not (flags.use_deepspeed or flags.use_fsdp), False
-        settings.cut(vars(flags))
+        in_use = {k: v for k, v in vars(flags).items() if flags.use_fsdp or "fsdp" not in k}
+        settings.cut(in_use)
+        vars(flags).update(in_use)
         return flags, config, *rest
 
     wrap(launch, "_validate_launch_command", validate)

@@ -158,7 +158,8 @@ def _elsewhere(name: str, folder: str) -> str:
 
 def _parse_flags(usual: Function, *arguments: Any, **options: Any) -> Any:
     flags, rest = usual(*arguments, **options)
-    cut(vars(flags))
+    if not hasattr(flags, "training_script"):  # see launchers.py for those of accelerate
+        cut(vars(flags))
     return flags, rest
 
 
