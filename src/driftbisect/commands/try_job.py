@@ -40,9 +40,8 @@ def try_job(file: Path, found: Survey) -> int:
     # A job that breaks a rule of training has run, and is worth watching all the more.
     if not (result.trace and result.tested):
         reason = result.message or "it called no model"
-        print(
-            f"\nThe cell stays off: {reason}.\nEdit it in {file}, and run `driftbisect init --try` again."
-        )
+        print(f"\nThe cell stays off: {reason}.")
+        print(f"Edit it in {file}, and run `driftbisect init --try` again.")
         return 1 if result.failed else Error.exit_code
     if file.read_bytes() != before:
         raise UsageError(

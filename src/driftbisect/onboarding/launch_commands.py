@@ -19,14 +19,18 @@ _WRAPPER = re.compile(r"\b(nohup|(uv|poetry|pdm) run)\s+|\s+&$")
 _START = r"""(\w+=("[^"]*"|'[^']*'|\S*)\s+|(exec|time)\s+|srun\s+(-\S+\s+)*)*"""
 _LAUNCHER = r"torchrun|deepspeed|accelerate launch|python[\d.]* -m torch\.distributed\.\w+"
 _LAUNCH = re.compile(
-    rf"{_START}((?P<launcher>{_LAUNCHER})\s|python[\d.]*\s|[\w-]+ (train|finetune|sft|dpo|grpo)\s)"
+    rf"{_START}((?P<launcher>{_LAUNCHER})\s|python[\d.]*\s"
+    r"|(?P<tool>[\w-]+ (train|finetune|sft|dpo|grpo))\s)"
 )
 _PROGRAM = re.compile(r"[^\s=]+\.py\b|(?<= -m )(?!torch\.)[\w.]+|(?<=--module )[\w.]+")
-_TRAINS = re.compile(r"train|tun(e|ing)|sft|dpo|grpo|--(learning.rate|lr|deepspeed)\b", re.I)
-_DOES_NOT = re.compile(
-    r"eval|infer|serv|convert|merg|export|test|bench|prep|download|generat|setup"
+_TRAINS = re.compile(r"train|tun(e|ing)|sft|dpo|grpo")
+_FLAG_OF_TRAINING = re.compile(r"--(learning.rate|lr|deepspeed|do.train|num.train.epochs)\b")
+_OTHER_WORK = re.compile(r"eval|infer|serv|convert|merg|export|test|bench|prep|generat|submit")
+_PLACEHOLDER = re.compile(
+    r"<[\w -]+>|(?<!\$)\{[\w, -]+\}|\[--|path.to\b|\byour[_-]|\.\.\.|xxx|[^ -~]", re.I
 )
-_PLACEHOLDER = re.compile(r"<[\w -]+>|(?<!\$)\{[\w -]+\}|path.to\b|\byour[_-]|\.\.\.|xxx", re.I)
+# A job with these hands itself to a cluster, or to another Python than the stack's.
+_ELSEWHERE = re.compile(r"conda activate|uv run|docker run|sbatch |(\b|_)ray\b")
 _INPUT = re.compile(r"(?<![\w/$}.-])[\w./-]+\.(?:py|jsonl?|ya?ml|toml|conf)\b")
 
 
@@ -87,9 +91,7 @@ def _of_a_script(file: Path) -> Iterator[Launch]:
         folder = _folder_for(line, file)
         start = Path() if moves_itself else folder
         command = _in(start, f"bash {shlex.quote(os.path.relpath(file, start))}")
-        # It would submit itself, or leave for another Python.
-        is_elsewhere = re.search(r"\b(conda activate|uv run|docker run|sbatch |ray job)", text)
-        yield Launch(command, file, line, _flaws(line, text, folder) + bool(is_elsewhere))
+        yield Launch(command, file, line, _flaws(line, re.sub(r"(?m)^\s*#.*", "", text), folder))
 
 
 def _text(file: Path) -> str:
@@ -99,16 +101,20 @@ def _text(file: Path) -> str:
 def _training_lines(code: str) -> Iterator[str]:
     for raw in re.sub(r"[ \t]*\\[ \t]*\n\s*", " ", code).splitlines():
         line = re.sub(r"\s+#\s.*", "", _PROMPT.sub("", raw)).strip()
-        if not (started := _LAUNCH.match(_WRAPPER.sub("", line))):
-            continue
-        program = _PROGRAM.search(line)
-        name = Path(program[0]).name if program else ""
-        is_other_work = _DOES_NOT.search(name) and "train" not in name
-        is_code = re.search(r"python[\d.]* (-c|-m (pip|venv|pytest))\b", line)
-        if not (is_other_work or is_code) and (
-            (started["launcher"] and (program or "$" in line)) or _TRAINS.search(line)
-        ):
+        if _trains(_WRAPPER.sub("", line)):
             yield line
+
+
+def _trains(line: str) -> bool:
+    started, program = _LAUNCH.match(line), _PROGRAM.search(line)
+    name = Path(program[0]).name if program else ""
+    if not started or (_OTHER_WORK.search(name) and "train" not in name):
+        return False
+    if started["launcher"]:
+        return bool(program) or "$" in line
+    return bool(
+        started["tool"] or _TRAINS.search(name) or (name and _FLAG_OF_TRAINING.search(line))
+    )
 
 
 def _folder_for(line: str, source: Path) -> Path:
@@ -122,13 +128,14 @@ def _missing(line: str, folder: Path) -> list[str]:
 
 def _flaws(line: str, script: str, folder: Path) -> int:
     """Count the placeholders, the files that are not there, and the variables that nothing sets."""
-    variables = set(re.findall(r"\$\{?([A-Za-z_]\w*|[1-9])\b(?!:?[-=])", script))
+    used = re.findall(r"\$\{?([A-Za-z_]\w*|[1-9])\b(?!:?[-=])", re.sub(r"\[ .* \]", "", script))
     unset = [
         name
-        for name in variables - {"HOME", "PWD", "USER", "PYTHONPATH", "PATH"}
-        if not re.search(rf"\b{name}(=| in )", script)
+        for name in {*used} - {"HOME", "PATH", "PWD", "PYTHONPATH", "USER"}
+        if not re.search(rf"\b{name}(=| in | <<)", script)
     ]
-    return len(_PLACEHOLDER.findall(line)) + len(_missing(line, folder)) + len(unset)
+    flaws = [*_PLACEHOLDER.findall(line), *_missing(line, folder), *unset]
+    return len(flaws) + bool(_ELSEWHERE.search(script))
 
 
 def _in(folder: Path, command: str) -> str:

@@ -70,6 +70,8 @@ def _adapt_models(modeling: Any) -> None:
             options["attn_implementation"] = "flash_attention_2"
         if "attn_implementation" in options:
             options["attn_implementation"] = _attention(options["attn_implementation"], cls)
+        for given in (*arguments, options.get("config")):
+            _adapt_config(given, cls)
         quantized = [
             options.pop(name, None)
             for name in ("quantization_config", "load_in_4bit", "load_in_8bit")
@@ -83,14 +85,18 @@ def _adapt_models(modeling: Any) -> None:
         return usual(cls, *arguments, **options)
 
     def build(usual: Function, model: Any, config: Any, *arguments: Any, **options: Any) -> None:
-        asked = getattr(config, "_attn_implementation", None)
-        if (nearest := _attention(asked, model)) != asked:
-            config._attn_implementation = nearest
+        _adapt_config(config, model)
         usual(model, config, *arguments, **options)
 
     wrap(modeling.PreTrainedModel, "from_pretrained", load)
     wrap(modeling.PreTrainedModel, "_from_config", load)
     wrap(modeling.PreTrainedModel, "__init__", build)
+
+
+def _adapt_config(config: Any, model: Any) -> None:
+    asked = getattr(config, "_attn_implementation", None)
+    if (nearest := _attention(asked, model)) != asked:
+        config._attn_implementation = nearest
 
 
 def _attention(asked: Any, model: Any) -> Any:
