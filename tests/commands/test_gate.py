@@ -166,3 +166,28 @@ def test_a_partial_clone_that_lacks_only_a_picture_gets_its_answer(tool, reposit
 
     tool.write("stack.txt", "lib==1.2")
     assert tool("matrix", "--base", "HEAD~1", "--no-blame").code == 1
+
+
+def test_a_package_that_one_cell_has_run_is_tested_for_the_others(tool, index, repository):
+    index.add("torch", "1.0")
+    for version in ("1.0", "1.1"):
+        index.add("kernels", version, "def run(): pass", requires=["torch"])
+    job = (
+        """[cells.job]\ncompare = "stack.txt"\nrun = "python -c 'import kernels as k; k.run()'" """
+    )
+    repository({"stack.txt": "lib==1.0\nkernels==1.0"}, keys=job)
+    tool.write("stack.txt", "lib==1.0\nkernels==1.1")
+    assert [tool("matrix", cell).code for cell in ("gate", "job")] == [3, 0]
+    run = tool("matrix")
+    assert (run.code, [one["safe"] for one in run.report["verdicts"]]) == (0, [True, True])
+    assert "Changed, and run in the cell job: kernels" in run.stdout
+
+
+def test_a_job_that_only_the_new_stack_cannot_shrink_gives_no_answer(tool, index):
+    index.series("lib", [1, 2])
+    tool.write("old.txt", "lib==1.0")
+    tool.write("new.txt", "lib==1.1")
+    tool.write("job.py", "import lib\nif lib.VALUE == 2:\n    import vllm")
+    run = tool("compare", "old.txt", "new.txt", "--tiny", "--run", "python job.py")
+    assert (run.code, run.report["differences"]) == (3, [])
+    assert "it imports vllm itself" in verdict(run)

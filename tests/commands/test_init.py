@@ -106,3 +106,28 @@ def test_init_asks_the_back_end_of_a_project_that_does_not_list_its_packages(too
         ".github/",
         "version_matrix.toml",
     ]
+
+
+def test_only_try_runs_the_job_and_a_job_that_does_not_train_stays_off(tool, index):
+    index.add("deepspeed", "1.0")
+    tool.write("requirements.txt", "deepspeed==1.0")
+    tool.write("train.py", "import deepspeed\nprint('it ran')")
+    tool.write("train.sh", "python train.py")
+    git.git(tool.folder, "init")
+    matrix = tool.folder / "version_matrix.toml"
+
+    assert "bash train.sh   from train.sh" in tool("init").stdout
+    assert not (tool.folder / "driftbisect-out").exists()
+    assert '# run = "bash train.sh"' in matrix.read_text()
+    assert list(tomli.loads(matrix.read_text())["cells"]) == ["upgrade"]
+
+    edited = matrix.read_text().replace("bash train.sh", "python train.py; exit 7")
+    matrix.write_text(edited)
+    run = tool("init", "--try")
+    assert run.stdout.index("  python train.py; exit 7") < run.stdout.index("it ran")
+    assert (run.code, matrix.read_text()) == (1, edited)
+    assert "The cell stays off: exit 7" in run.stdout
+
+    matrix.write_text(edited.replace("# tiny = true", "# tiny = yes"))
+    run = tool("init", "--try")
+    assert (run.code, "version_matrix.toml, with its cell `job` on" in run.stderr) == (2, True)

@@ -26,6 +26,7 @@ from driftbisect.search.bisection import Boundary
 from driftbisect.stacks.builder import StackBuilder
 from driftbisect.util.errors import Error
 from driftbisect.util.text import count, some
+from driftbisect.workloads.command import miniature
 from driftbisect.workloads.command.exit_status import CASE as JOB
 
 OLD, NEW = ENDS = 0, 1
@@ -176,7 +177,7 @@ class Comparison:
         on_one_stack = [
             Change(before=old, after=new)
             for old, new in self._results()
-            if old.tested != new.tested and new.outcome != "pass"
+            if old.tested != new.tested and new.outcome != "pass" and not _was_not_shrunk(new)
         ]
         return [
             Difference(case=c.after.case, kind=_kind(c), comparison=self._title, change=c)
@@ -202,6 +203,11 @@ class Comparison:
 
 def _ran_on_both(change: Change) -> bool:
     return change.before.tested and change.after.tested
+
+
+def _was_not_shrunk(result: Result) -> bool:
+    """Return whether a job could not be shrunk, which says nothing of how it runs at full size."""
+    return result.message.startswith(miniature.CANNOT)
 
 
 def _kind(change: Change) -> Literal["worse", "better", "moved"]:

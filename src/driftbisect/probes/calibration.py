@@ -76,6 +76,8 @@ def _measure_traces(prober: Prober, name: str, variant: Variant) -> Baseline:
         if result.message == NO_MODEL:
             raise UsageError(f"On {name}, {_with_its_log(result)}")
         if not result.trace and result.outcome == "pass":
+            if any(one.kind == "model" for one in result.alterations):
+                raise NoBaseline(f"{name} gives no baseline: the job never called its model.")
             prober.recorder.note("The job called no model, so only its exit code is judged.")
             return Baseline(variant.stack)
         if not result.trace:

@@ -130,15 +130,13 @@ class Guard:
     def _clean_up(self) -> None:
         """Remove the checkpoints that the run has added, from which the real job might resume."""
         new, saves = (self._marked(kind) for kind in ("new", "save"))
-        for path in new if self._leaves_nothing else ():
+        unwanted = set(new) if self._leaves_nothing else set(saves)
+        for save in (save for save in saves if save.parent in new):
+            # All that the run wrote beside it goes too, since that is in a folder of the run's own.
+            unwanted.update(path for path in new if path.is_relative_to(save.parent))
+        for path in sorted(unwanted, reverse=True):
             with contextlib.suppress(OSError):
-                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
-        for save in saves:
-            # All that the run wrote beside it goes too, if that is in a folder of the run's own.
-            own = [path for path in new if save.parent in new and path.is_relative_to(save.parent)]
-            for path in sorted({save, *own}, reverse=True):
-                with contextlib.suppress(OSError):
-                    path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
+                path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
         self._created.update(str(path) for path in new if os.path.lexists(path))
 
     def _marked(self, kind: str) -> set[Path]:

@@ -5,7 +5,7 @@
 
 import contextlib
 import os
-import shlex
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,10 +13,12 @@ from pathlib import Path
 
 import psutil
 
+from driftbisect.environments.environment import HOOK
 from driftbisect.machine import memory
 from driftbisect.model.result import Alteration, Result
 from driftbisect.packages import gpu_only
 from driftbisect.util import paths
+from driftbisect.workloads.command import cluster_programs
 from driftbisect.workloads.command.run_folder import RunFolder
 from driftbisect.workloads.command.tracing import job_trace
 from driftbisect.workloads.command.what_ran import skip
@@ -25,20 +27,14 @@ LENGTH = 256
 CANNOT = "the job cannot run in miniature"
 MOST_MEMORY, MOST_WRITTEN = 12 << 30, 4 << 30
 SECONDS_BETWEEN_LOOKS = 0.25
-# These start programs on other hosts.
-_REMOTE = ("sbatch", "salloc", "mpirun", "mpiexec", "ssh", "pdsh", "kubectl", "ray", "sky")
-# It drops its own flags, and runs the first program after them once.
-_SRUN = """#!/bin/sh
-while [ $# -gt 0 ] && ! command -v -- "$1" >/dev/null 2>&1; do shift; done
-printf 'altered\\0,ranks\\0,srun\\0,its nodes\\0,this machine\\0,\\0\\n' >>"$DRIFTBISECT_EVENTS"
-exec "$@"
-"""
 
 
 class Miniature:
-    def __init__(self, folder: RunFolder, length: int | None, checkpoints: Path) -> None:
+    def __init__(
+        self, folder: RunFolder, length: int | None, checkpoints: Path, has_gpus: bool
+    ) -> None:
         """`checkpoints` is where the stacks of one comparison share their tiny models."""
-        self._recording = folder.recording
+        self._recording, self._has_gpus = folder.recording, has_gpus
         self.variables = {
             "DRIFTBISECT_TINY": str(length or LENGTH),
             "DRIFTBISECT_HARNESS": str(paths.CHECKS / "harness" / "__init__.py"),
@@ -49,10 +45,7 @@ class Miniature:
         self._most_memory = min(MOST_MEMORY, memory.available() * 3 // 4)
         self._written: dict[int, int] = {}
         self._looked, self._excess = 0.0, ""
-        scripts = {name: _refusing(name) for name in _REMOTE} | {"srun": _SRUN}
-        for name, script in scripts.items():
-            (folder.scripts / name).write_text(script)
-            (folder.scripts / name).chmod(0o755)
+        cluster_programs.write(folder.scripts, has_gpus)
 
     def reason_to_stop(self, processes: Iterable[psutil.Process]) -> str:
         """Return why the job must be stopped, if it takes too much memory or disk."""
@@ -61,10 +54,10 @@ class Miniature:
         self._looked, held = time.monotonic(), {}
         for process in processes:
             with contextlib.suppress(psutil.Error), process.oneshot():
-                use = process.memory_info()
-                # Mapped files, such as libraries and data sets, can be dropped at any time.
-                held[process] = use.rss - use.shared
+                held[process] = process.memory_info().rss
                 self._written[process.pid] = process.io_counters().write_bytes
+        if sum(held.values()) > self._most_memory:
+            held = {process: _own_memory(process) for process in held}
         if sum(held.values()) > self._most_memory:
             self._excess = (
                 f"it takes over {self._most_memory / 2**30:.0f} GB of memory, most of it in "
@@ -86,9 +79,33 @@ class Miniature:
             for _, method, held, whole in self._recording.events("sharded")
         ]
         causes = [cause for _, cause in self._recording.events("refused")]
-        if cause := next(filter(None, [*causes, self._excess, _needs_a_gpu(result)]), ""):
+        if cause := next(
+            filter(
+                None,
+                [
+                    *causes,
+                    self._excess,
+                    "" if self._has_gpus else _needs_a_gpu(result),
+                    self._own_fault(result),
+                ],
+            ),
+            "",
+        ):
             skip(result, f"{CANNOT}: {cause}")
             result.trace = None
+
+    def _own_fault(self, result: Result) -> str:
+        """Return the cause if the job failed in the code that shrinks it, and not in its own."""
+        traceback = next(
+            (event[-1] for event in self._recording.events("failure") if event[-1]), ""
+        )
+        frames = re.findall(r'^  File "(.*)", line \d+, in .*\n(    .*)?', traceback, re.M)
+        file, code = frames[-1] if frames and result.failed else ("", "")
+        is_ours = any(map(Path(file).is_relative_to, [HOOK.parents[1] / "miniature", paths.CHECKS]))
+        # A wrapper that only hands on the job's arguments is not to blame if they are refused.
+        if is_ours and "usual(" not in code:
+            return f"driftbisect's {Path(file).name} does not fit this stack ({result.message})"
+        return ""
 
     def _last_read(self) -> str:
         """Name the largest of the user's files that the job has read, which is the likely cause."""
@@ -102,10 +119,12 @@ class Miniature:
         )
 
 
-def _refusing(program: str) -> str:
-    cause = f"`{program}` would use other hosts. Give --run the command that it starts there"
-    event = shlex.quote(f"refused\\0,{cause}\\0\\n")
-    return f'#!/bin/sh\nprintf {event} >>"$DRIFTBISECT_EVENTS"\nexit 1\n'
+def _own_memory(process: psutil.Process) -> int:
+    """Return its share of the memory that is not a mapped file. That is slower to read than RSS."""
+    with contextlib.suppress(OSError):
+        totals = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+        return 1024 * sum(map(int, re.findall(r"^Pss_(?:Anon|Shmem): +(\d+)", totals, re.M)))
+    return 0
 
 
 def _program(process: psutil.Process) -> str:
@@ -117,9 +136,12 @@ def _program(process: psutil.Process) -> str:
 
 
 def _needs_a_gpu(result: Result) -> str:
-    missing = result.message.partition("No module named '")[2].partition("'")[0].partition(".")[0]
-    if result.failed and gpu_only.by_name(missing.replace("_", "-")):
-        return f"it imports {missing} itself, which needs a GPU"
+    """Return the cause, if the job has failed for lack of a GPU."""
+    missing = re.search(r"No module named '(\w+)", result.message)
+    if missing and gpu_only.by_name(missing[1].replace("_", "-")):
+        return f"it imports {missing[1]} itself, which needs a GPU"
+    if result.cause == "machine" and re.search("CUDA|NVIDIA", result.message):
+        return f"it needs a GPU in {result.raised_in or 'its code'}, which has no equal on a CPU"
     return ""
 
 

@@ -140,7 +140,8 @@ class Command(Workload):
             readings = metrics.Readings(self.metrics, self._line, folder.current)
             miniature = None
             if self.job.tiny:
-                miniature = Miniature(folder, self.job.tiny_length, traces.saver / "checkpoints")
+                checkpoints, has_gpus = traces.saver / "checkpoints", bool(self.hardware.gpus)
+                miniature = Miniature(folder, self.job.tiny_length, checkpoints, has_gpus)
             with leftovers.watching(folder.current, folder.recording, self.timeout):
                 result, stopped = self._execute(top, folder, readings, miniature)
 

@@ -58,9 +58,8 @@ def main(program: str, *arguments: str) -> None:
         stop(f"it would upload with {name}")
     if name in ("mkdir", "touch"):
         for path in map(os.path.realpath, operands):
-            missing = [one for one in (Path(path), *Path(path).parents) if not one.exists()]
-            for outermost in missing[-1:]:
-                users_files.mark("new", str(outermost))
+            for missing in (one for one in (path, *Path(path).parents) if not os.path.lexists(one)):
+                users_files.mark("new", str(missing))
     for path in _changed(name, operands):
         is_only_filled = name != "rm" and name != "mv" and Path(path).is_dir()
         if not os.path.lexists(path):

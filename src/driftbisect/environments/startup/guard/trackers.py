@@ -6,12 +6,15 @@ Whatever else sends data is stopped by `uploads.py`.
 from __future__ import annotations
 
 import os
+import sys
+from pathlib import Path
 from typing import Any
 
 from ..patching import Function, after_import, wrap
 from .stopping import folder
 
 _VARIABLES = {
+    "DO_NOT_TRACK": "1",
     "WANDB_MODE": "disabled",
     "WANDB_ERROR_REPORTING": "false",
     "COMET_MODE": "offline",
@@ -45,6 +48,7 @@ def switch_off() -> None:
     after_import("mlflow.tracking._tracking_service.utils", _keep_mlflow_local)
     after_import("huggingface_hub.hf_api", _switch_off_the_hub)
     after_import("huggingface_hub._login", lambda module: wrap(module, "login", _nothing))
+    after_import("huggingface_hub.repocard", _ask_for_no_model_card)
     for name in _PUSHERS:
         after_import(name, lambda m: wrap(vars(m)[_PUSHERS[m.__name__]], "push_to_hub", _nothing))
 
@@ -68,6 +72,17 @@ def _keep_mlflow_local(tracking: Any) -> None:
     tracking.set_tracking_uri(local)
     wrap(tracking, "set_tracking_uri", _nothing)
     wrap(tracking, "_resolve_tracking_uri", lambda *_, **__: local)
+
+
+def _ask_for_no_model_card(repocard: Any) -> None:
+    """Before transformers pushes a model, it looks for the card that the repository has."""
+
+    def load(usual: Function, cls: type, repo_id_or_path: Any, *rest: Any, **options: Any) -> Any:
+        if cls is repocard.ModelCard and not Path(repo_id_or_path).exists():
+            raise sys.modules["huggingface_hub.utils"].EntryNotFoundError("no request was sent")
+        return usual(cls, repo_id_or_path, *rest, **options)
+
+    wrap(repocard.RepoCard, "load", load)
 
 
 def _switch_off_the_hub(hf_api: Any) -> None:

@@ -42,7 +42,8 @@ def of_an_adapter(base: Any, adapter: Any) -> Path:
     with tempfile.TemporaryDirectory() as folder:
         adapter.save_pretrained(folder)
         config = Path(folder, "adapter_config.json").read_text("utf-8")
-    fields = {**base.config.to_dict(), "architectures": None, "quantization_config": None}
+    fields = {**base.config.to_dict(), "architectures": None}
+    fields.pop("quantization_config", None)
     request = {"fields": fields, "class": _importable(type(base)), "adapter": json.loads(config)}
     # Other releases write other keys into both configs, and must still find this folder.
     targets = (

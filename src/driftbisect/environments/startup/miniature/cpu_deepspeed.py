@@ -27,7 +27,9 @@ def _without_intel_packages(module: Any) -> None:
         module.get_accelerator()
 
 
-def _adapt(_: Any) -> None:
+def _adapt(deepspeed: Any) -> None:
+    if not hasattr(deepspeed, "initialize"):
+        return  # a module of the job's own, which has that name
     for adapter in harness.module("libraries.deepspeed").LIBRARY.cpu_adapters:
         adapter()
     adam = "deepspeed.ops.adam"

@@ -6,6 +6,7 @@ Code that only asks whether it is there, or that tries the import, is still told
 from __future__ import annotations
 
 import ast
+import importlib
 import itertools
 import linecache
 import sys
@@ -26,9 +27,7 @@ def install() -> None:
 
 class _Importer:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        is_wanted = name.startswith(f"{_PACKAGE}.") or (
-            name == _PACKAGE and _is_needed(sys._getframe(1))
-        )
+        is_wanted = name.partition(".")[0] == _PACKAGE and _is_needed(sys._getframe(1))
         return ModuleSpec(name, self, is_package=True) if is_wanted else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
@@ -125,5 +124,6 @@ _FUNCTIONS: dict[str, Any] = {
     ),
     "index_first_axis": lambda tensor, indices: tensor[indices],
     "pad_input": _pad,
+    "rearrange": lambda *a, **o: importlib.import_module("einops").rearrange(*a, **o),
     "unpad_input": _unpad,
 }

@@ -23,6 +23,10 @@ _GPU_OPTIMIZER = re.compile(r"paged_|\dbit|bnb|apex")
 
 
 def install() -> None:
+    after_import(
+        "transformers.utils.import_utils",
+        lambda m: wrap(m, "is_torch_bf16_gpu_available", lambda _: True),
+    )
     after_import("transformers.training_args", _adapt_arguments)
     after_import("transformers.modeling_utils", _adapt_models)
     after_import("accelerate.state", _adapt_accelerate)
@@ -55,7 +59,6 @@ def _adapt_arguments(module: Any) -> None:
             settings["ddp_backend"] = None
         usual(arguments)
 
-    module.is_torch_bf16_gpu_available = lambda: True
     wrap(module.TrainingArguments, "__post_init__", check)
 
 

@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import os
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 from .. import events
 from ..patching import Function, after_import, wrap, wrap_constructor
-from .reporting import gave_way
+from .reporting import gave_way, refuse
 from .sizes import RANKS
 
 _CONSTRUCTORS = (
     *("arange", "as_tensor", "empty", "empty_like", "eye", "full", "full_like", "linspace", "ones"),
     *("ones_like", "rand", "randint", "randn", "randperm", "tensor", "zeros", "zeros_like"),
 )
+_MEMORY = 80 << 30
 # What `torch.cuda` answers. It still says that it is not available.
 _ANSWERS = {
     **dict.fromkeys(
         ["set_device", "synchronize", "reset_peak_memory_stats", "reset_max_memory_allocated"]
     ),
+    "can_device_access_peer": True,
     "current_device": 0,
+    "mem_get_info": (_MEMORY, _MEMORY),
+    "get_device_properties": SimpleNamespace(name="CPU", major=8, minor=0, total_memory=_MEMORY),
     "get_device_capability": (8, 0),
     "get_device_name": "CPU",
     "is_bf16_supported": True,
@@ -34,6 +39,9 @@ def install() -> None:
     after_import("torch", _keep_tensors_here)
     after_import("torch", _answer_for_cuda)
     after_import("torch.amp.autocast_mode", lambda m: wrap(m.autocast, "__init__", _autocast))
+    after_import(
+        "triton.runtime.jit", lambda m: wrap(m.KernelInterface, "__getitem__", _launch_kernel)
+    )
     after_import("torch.distributed.distributed_c10d", _use_gloo)
     after_import("torch.distributed.device_mesh", lambda m: wrap(m, "init_device_mesh", _mesh))
     after_import(
@@ -53,8 +61,8 @@ def _here(device: Any) -> Any:
 
 
 def _on_the_cpu(usual: Function, *arguments: Any, **options: Any) -> Any:
-    if "device" in options:
-        options["device"] = _here(options["device"])
+    for name in {"device", "map_location"} & options.keys():
+        options[name] = _here(options[name])
     options.pop("pin_memory", None)
     return usual(*arguments, **options)
 
@@ -72,6 +80,7 @@ def _keep_tensors_here(torch: Any) -> None:
 
     for name in _CONSTRUCTORS:
         wrap_constructor(torch, name, _on_the_cpu)
+    wrap(torch, "load", _on_the_cpu)
     wrap(torch.Tensor, "to", to)
     wrap(torch.Tensor, "cuda", lambda _, tensor, *__, **___: tensor.to("cuda"))
     wrap(torch.Tensor, "pin_memory", lambda _, tensor, *__, **___: tensor)
@@ -83,6 +92,13 @@ def _answer_for_cuda(torch: Any) -> None:
         wrap(torch.cuda, name, lambda *_, answer=answer, **__: answer)
     # The job may start a rank for each, or divide by their number.
     wrap(torch.cuda, "device_count", lambda _: 0 if _is_called_by_a_library() else RANKS)
+
+
+def _launch_kernel(usual: Function, kernel: Any, grid: Any) -> Any:
+    if os.environ.get("TRITON_INTERPRET") != "1":
+        name = getattr(kernel.fn, "__name__", "of its own")
+        refuse(f"it launches the Triton kernel {name}, which needs a GPU")
+    return usual(kernel, grid)
 
 
 def _is_called_by_a_library() -> bool:

@@ -67,7 +67,8 @@ def _first_rows(file: Path) -> Path | None:
 def _of_lines(stream: IO[bytes], suffix: str) -> bytes | None:
     is_a_table = suffix in (".csv", ".tsv")
     lines = iter(lambda: stream.readline(MOST_BYTES), b"")
-    rows = list(itertools.islice(_joined(lines) if suffix == ".csv" else lines, ROWS + is_a_table))
+    filled = filter(bytes.strip, _joined(lines) if suffix == ".csv" else lines)
+    rows = list(itertools.islice(filled, ROWS + is_a_table))
     # Any other .json file is one object, such as a tokenizer.
     has_rows = suffix != ".json" or all(re.fullmatch(rb"\{.*\}\s*", row) for row in rows[1:3])
     return b"".join(rows) if has_rows and stream.read(1) else None

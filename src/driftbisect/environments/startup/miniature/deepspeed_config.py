@@ -70,7 +70,7 @@ def _cut(config: dict[str, Any]) -> None:
     for name, default, limit in _ZERO_SIZES if zero.get("stage") else ():
         if zero["stage"] == 3 or not name.startswith("stage3"):
             _limit(zero, name, default, limit)
-    if config.get("fp16", {}).get("enabled"):
+    if config.get("fp16", {}).get("enabled") is True:
         _limit(config["fp16"], "initial_scale_power", _DEFAULT_SCALE_POWER, _MOST_SCALE_POWER)
     for name in ("offload_optimizer", "offload_param"):
         if not ON_A_GPU and (zero.get(name) or {}).get("device") == "nvme":

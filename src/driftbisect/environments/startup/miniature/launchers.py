@@ -55,10 +55,10 @@ def _launch(launcher: str, arguments: Sequence[str]) -> NoReturn:
     ranks.note_asked(launcher, _count(flags))
     rank_flag = "" if {"use_env", "no_local_rank"} & flags.keys() else _LAUNCHERS[launcher]
     python = [sys.executable, "-u", *(["-m"] if {"m", "module"} & flags.keys() else [])]
-    command = [*([] if "no_python" in flags else python), script, *(["{}"] if rank_flag else [])]
+    command = [*([] if "no_python" in flags else python), script]
     if launcher.startswith("deepspeed"):
         os.environ["PYTHONPATH"] = os.pathsep.join([str(Path.cwd()), os.environ["PYTHONPATH"]])
-    os._exit(ranks.run([*command, *rest], rank_flag))
+    os._exit(ranks.run(command, rank_flag, rest))
 
 
 def _read(arguments: Sequence[str]) -> tuple[dict[str, str], str, list[str]]:

@@ -131,8 +131,18 @@ def _resample(sampler: Any, dataset: Any) -> None:
 
 
 def _next_batch(usual: Function, batches: Any) -> Any:
+    """End an epoch whose sampler is the job's own, and so could not be cut."""
+    most = (settings.accumulation or LIKELY_ACCUMULATION) * sizes.STEPS_OF_AN_EPOCH
+    is_a_stream = isinstance(batches._dataset, sys.modules["torch.utils.data"].IterableDataset)
+    if not (_has_a_trainer or is_a_stream) and batches._num_yielded >= most:
+        altered("data", "the batches of an epoch", len(batches), most)
+        raise StopIteration
+    return _short(usual(batches))
+
+
+def _short(batch: Any) -> Any:
     """Rows that were tokenized beforehand may be too long for a CPU."""
-    batch, longest = usual(batches), sizes.LENGTH * sizes.BATCH
+    longest = sizes.LENGTH * sizes.BATCH
     if isinstance(batch, Mapping) and "input_ids" in batch and batch.keys() <= _PER_TOKEN:
         shape = tuple(getattr(batch["input_ids"], "shape", ()))
         if len(shape) == 2 and shape[1] > longest:

@@ -30,16 +30,18 @@ def note_asked(launcher: str, count: int | None) -> None:
     altered("ranks", launcher, count or "one for each GPU", RANKS)
 
 
-def run(command: Sequence[str], rank_flag: str = "") -> int:
-    """Run the command as each rank, and return the exit code. `{}` stands for the `rank_flag`."""
+def run(command: Sequence[str], rank_flag: str = "", arguments: Sequence[str] = ()) -> int:
+    """Run the command as each rank, and return the exit code.
+
+    With a `rank_flag`, each is told its local rank before the other `arguments`.
+    """
     with socket.create_server((LOOPBACK, 0)) as server:
         port = server.getsockname()[1]
     ranks = []
     for rank in range(RANKS):
         variables = {**os.environ, **_variables(rank), "MASTER_PORT": str(port)}
-        flag = f"{rank_flag}={variables['LOCAL_RANK']}"
-        words = [flag if rank_flag and word == "{}" else word for word in command]
-        ranks.append(subprocess.Popen(words, env=variables))
+        flag = [f"{rank_flag}={variables['LOCAL_RANK']}"] if rank_flag else []
+        ranks.append(subprocess.Popen([*command, *flag, *arguments], env=variables))
 
     while True:
         codes = [rank.poll() for rank in ranks]

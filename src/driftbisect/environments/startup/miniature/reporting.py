@@ -14,10 +14,15 @@ _reported: set[tuple[str, ...]] = set()
 
 def altered(kind: str, name: str, before: object, after: object, package: str = "") -> None:
     """The kinds are those of `Alteration` in `model/result.py`."""
-    fields = kind, name, str(before), str(after), package
+    fields = kind, name, _text(before), _text(after), package
     if fields[2] != fields[3] and fields not in _reported:
         _reported.add(fields)
         events.add("altered", *fields)
+
+
+def _text(value: object) -> str:
+    """One release may give 500 where another gives 500.0."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def gave_way(name: str, before: object, after: object, package: str = "") -> None:

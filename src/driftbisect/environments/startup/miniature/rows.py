@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import itertools
-from collections.abc import Sized
 from pathlib import Path
 from typing import Any
 
@@ -105,10 +104,11 @@ def _cut_tables(module: Any) -> None:
 
 def _select_rows(usual: Function, table: Any, indices: Any, *rest: Any, **options: Any) -> Any:
     """The job may count on rows that were cut off."""
-    if isinstance(indices, Sized) and len(table) and len(indices):
-        last = indices[-1] if isinstance(indices, range) else max(indices)  # type: ignore[call-overload]
+    if isinstance(indices, (range, list)) and indices and len(table):
+        last = indices[-1] if isinstance(indices, range) else max(indices)
         if last >= len(table):
-            indices = [int(index) % len(table) for index in itertools.islice(indices, len(table))]  # type: ignore[call-overload]
+            altered("data", "select", f"up to row {last}", f"among {len(table)} rows")
+            indices = [index % len(table) for index in indices[: len(table)]]
     return usual(table, indices, *rest, **options)
 
 

@@ -1,7 +1,7 @@
 """Cuts the job's settings: its batches, lengths, steps and intervals.
 
 The rules go by the names of settings, which scripts share. They apply wherever a library sees
-those: in argparse's results, in transformers' arguments, and in calls of schedules and tokenizers.
+those: in flags, YAML files and transformers' arguments, and in calls of schedules and tokenizers.
 """
 
 from __future__ import annotations
@@ -56,7 +56,6 @@ _OTHER_LIMITS = {
     r"log(ging)?_(steps|interval|every)": 1,
     r"eval_delay": 0,
     r"(dataloader_)?num_workers": 1,
-    r"preprocessing_num_workers|(dataset_)?num_proc|dataset_processes": 1,
 }
 _FOLDER = re.compile(r"(output|out|save|logging|log)_(dir|path)")
 # The number of batches in a step, once some setting has told it.
@@ -72,6 +71,8 @@ def install() -> None:
         "transformers.training_args",
         lambda m: wrap(m.TrainingArguments, "__post_init__", _check_arguments),
     )
+    after_import("yaml", lambda module: wrap(module, "load", _read_yaml))
+    after_import("datasets.arrow_dataset", lambda m: wrap(m.Dataset, "map", _map_rows))
     after_import("transformers.optimization", _cut_schedules)
     after_import("transformers.tokenization_utils_base", _cut_lengths)
     after_import("accelerate.accelerator", lambda m: wrap(m.Accelerator, "__init__", _cut_options))
@@ -80,6 +81,7 @@ def install() -> None:
 def cut(settings: Settings) -> None:
     """Cut, in place, every setting that has a known name. Doing that twice changes nothing more."""
     global accumulation
+    _cut_dotted_names(settings)
     _cut_global_batch(settings)
     for name, value in settings.items():
         if _is_a_number(value):
@@ -89,6 +91,14 @@ def cut(settings: Settings) -> None:
         elif value and isinstance(value, (str, Path)) and _FOLDER.fullmatch(name):
             _set(settings, name, type(value)(_elsewhere(name, str(value))))
     _cut_intervals(settings)
+
+
+def _cut_dotted_names(settings: Settings) -> None:
+    """Flags such as --train.batch_size form sections."""
+    for prefix in {name.rpartition(".")[0] + "." for name in settings if "." in name}:
+        section = {n.removeprefix(prefix): v for n, v in settings.items() if n.startswith(prefix)}
+        cut(section)
+        settings.update({prefix + name: value for name, value in section.items()})
 
 
 def _limit(settings: Settings, name: str, limits: dict[Any, int], kind: str) -> None:
@@ -170,6 +180,17 @@ def _parse_dict(usual: Function, *arguments: Any, **options: Any) -> Any:
     return groups
 
 
+def _read_yaml(usual: Function, *arguments: Any, **options: Any) -> Any:
+    content = usual(*arguments, **options)
+    sections = [content]
+    for section in sections:
+        if isinstance(section, dict) and all(isinstance(name, str) for name in section):
+            cut(section)
+            inner = (one for one in section.values() if isinstance(one, dict))
+            sections += [one for one in inner if not any(one is seen for seen in sections)]
+    return content
+
+
 def _check_arguments(usual: Function, arguments: Any) -> None:
     settings = vars(arguments)
     cut(settings)
@@ -184,6 +205,13 @@ def _check_arguments(usual: Function, arguments: Any) -> None:
 
 def _cut_options(usual: Function, *arguments: Any, **options: Any) -> Any:
     cut(options)
+    return usual(*arguments, **options)
+
+
+def _map_rows(usual: Function, *arguments: Any, **options: Any) -> Any:
+    """So few rows are not worth a process."""
+    if (count := options.pop("num_proc", None)) and count > 1:
+        altered("output", "num_proc", count, 1)
     return usual(*arguments, **options)
 
 
