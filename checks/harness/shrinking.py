@@ -49,6 +49,7 @@ class Size:
     # Whether to shorten even a window that spans the whole context, and so never acts.
     every_window: bool = False
     # Whether the real tokenizer and processor still feed it, so that only its inside may shrink.
+    # `positions` is then the length of the real rows.
     keeps_inputs: bool = False
     window: int = WINDOW
 
@@ -86,7 +87,7 @@ def with_default_sizes(fields: Fields, defaults: Fields) -> Fields:
 
 
 def _shrink_field(name: str, value: Any, fields: Fields, size: Size, head: int) -> Any:
-    if size.keeps_inputs and _OF_THE_INPUTS.fullmatch(name):
+    if size.keeps_inputs and (_OF_THE_INPUTS.fullmatch(name) or _never_acts(name, fields, size)):
         return value
     if isinstance(value, dict) and name.endswith("_config") and name != "per_layer_config":
         return shrink(value, size)
@@ -118,6 +119,13 @@ def _shrink_field(name: str, value: Any, fields: Fields, size: Size, head: int) 
     if re.search(r"token_(id|index)$", name):
         return value if value < 3 else VOCABULARY - 1
     return _shrink_count(name, value, fields, size, head)
+
+
+def _never_acts(name: str, fields: Fields, size: Size) -> bool:
+    """Return whether the field is a window that the real rows do not reach past."""
+    is_a_window = name in ("sliding_window", "attention_chunk_size") and _is_count(fields.get(name))
+    longest = min(size.positions, _first(fields, _CONTEXT) or size.positions)
+    return is_a_window and fields[name] >= longest
 
 
 def _shrink_count(name: str, value: int, fields: Fields, size: Size, head: int) -> int:

@@ -191,3 +191,14 @@ def test_a_job_that_only_the_new_stack_cannot_shrink_gives_no_answer(tool, index
     run = tool("compare", "old.txt", "new.txt", "--tiny", "--run", "python job.py")
     assert (run.code, run.report["differences"]) == (3, [])
     assert "it imports vllm itself" in verdict(run)
+
+
+def test_a_job_in_miniature_gets_the_project_that_holds_the_stack(tool, index, repository):
+    built = wheel("ours", "1", {"ours/__init__.py": ""}, ["lib"])
+    files = {"setup.py": "", **source_tree("ours", "1", built), "stack.txt": "lib==1.0\n-e ."}
+    repository(files)
+    tool.write("stack.txt", "lib==1.1\n-e .")
+    run = tool(
+        "compare", "HEAD:stack.txt", "stack.txt", "--tiny", "--run", "python -c 'import ours'"
+    )
+    assert (run.code, verdict(run).endswith("your own job, in miniature")) == (0, True)

@@ -52,6 +52,8 @@ def test_models_and_data_shrink_however_they_are_loaded(real, tiny, stack):
     rows = [{"n": n, "text": 'é, "quoted"\n' * 150} for n in range(10_000)]
     real.write("small.jsonl", "".join(json.dumps({"n": n}) + "\n" for n in range(10_000)))
     real.write("large.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+    real.write("corpus/train.jsonl", "".join(json.dumps(row) + "\n" for row in rows[:1000]))
+    real.write("corpus/test.jsonl", json.dumps(rows[0]))
     real.write("array.json", json.dumps(rows, indent=1, ensure_ascii=False))
     real.write("object.json", json.dumps(dict(enumerate(rows)), indent=1))
     with (real.folder / "table.csv").open("w", newline="") as file:
@@ -69,6 +71,7 @@ def test_models_and_data_shrink_however_they_are_loaded(real, tiny, stack):
         "own adapter": [2.0],
         "small.jsonl": [512, 511, 128, 512, 512, 52],
         "large.jsonl": [512, 511, 128, 512, 512, 52],
+        "splits": {"train": 512, "test": 1},
         "array": 511,
         "table": {**rows[511], "n": "511"},
         "object": 10_000,

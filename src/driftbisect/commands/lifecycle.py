@@ -26,7 +26,7 @@ from driftbisect.reports import markdown, output_folder, step_summary, terminal
 from driftbisect.reports.recorder import ReportRecorder
 from driftbisect.stacks.builder import StackBuilder
 from driftbisect.stacks.left_out import LeftOut
-from driftbisect.stacks.local_packages import installed_with_every_stack
+from driftbisect.stacks.local_packages import installed_with_every_stack, own_projects
 from driftbisect.stacks.resolver import Resolver
 from driftbisect.util import paths
 from driftbisect.util.errors import Error, MachineError
@@ -67,6 +67,8 @@ def stack_builder(
     machine = options.executor().hardware()
     left_out = LeftOut.chosen(stack, machine)
     local = installed_with_every_stack(declared, left_out) if stack.from_path else []
+    if options.command.tiny and options.command.run and declared and not stack.from_path:
+        local = own_projects(declared[-1])
     projects = [Project.at(path, [options.out]) for path in local]
     environments = Environments(sources, Wheels(sources, machine), projects)
     resolver = Resolver(sources, machine, environments, _store(options))

@@ -36,8 +36,9 @@ def _lines(report: Report) -> Iterator[Line]:
             yield _verdict(verdict)
         yield from evidence.lines(report, verdict)
         yield from _differences(phrases.by_kind(report.differences, verdict.name))
-    if report.divergence and not report.findings:
-        yield from (f"  {phrases.cause(found.change)}" for found in report.differences[:1])
+    if not report.findings:
+        traced = [found.change for found in report.differences if found.change.after.extent]
+        yield from (f"  {phrases.cause(change)}" for change in traced[:1])
     for violation in report.violations:
         yield ""
         yield Text(phrases.violation(violation), "red")

@@ -42,6 +42,12 @@ def installed_with_every_stack(
     return [path for path in paths if path.exists() and path not in decided]
 
 
+def own_projects(file: DeclaredRequirements) -> list[Path]:
+    """List the user's own projects that the file installs, as they are in the work tree."""
+    paths = (checkouts.in_work_tree(local.path) for local in file.local if local.is_own)
+    return list(filter(Path.exists, paths))
+
+
 class LocalPackages:
     def __init__(self, environments: Environments, left_out: LeftOut) -> None:
         self._environments, self.left_out = environments, left_out

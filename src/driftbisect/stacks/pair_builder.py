@@ -230,8 +230,8 @@ class PairBuilder:
         own = sorted(str(local) for local in declared.local if local.is_own)
         if own and self._given[0] != self._given[1]:
             self._recorder.note(
-                f"Your own project, {some(own)}, is not compared. Only --from installs it, and "
-                "then the same on both stacks."
+                f"Your own project, {some(own)}, is not compared. Only --from and --tiny install "
+                "it, and then the same on both stacks."
             )
 
     def _with_addresses(self, given: StackSource, stack: Stack) -> Stack:

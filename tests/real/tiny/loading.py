@@ -62,6 +62,7 @@ for name in ("small.jsonl", "large.jsonl"):
         rows[-1]["n"],
         *map(len, [quarter, rest, rows.select(range(5000)), held_out]),
     ]
+seen["splits"] = {name: len(rows) for name, rows in datasets.load_dataset("corpus").items()}
 seen["array"] = [row["n"] for row in json.loads(Path("array.json").read_text())][-1]
 with Path("table.csv").open(newline="") as table:
     seen["table"] = list(csv.DictReader(table))[-1]

@@ -58,7 +58,7 @@ def test_an_entry_has_an_example_that_works_and_a_page_that_exists(option):
 @pytest.mark.parametrize("option", [o for o in TAKERS if o.key], ids=lambda option: option.key)
 def test_a_key_gives_what_its_flag_gives(option, load):
     needed = "compare = 'uv.lock'\n"
-    if option.name in ("metrics", "trace"):
+    if option.name in ("metrics", "trace", "tiny"):
         needed += "run = 'true'\n"
     cell = load(f"[cells.a]\n{needed}{REFERENCE['as_key'](option)}").cells["a"]
     expected = option.is_switch or option.read(option.example)

@@ -120,3 +120,23 @@ def test_no_option_is_lost_in_shrinking():
         for option in config_options.OPTIONS
     ]
     assert len(set(small)) == len(small)
+
+
+@pytest.mark.parametrize(("rows", "window"), [(2048, 4096), (8192, 64), (10**9, 64)])
+def test_for_a_job_only_the_inside_shrinks_and_a_window_only_if_real_rows_pass_it(rows, window):
+    kept = {"vocab_size": 32000, "eos_token_id": 31999, "max_position_embeddings": 32768}
+    kept |= {"torch_dtype": "bfloat16", "vision_config": {"patch_size": 14, "image_size": 336}}
+    heads = {"hidden_size": 4096, "num_attention_heads": 32}
+    fields = {
+        **kept,
+        **heads,
+        "sliding_window": 4096,
+        "rope_scaling": {"mrope_section": [16, 24, 24]},
+    }
+    small = shrinking.shrink(fields, shrinking.Size(positions=rows, keeps_inputs=True, window=64))
+    assert {name: small[name] for name in kept} == kept
+    assert (small["sliding_window"], small["rope_scaling"]) == (
+        window,
+        {"mrope_section": [2, 3, 3]},
+    )
+    assert shrinking.is_small(small) and not shrinking.is_small(fields)

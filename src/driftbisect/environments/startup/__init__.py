@@ -39,6 +39,10 @@ def start() -> None:
     imports.watch(is_the_stacks)
     if "DRIFTBISECT_IS_JOB" in os.environ:
         reads.watch()
+    if is_the_stacks and "DRIFTBISECT_IS_A_COPY" in os.environ:
+        from . import links
+
+        links.watch()
     if is_the_stacks and "DRIFTBISECT_TINY" in os.environ:
         from . import miniature
 

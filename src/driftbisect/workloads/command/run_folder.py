@@ -75,6 +75,7 @@ class RunFolder:
             "DRIFTBISECT_OUTPUT": str(self.output),
             "DRIFTBISECT_IS_JOB": "1",
             "DRIFTBISECT_CASE": CASE,
+            **({} if self.current == Path.cwd() else {"DRIFTBISECT_IS_A_COPY": "1"}),
             **({"DRIFTBISECT_CONFIG": str(self._config)} if self._config else {}),
         }
 

@@ -57,8 +57,8 @@ def main(program: str, *arguments: str) -> None:
     if _uploads(name, flags, operands):
         stop(f"it would upload with {name}")
     if name in ("mkdir", "touch"):
-        for path in map(os.path.realpath, operands):
-            for missing in (one for one in (path, *Path(path).parents) if not os.path.lexists(one)):
+        for made in (Path(one).resolve() for one in operands):
+            for missing in (one for one in (made, *made.parents) if not os.path.lexists(one)):
                 users_files.mark("new", str(missing))
     for path in _changed(name, operands):
         is_only_filled = name != "rm" and name != "mv" and Path(path).is_dir()

@@ -8,13 +8,14 @@ from __future__ import annotations
 import contextlib
 import importlib
 import json
+import sys
 import weakref
 from pathlib import Path
 from typing import Any
 
 from ..guard import stopping
 from ..patching import Function, after_import, wrap
-from . import checkpoints, harness, sizes
+from . import checkpoints, harness, settings, sizes
 from .reporting import ON_A_GPU, altered, gave_way, refuse
 
 Fields = dict[str, Any]
@@ -54,9 +55,9 @@ def _shrunk(fields: Fields) -> Fields:
         complete = shrinking.with_default_sizes(fields, defaults)
     if shrinking.is_small(complete):
         return fields
-    small: Fields = shrinking.shrink(
-        complete, shrinking.Size(keeps_inputs=True, window=sizes.LENGTH // 4)
-    )
+    positions, window = max(settings.lengths, default=sys.maxsize), sizes.LENGTH // 4
+    size = shrinking.Size(positions=positions, keeps_inputs=True, window=window)
+    small: Fields = shrinking.shrink(complete, size)
     _report(str(fields.get("model_type") or "model"), complete, small)
     return small
 

@@ -28,6 +28,9 @@ _MICRO_BATCH = re.compile(
 )
 _GLOBAL_BATCH = re.compile(r"((global|total|effective)_)?(train_)?batch_size")
 _STEPS = re.compile(r"(max|total|num)_(train(ing)?_|num_)?(steps|iters)|train_(steps|iters)")
+_LENGTH = re.compile(
+    r"(model_)?max_(seq(uence)?_)?len(gth)?|(cutoff|seq|sequence|context)_len(gth)?|block_size"
+)
 _EPOCHS = re.compile(r"((num|n|max)_)?(train_)?epochs")
 _INTERVAL = re.compile(r"(eval|save|checkpoint(ing)?)_(steps|interval|every|freq)")
 # The largest value of each setting that decides what training computes.
@@ -41,9 +44,7 @@ _LIMITS = {
         sizes.GENERATED_TOKENS
     ),
     r"(max_(prompt|source|target)|(prompt|source|target)_max)_len(gth)?": sizes.LENGTH // 2,
-    r"(model_)?max_(seq(uence)?_)?len(gth)?|(cutoff|seq|sequence|context)_len(gth)?|block_size": (
-        sizes.LENGTH
-    ),
+    _LENGTH: sizes.LENGTH,
     r"num_generations|n_samples_per_prompt|steps_per_generation": 2,
     r"generation_batch_size": sizes.BATCH * sizes.ACCUMULATION * sizes.RANKS,
     r"\w*(parallel_size|_[tscp]p_size|dp_shard_size)|[tscp]p_size|(auto|ds_)tp_size"
@@ -60,6 +61,8 @@ _OTHER_LIMITS = {
 _FOLDER = re.compile(r"(output|out|save|logging|log)_(dir|path)")
 # The number of batches in a step, once some setting has told it.
 accumulation: int | None = None
+# The lengths of rows that the settings have asked for, before they were cut.
+lengths: set[int] = set()
 
 
 def install() -> None:
@@ -83,6 +86,7 @@ def cut(settings: Settings) -> None:
     global accumulation
     _cut_dotted_names(settings)
     _cut_global_batch(settings)
+    lengths.update(_numbers(settings, _LENGTH).values())
     for name, value in settings.items():
         if _is_a_number(value):
             _limit(settings, name, _LIMITS, "training")
