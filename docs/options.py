@@ -17,7 +17,7 @@ HEAD = """\
 Every flag of [the commands](commands.md). `nox -s docs` writes this page from their declarations.
 
 An option with a key can also be set in a cell of [the matrix file](matrix.md), and the flag then
-overrides it. A key that takes a list also takes one string.
+overrides it. A key that takes a list also takes one string. An option with no default is off.
 
 "All that run cases" stands for {runners}.
 """
@@ -66,8 +66,8 @@ def entry(option: Option, names: list[str], runners: list[str], by_name: dict[st
     sentences = [option.help, "May be repeated." if option.repeats else ""]
     sentences.append(f"See [{option.see.partition('#')[0]}]({option.see})." if option.see else "")
     lines = [" ".join(filter(None, sentences)), "", f"- Commands: {taken_by}"]
-    lines.append(f"- Default: {option.default_in_words or ('off' if option.is_switch else 'none')}")
-    lines.append(f"- Example: `{as_typed(option)}`")
+    lines += [f"- Default: {option.default_in_words}"] if option.default_in_words else []
+    lines += [] if option.is_switch else [f"- Example: `{as_typed(option)}`"]
     if option.key:
         remarks = [f"`{as_key(option)}`"]
         if option.kind is Path:

@@ -1,5 +1,5 @@
 # Runs the cells of version_matrix.toml: their own suite on pull requests, and the full suite once
-# a week or on demand. Make "gate" the required check. See docs/pipeline.md.
+# a week or on demand. Make "gate" the required check. See docs/workflows.md.
 #
 # Other repositories can call this workflow. `uses: ./` would then look in the caller's repository,
 # so each job checks out the commit of driftbisect that this file comes from.

@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -45,6 +47,34 @@ PULL_REQUESTS = {
 }
 
 
+def offline_act(folder, tool):
+    """act has no network. So the caches first get what the action installs, and the releases."""
+    act = Act(folder, tool.env, WITHOUT_NETWORK)
+    subprocess.run(["uv", "venv", "--python", ">=3.10"], cwd=folder, check=True)
+    install = ["uv", "pip", "install", "--python", ".venv", "--editable", act.source]
+    subprocess.run(install, cwd=folder, check=True)
+    return act
+
+
+def test_a_job_from_init_try_names_the_release_and_the_step(tmp_path):
+    tool = Tool(tmp_path / "project", dict(os.environ))
+    shutil.copytree(Path(__file__).parents[2] / "examples" / "llama-7b", tool.folder)
+    tool.write(".gitignore", "driftbisect-out")
+    git.git(tool.folder, "init")
+    assert tool("init", "--try", "--action", f"{REPOSITORY}@{COMMIT}").code == 0
+    base, pins = git.commit(tool.folder), (tool.folder / "requirements.txt").read_text()
+    tool.write("requirements.txt", pins.replace("0.17.5", "0.17.6"))
+    event = pull_request(base, git.commit(tool.folder), author="Bot")
+
+    act = offline_act(tmp_path, tool)
+    assert tool("matrix", "--base", base, "-k", "zero2.json and fp32 and accum1").code == 0
+    run = act(tool.folder, "driftbisect", "pull_request", event, UV_OFFLINE="1")
+
+    assert run.jobs == {"driftbisect": "failure"}
+    assert "job: NOT SAFE: 1 case got worse; see deepspeed 0.17.6" in run.summary
+    assert "runs part at step 1 in the backward pass" in run.summary
+
+
 @pytest.mark.parametrize("name", PULL_REQUESTS)
 def test_only_an_upgrade_that_reaches_the_team_is_red(tmp_path, name):
     bumps, expected = PULL_REQUESTS[name]
@@ -66,11 +96,7 @@ def test_only_an_upgrade_that_reaches_the_team_is_red(tmp_path, name):
     lock(bumps)
     event = pull_request(base, git.commit(tool.folder), author="Bot")
 
-    # act has no network. So the caches first get what the action installs, and the releases.
-    act = Act(tmp_path, tool.env, WITHOUT_NETWORK)
-    subprocess.run(["uv", "venv", "--python", ">=3.10"], cwd=tmp_path, check=True)
-    install = ["uv", "pip", "install", "--python", ".venv", "--editable", act.source]
-    subprocess.run(install, cwd=tmp_path, check=True)
+    act = offline_act(tmp_path, tool)
     deepspeed_cases = "(zero or trainer) and ours.json"
     assert tool("matrix", "--base", base, "-k", deepspeed_cases).code in (0, 1)
     run = act(tool.folder, "driftbisect", "pull_request", event, UV_OFFLINE="1")

@@ -1,6 +1,6 @@
 """Writes what a case computed as a trace file, which the outer tool compares with another stack's.
 
-The format is described in docs/drift.md.
+The format is described in docs/formats.md.
 """
 
 from __future__ import annotations

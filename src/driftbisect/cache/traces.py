@@ -1,4 +1,4 @@
-"""Keeps the trace files that cases write, and reads them. docs/drift.md describes the format."""
+"""Keeps the trace files that cases write, and reads them. docs/formats.md describes the format."""
 
 import zipfile
 from dataclasses import dataclass

@@ -49,7 +49,7 @@ class ProbeOptions:
         example="10",
         default=1,
         read=parsing.whole_number(1, 1000),
-        see="bisect.md#chance",
+        see="verdicts.md#chance",
     )
     rerun: bool = option(
         "--rerun",

@@ -1,6 +1,6 @@
 """Collects what a traced command's processes wrote into one file, and reads such a file.
 
-docs/trace.md describes the format, and `environments/startup/tracing/tracer.py` the kinds.
+docs/formats.md describes the format, and `environments/startup/tracing/tracer.py` the kinds.
 """
 
 import array
