@@ -44,6 +44,7 @@ def tiny(real):
 def test_models_and_data_shrink_however_they_are_loaded(real, tiny, stack):
     adapter = {
         "peft_type": "LORA",
+        "base_model_name_or_path": "model",
         "r": 8,
         "target_modules": ["q_proj"],
         "layers_to_transform": [30],
@@ -68,6 +69,7 @@ def test_models_and_data_shrink_however_they_are_loaded(real, tiny, stack):
         "built": [64, 2, 32000, 4],
         "t5": [1, 3, 32128],
         "adapter": [["1", 64, 8, True]],
+        "adapter alone": [True],
         "own adapter": [2.0],
         "small.jsonl": [512, 511, 128, 512, 512, 52],
         "large.jsonl": [512, 511, 128, 512, 512, 52],

@@ -17,7 +17,7 @@ from driftbisect.probes.calibration import calibrate, needs_baseline, note_what_
 from driftbisect.probes.prober import Prober
 from driftbisect.stacks.builder import StackBuilder
 from driftbisect.workloads.base import all_cases, requirements
-from driftbisect.workloads.command import miniature
+from driftbisect.workloads.command.miniature import blind_spots
 from driftbisect.workloads.command.what_ran import skip
 
 
@@ -76,7 +76,7 @@ def check_stack(
     for result in results.values():
         if baseline is None:
             note_what_was_read(prober.recorder, result)
-            if not result.failed and (reason := miniature.learns_nothing(result)):
+            if not result.failed and (reason := blind_spots.learns_nothing(result)):
                 skip(result, reason)
         elif result.signature in UNLIKE_THE_BASELINE:
             result.reproduce = prober.reproducer.check(stack, result.case)

@@ -7,8 +7,8 @@ from driftbisect.cache import traces
 from driftbisect.model.judgement import Distance, NotJudged
 from driftbisect.model.result import Result
 from driftbisect.model.stack import Stack
-from driftbisect.workloads.command import miniature
 from driftbisect.workloads.command.baseline import MetricBaseline
+from driftbisect.workloads.command.miniature import blind_spots
 from driftbisect.workloads.command.tracing.baseline import TraceBaseline
 
 NO_VALUES = NotJudged("left no values to compare")
@@ -31,7 +31,7 @@ class Baseline:
         if self.command:
             found = self.command.distance(old, new) or NO_VALUES
             is_alike = isinstance(found, Distance) and found.ratio <= 1
-            if is_alike and (hidden := miniature.hidden_difference(old, new)):
+            if is_alike and (hidden := blind_spots.hidden_difference(old, new)):
                 return Distance(size=None, limit=0.0, message=hidden)
             return found
         if old.alterations or new.alterations:

@@ -10,7 +10,7 @@ from driftbisect.probes.prober import Prober
 from driftbisect.util.errors import Unbuildable, UsageError
 from driftbisect.util.text import count, last_lines, some
 from driftbisect.workloads.base import Workload
-from driftbisect.workloads.command import metrics, miniature
+from driftbisect.workloads.command import metrics
 from driftbisect.workloads.command.baseline import (
     FEWEST_RUNS,
     MOST_RUNS,
@@ -21,6 +21,7 @@ from driftbisect.workloads.command.baseline import (
 )
 from driftbisect.workloads.command.exit_status import CASE
 from driftbisect.workloads.command.metrics import NO_METRIC
+from driftbisect.workloads.command.miniature import blind_spots
 from driftbisect.workloads.command.tracing import baseline as tracing
 from driftbisect.workloads.command.tracing.baseline import TraceBaseline
 from driftbisect.workloads.command.tracing.job_trace import traced_steps_of
@@ -82,7 +83,7 @@ def _measure_traces(prober: Prober, name: str, variant: Variant) -> Baseline:
             return Baseline(variant.stack)
         if not result.trace:
             raise NoBaseline(f"{name} gives no baseline: {_with_its_log(result)}")
-        if reason := miniature.learns_nothing(result):
+        if reason := blind_spots.learns_nothing(result):
             raise NoBaseline(f"{name} gives no baseline: {reason}.")
         if not runs:
             note_what_was_read(prober.recorder, result)

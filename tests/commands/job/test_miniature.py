@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from driftbisect.model.result import Alteration, Result
-from driftbisect.workloads.command import miniature
+from driftbisect.workloads.command.miniature import CANNOT, blind_spots, limits
 
 RANK = """
 import json, os, sys, lib
@@ -170,11 +170,11 @@ def test_nothing_is_left_outside_the_copy(job, tmp_path):
     ],
 )
 def test_a_job_that_cannot_be_shrunk_is_stopped_with_the_cause(job, monkeypatch, line, cause):
-    monkeypatch.setattr(miniature, "MOST_MEMORY", 80 << 20)
-    monkeypatch.setattr(miniature, "MOST_WRITTEN", 8 << 20)
+    monkeypatch.setattr(limits, "MOST_MEMORY", 80 << 20)
+    monkeypatch.setattr(limits, "MOST_WRITTEN", 8 << 20)
     result = job(line, tiny=True)
     assert result.outcome == "skip"
-    assert result.message.startswith(miniature.CANNOT) and cause in result.message
+    assert result.message.startswith(CANNOT) and cause in result.message
 
 
 def test_a_release_that_the_shrinking_does_not_fit_is_not_blamed_for_that(job):
@@ -206,7 +206,7 @@ def test_a_default_that_changes_is_not_hidden_by_cutting_both_to_one_size():
         cut = Alteration(kind=kind, name="max_length", before=before, after="256")
         return Result(case="run", outcome="pass", alterations=[cut])
 
-    hidden = miniature.hidden_difference(run("training", "1024"), run("training", "2048"))
+    hidden = blind_spots.hidden_difference(run("training", "1024"), run("training", "2048"))
     assert hidden == "at full size, max_length changes from 1024 to 2048"
-    assert not miniature.hidden_difference(run("training", "1024"), run("training", "1024"))
-    assert not miniature.hidden_difference(run("output", "1024"), run("output", "2048"))
+    assert not blind_spots.hidden_difference(run("training", "1024"), run("training", "1024"))
+    assert not blind_spots.hidden_difference(run("output", "1024"), run("output", "2048"))

@@ -44,9 +44,18 @@ t5 = transformers.AutoModelForSeq2SeqLM.from_config(
 tokens = torch.tensor([[5, 31999, 7]], device="cuda:0")
 seen["t5"] = list(t5.cuda()(input_ids=tokens, labels=tokens).logits.shape)
 
+if "qwen2_5_vl" in transformers.CONFIG_MAPPING:
+    flat = {"hidden_size": 3584, "num_attention_heads": 28, "model_type": "qwen2_5_vl"}
+    flat["rope_scaling"] = {"type": "mrope", "mrope_section": [16, 24, 24]}
+    Path("config.json").write_text(json.dumps(flat))
+    text = transformers.AutoConfig.from_pretrained(".").text_config
+    assert (text.hidden_size, text.rope_scaling["mrope_section"]) == (64, [2, 3, 3])
+
 adapted = peft.PeftModel.from_pretrained(model, "adapter")
 lora = {n: p for n, p in adapted.named_parameters() if "lora_B" in n}
 seen["adapter"] = [[n.split(".")[4], *p.shape, bool(p.any())] for n, p in lora.items()]
+direct = auto.from_pretrained("adapter")
+seen["adapter alone"] = [bool(p.any()) for n, p in direct.named_parameters() if "lora_B" in n]
 for parameter in lora.values():
     parameter.data.fill_(2)
 adapted.save_pretrained("own")

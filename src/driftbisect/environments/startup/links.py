@@ -10,11 +10,11 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from .patching import Function, after_import, wrap
+from .patching import Function, wrap_on_import
 
 
 def watch() -> None:
-    after_import("fsspec.implementations.local", lambda m: wrap(m.LocalFileSystem, "info", _info))
+    wrap_on_import("fsspec.implementations.local", "LocalFileSystem.info", _info)
 
 
 def _info(usual: Function, *arguments: Any, **options: Any) -> Any:

@@ -47,6 +47,16 @@ def wrap(owner: Any, name: str, wrapper: Function) -> None:
     setattr(owner, name, classmethod(call) if is_a_classmethod else call)
 
 
+def wrap_on_import(module: str, name: str, wrapper: Function) -> None:
+    """Wrap a function of the module once that is imported. Its name may be "Class.method"."""
+
+    def wrap_now(imported: ModuleType) -> None:
+        owner, _, function = name.rpartition(".")
+        wrap(getattr(imported, owner, None) if owner else imported, function, wrapper)
+
+    after_import(module, wrap_now)
+
+
 def wrap_constructor(torch: Any, name: str, wrapper: Function) -> None:
     """Wrap a function such as `torch.zeros`, which torch itself knows by its identity."""
     with contextlib.suppress(ImportError):  # for `with torch.device(...)`

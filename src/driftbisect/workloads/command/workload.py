@@ -30,7 +30,7 @@ from driftbisect.workloads.command import (
 from driftbisect.workloads.command.exit_status import CASE
 from driftbisect.workloads.command.guarding import Guard
 from driftbisect.workloads.command.leftovers import Leftovers
-from driftbisect.workloads.command.miniature import Miniature
+from driftbisect.workloads.command.miniature.run import Miniature
 from driftbisect.workloads.command.options import FOLLOW_SECONDS, CommandOptions
 from driftbisect.workloads.command.run_folder import RunFolder
 from driftbisect.workloads.command.tracing.traced_run import Budget, add_trace
@@ -140,7 +140,8 @@ class Command(Workload):
             readings = metrics.Readings(self.metrics, self._line, folder.current)
             miniature = None
             if self.job.tiny:
-                checkpoints, has_gpus = traces.saver / "checkpoints", bool(self.hardware.gpus)
+                checkpoints = traces.saver / f"checkpoints-{_hook_sources()}"
+                has_gpus = bool(self.hardware.gpus)
                 miniature = Miniature(folder, self.job.tiny_length, checkpoints, has_gpus)
             with leftovers.watching(folder.current, folder.recording, self.timeout):
                 result, stopped = self._execute(top, folder, readings, miniature)
@@ -202,7 +203,11 @@ class Command(Workload):
                     lambda: (
                         guard.reason_to_stop()
                         or budget.reason_to_stop()
-                        or (miniature.reason_to_stop(process.descendants()) if miniature else "")
+                        or (
+                            miniature.limits.reason_to_stop(process.descendants())
+                            if miniature
+                            else ""
+                        )
                     )
                 )
             code = process.wait(self.timeout)
@@ -243,5 +248,5 @@ class Command(Workload):
 @functools.cache
 def _hook_sources() -> str:
     """Return a digest of the startup hook. Runs are compared only with those under the same one."""
-    sources = sorted(HOOK.parents[1].rglob("*.py"))
+    sources = [*sorted(HOOK.parents[1].rglob("*.py")), paths.CHECKS / "harness" / "shrinking.py"]
     return paths.digest([file.read_bytes() for file in sources])

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..patching import Function, after_import, wrap
+from ..patching import Function, after_import, wrap, wrap_on_import
 from .stopping import folder
 
 _VARIABLES = {
@@ -47,7 +47,7 @@ def switch_off() -> None:
     after_import("wandb", _switch_off_wandb)
     after_import("mlflow.tracking._tracking_service.utils", _keep_mlflow_local)
     after_import("huggingface_hub.hf_api", _switch_off_the_hub)
-    after_import("huggingface_hub._login", lambda module: wrap(module, "login", _nothing))
+    wrap_on_import("huggingface_hub._login", "login", _nothing)
     after_import("huggingface_hub.repocard", _ask_for_no_model_card)
     for name in _PUSHERS:
         after_import(name, lambda m: wrap(vars(m)[_PUSHERS[m.__name__]], "push_to_hub", _nothing))

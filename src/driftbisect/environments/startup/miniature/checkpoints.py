@@ -10,6 +10,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,47 +20,45 @@ from typing import Any
 
 from .reporting import refuse
 
-# These say where a config came from, or how it is run, and not what the model is.
-_INCIDENTAL = ("_commit_hash", "_name_or_path", "transformers_version", "_attn_implementation")
-_KEPT_VARIABLES = (
-    "DRIFTBISECT_HOOK",
-    "DRIFTBISECT_BYTECODE",
-    "DRIFTBISECT_HARNESS",
-    "DRIFTBISECT_TINY",
-)
-_OF_A_RANK = ("DRIFTBISECT_", "ACCELERATE_", "FSDP_", "RANK", "LOCAL_RANK", "WORLD_SIZE")
+FOLDER = Path(os.environ["DRIFTBISECT_CHECKPOINTS"])
+# The program that saves gets none of these, except for what it needs to find its code.
+_OF_THE_JOB = ("DRIFTBISECT_", "ACCELERATE_", "FSDP_", "RANK", "LOCAL_RANK", "WORLD_SIZE")
+_KEPT = re.compile(r"DRIFTBISECT_(HOOK|BYTECODE|HARNESS|TINY)")
+
+Fields = dict[str, Any]
 
 
-def of_a_model(cls: type, fields: dict[str, Any], generation: str | None) -> Path:
-    """Return a folder with the model of this config.json, which the job loads as a `cls`."""
-    fields = {name: value for name, value in fields.items() if name not in _INCIDENTAL}
-    files = {"config.json": json.dumps(fields, indent=2), "generation_config.json": generation}
-    return _folder(files, {"fields": fields, "class": _importable(cls)})
+def of_a_model(cls: type, published: Fields, fields: Fields, generation: Path | None) -> Path:
+    """Return a folder with a model that the job loads as a `cls`.
+
+    `published` is its real config.json, which every stack reads alike, and `fields` the shrunk one.
+    """
+    # The other keys say where a config was found.
+    published, fields = (
+        {k: v for k, v in one.items() if k[0] != "_"} for one in (published, fields)
+    )
+    files = {
+        "config.json": json.dumps(fields, indent=2),
+        "generation_config.json": generation.read_text("utf-8") if generation else "",
+    }
+    identity = [published, files["generation_config.json"], fields.get("sliding_window")]
+    return _folder(identity, {"fields": fields, "class": _importable(cls)}, files)
 
 
 def of_an_adapter(base: Any, adapter: Any) -> Path:
     """Return a folder with an adapter of this config, for a model like this one."""
     with tempfile.TemporaryDirectory() as folder:
         adapter.save_pretrained(folder)
-        config = Path(folder, "adapter_config.json").read_text("utf-8")
+        config = json.loads(Path(folder, "adapter_config.json").read_bytes())
     fields = {**base.config.to_dict(), "architectures": None}
     fields.pop("quantization_config", None)
-    request = {"fields": fields, "class": _importable(type(base)), "adapter": json.loads(config)}
     # Other releases write other keys into both configs, and must still find this folder.
-    targets = (
-        adapter.target_modules
-        if isinstance(adapter.target_modules, str)
-        else sorted(adapter.target_modules or ())
+    sets = [sorted(config.get(name) or ()) for name in ("target_modules", "modules_to_save")]
+    shapes = [config.get(name) for name in ("peft_type", "r", "layers_to_transform", "use_dora")]
+    identity = [base.name_or_path, fields.get("vocab_size"), sets, list(filter(None, shapes))]
+    return _folder(
+        identity, {"fields": fields, "class": _importable(type(base)), "adapter": config}, {}
     )
-    identity = [
-        base.name_or_path,
-        base.config.to_dict().get("vocab_size"),
-        adapter.peft_type,
-        getattr(adapter, "r", None),
-        targets,
-        sorted(getattr(adapter, "modules_to_save", None) or ()),
-    ]
-    return _folder({}, request, identity)
 
 
 def _importable(cls: type) -> tuple[str, str]:
@@ -67,10 +66,9 @@ def _importable(cls: type) -> tuple[str, str]:
     return next((c.__module__, c.__name__) for c in cls.__mro__ if c.__module__ != "__main__")
 
 
-def _folder(files: dict[str, str | None], request: dict[str, Any], identity: object = None) -> Path:
-    digest = hashlib.sha256(json.dumps(identity or files, default=str).encode()).hexdigest()
-    folder = Path(os.environ["DRIFTBISECT_CHECKPOINTS"], digest[:24])
-    folder.parent.mkdir(parents=True, exist_ok=True)
+def _folder(identity: object, request: Fields, files: dict[str, str]) -> Path:
+    folder = FOLDER / hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()[:24]
+    FOLDER.mkdir(parents=True, exist_ok=True)
     with folder.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():
@@ -90,7 +88,7 @@ def _save_apart(request: dict[str, Any]) -> None:
     variables = {
         name: value
         for name, value in os.environ.items()
-        if name in _KEPT_VARIABLES or not name.startswith(_OF_A_RANK)
+        if _KEPT.fullmatch(name) or not name.startswith(_OF_THE_JOB)
     }
     variables |= {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
     code = f"from {__package__} import save_checkpoint; save_checkpoint.main()"

@@ -5,8 +5,7 @@ from __future__ import annotations
 import importlib
 import math
 import os
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..patching import after_import
 from . import harness
@@ -37,28 +36,41 @@ def _adapt(deepspeed: Any) -> None:
     vars(importlib.import_module(f"{adam}.cpu_adam"))["CPUAdamBuilder"] = _OffloadedAdam
 
 
+class _Adam(NamedTuple):
+    rate: float
+    beta1: float
+    beta2: float
+    epsilon: float
+    decay: float
+    corrects_bias: bool
+    is_adamw: bool
+
+    def step(self, number: int, weight: Tensor, gradient: Tensor, *moments: Tensor) -> None:
+        """Like the kernels, compute in float32 and store in each tensor's own type."""
+        values, gradient, betas = weight.float(), gradient.float(), (self.beta1, self.beta2)
+        gradient = gradient if self.is_adamw else gradient + self.decay * values
+        mean = moments[0].float().lerp(gradient, 1 - self.beta1)
+        square = moments[1].float().lerp(gradient.square(), 1 - self.beta2)
+        first, second = (1 - beta ** int(number) if self.corrects_bias else 1.0 for beta in betas)
+        direction = mean / first / (square.sqrt() / math.sqrt(second) + self.epsilon)
+        direction = direction + self.decay * values if self.is_adamw else direction
+        weight.copy_(values - self.rate * direction)
+        moments[0].copy_(mean)
+        moments[1].copy_(square)
+
+
 class _FusedAdam:
     """Stands in for the op's builder, and for the op."""
 
-    def load(self) -> Any:
+    def load(self) -> _FusedAdam:
         gave_way("FusedAdam's kernel", "CUDA", "torch")
-        return SimpleNamespace(multi_tensor_adam=self._step)
+        return self
 
-    def _step(self, _: int, __: Tensor, tensors: list[list[Tensor]], *settings: Any) -> None:
-        rate, beta1, beta2, epsilon, step, is_adamw, corrects, decay = settings
+    def multi_tensor_adam(self, _: int, __: Tensor, tensors: list[Any], *settings: Any) -> None:
+        rate, beta1, beta2, epsilon, number, is_adamw, corrects_bias, decay = settings
+        adam = _Adam(rate, beta1, beta2, epsilon, decay, corrects_bias, is_adamw)
         for gradient, weight, *moments in zip(*tensors):  # noqa: B905
-            _adam(
-                weight,
-                gradient,
-                moments,
-                step,
-                rate,
-                (beta1, beta2),
-                epsilon,
-                decay,
-                corrects,
-                is_adamw,
-            )
+            adam.step(number, weight, gradient, *moments)
 
 
 class _OffloadedAdam:
@@ -74,41 +86,5 @@ class _OffloadedAdam:
     def destroy_adam(self, _: int) -> None:
         pass
 
-    def adam_update(self, _: int, step: int, *arguments: Any) -> None:
-        rate, beta1, beta2, epsilon, decay, corrects, weight, gradient, *moments = arguments
-        _adam(
-            weight,
-            gradient,
-            moments,
-            step,
-            rate,
-            (beta1, beta2),
-            epsilon,
-            decay,
-            corrects,
-            self._is_adamw,
-        )
-
-
-def _adam(
-    weight: Tensor,
-    gradient: Tensor,
-    moments: list[Tensor],
-    step: int,
-    rate: float,
-    betas: tuple[float, float],
-    epsilon: float,
-    decay: float,
-    corrects: bool,
-    is_adamw: bool,
-) -> None:
-    """Like the kernels, compute in float32 and store in each tensor's own type."""
-    values, gradient = weight.float(), gradient.float()
-    gradient = gradient if is_adamw else gradient + decay * values
-    mean = moments[0].float().lerp(gradient, 1 - betas[0])
-    square = moments[1].float().lerp(gradient.square(), 1 - betas[1])
-    first, second = (1 - beta ** int(step) if corrects else 1.0 for beta in betas)
-    direction = mean / first / (square.sqrt() / math.sqrt(second) + epsilon)
-    weight.copy_(values - rate * (direction + decay * values if is_adamw else direction))
-    moments[0].copy_(mean)
-    moments[1].copy_(square)
+    def adam_update(self, _: int, number: int, *arguments: Any) -> None:
+        _Adam._make([*arguments[:6], self._is_adamw]).step(number, *arguments[6:])

@@ -7,7 +7,7 @@ import os
 import re
 from typing import Any
 
-from ..patching import Function, after_import, wrap
+from ..patching import Function, after_import, wrap, wrap_on_import
 from .reporting import gave_way
 
 # Each switch of TrainingArguments or a subclass, with the package behind it.
@@ -23,18 +23,14 @@ _GPU_OPTIMIZER = re.compile(r"paged_|\dbit|bnb|apex")
 
 
 def install() -> None:
-    after_import(
-        "transformers.utils.import_utils",
-        lambda m: wrap(m, "is_torch_bf16_gpu_available", lambda _: True),
-    )
+    wrap_on_import("transformers.utils.import_utils", "is_torch_bf16_gpu_available", lambda _: True)
     after_import("transformers.training_args", _adapt_arguments)
     after_import("transformers.modeling_utils", _adapt_models)
     after_import("accelerate.state", _adapt_accelerate)
     for name in ("transformers.integrations.fsdp", "transformers.modeling_utils"):
         after_import(name, _read_weights_on_every_rank)
-    after_import(
-        "accelerate.utils.dataclasses",
-        lambda m: wrap(m.FullyShardedDataParallelPlugin, "__post_init__", _plan_fsdp),
+    wrap_on_import(
+        "accelerate.utils.dataclasses", "FullyShardedDataParallelPlugin.__post_init__", _plan_fsdp
     )
     after_import("liger_kernel.transformers.monkey_patch", _apply_no_liger)
     after_import("bitsandbytes.optim", _use_plain_optimizers)

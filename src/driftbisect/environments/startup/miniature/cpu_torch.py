@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from .. import events
-from ..patching import Function, after_import, wrap, wrap_constructor
+from ..patching import Function, after_import, wrap, wrap_constructor, wrap_on_import
 from .reporting import gave_way, refuse
 from .sizes import RANKS
 
@@ -38,15 +38,11 @@ def install() -> None:
     os.environ["TORCHDYNAMO_DISABLE"] = "1"
     after_import("torch", _keep_tensors_here)
     after_import("torch", _answer_for_cuda)
-    after_import("torch.amp.autocast_mode", lambda m: wrap(m.autocast, "__init__", _autocast))
-    after_import(
-        "triton.runtime.jit", lambda m: wrap(m.KernelInterface, "__getitem__", _launch_kernel)
-    )
+    wrap_on_import("torch.amp.autocast_mode", "autocast.__init__", _autocast)
+    wrap_on_import("triton.runtime.jit", "KernelInterface.__getitem__", _launch_kernel)
     after_import("torch.distributed.distributed_c10d", _use_gloo)
-    after_import("torch.distributed.device_mesh", lambda m: wrap(m, "init_device_mesh", _mesh))
-    after_import(
-        "torch.nn.parallel.distributed", lambda m: wrap(m.DistributedDataParallel, "__init__", _ddp)
-    )
+    wrap_on_import("torch.distributed.device_mesh", "init_device_mesh", _mesh)
+    wrap_on_import("torch.nn.parallel.distributed", "DistributedDataParallel.__init__", _ddp)
     after_import("torch.distributed.fsdp.fully_sharded_data_parallel", _adapt_fsdp1)
 
 

@@ -7,7 +7,7 @@ import importlib
 from pathlib import Path
 from typing import Any
 
-from ..patching import Function, after_import, wrap
+from ..patching import Function, wrap_on_import
 from . import ranks, settings, sharding
 from .reporting import ON_A_GPU, altered, gave_way
 
@@ -22,14 +22,8 @@ _DEFAULT_SCALE_POWER, _MOST_SCALE_POWER = 16, 10
 
 
 def install() -> None:
-    after_import(
-        "accelerate.utils.deepspeed",
-        lambda m: wrap(m.HfDeepSpeedConfig, "__init__", _read_by_accelerate),
-    )
-    after_import(
-        "deepspeed.runtime.config",
-        lambda m: wrap(m.DeepSpeedConfig, "__init__", _read_by_deepspeed),
-    )
+    wrap_on_import("accelerate.utils.deepspeed", "HfDeepSpeedConfig.__init__", _read_by_accelerate)
+    wrap_on_import("deepspeed.runtime.config", "DeepSpeedConfig.__init__", _read_by_deepspeed)
 
 
 def _read_by_accelerate(usual: Function, holder: Any, *arguments: Any, **options: Any) -> None:

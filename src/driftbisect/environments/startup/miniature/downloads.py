@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 from typing import Any
 
-from ..patching import Function, after_import, wrap
+from ..patching import Function, wrap_on_import
 from .reporting import altered, refuse
 
 _WEIGHTS = [
@@ -24,10 +24,8 @@ _WEIGHTS = [
 
 
 def install() -> None:
-    after_import("huggingface_hub.file_download", lambda m: wrap(m, "hf_hub_download", _one_file))
-    after_import(
-        "huggingface_hub._snapshot_download", lambda m: wrap(m, "snapshot_download", _all_files)
-    )
+    wrap_on_import("huggingface_hub.file_download", "hf_hub_download", _one_file)
+    wrap_on_import("huggingface_hub._snapshot_download", "snapshot_download", _all_files)
 
 
 def _one_file(usual: Function, repo_id: str, filename: str, **options: Any) -> Any:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..patching import Function, after_import, wrap
+from ..patching import Function, after_import, wrap, wrap_on_import
 from . import ranks
 from .sizes import RANKS
 
@@ -43,11 +43,8 @@ def take_over() -> None:
         code = f"from {program} import main; main()"
         os.execv(sys.executable, [sys.executable, "-c", code, *sys.argv[1:]])
     after_import("accelerate.commands.launch", _shrink_accelerate)
-    after_import("torch.distributed.launcher.api", lambda api: wrap(api, "launch_agent", _agent))
-    after_import(
-        "torch.distributed.distributed_c10d",
-        lambda module: wrap(module, "init_process_group", ranks.join_here),
-    )
+    wrap_on_import("torch.distributed.launcher.api", "launch_agent", _agent)
+    wrap_on_import("torch.distributed.distributed_c10d", "init_process_group", ranks.join_here)
 
 
 def _launch(launcher: str, arguments: Sequence[str]) -> NoReturn:

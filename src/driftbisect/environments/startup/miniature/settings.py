@@ -1,12 +1,10 @@
 """Cuts the job's settings: its batches, lengths, steps and intervals.
 
-The rules go by the names of settings, which scripts share. They apply wherever a library sees
-those: in flags, YAML files and transformers' arguments, and in calls of schedules and tokenizers.
+The rules go by the names of settings, which scripts share. `setting_sources.py` applies them.
 """
 
 from __future__ import annotations
 
-import inspect
 import os
 import re
 from collections.abc import MutableMapping
@@ -14,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from ..guard import stopping, users_files
-from ..patching import Function, after_import, wrap
 from . import ranks, sizes
 from .reporting import altered
 
@@ -63,22 +60,6 @@ _FOLDER = re.compile(r"(output|out|save|logging|log)_(dir|path)")
 accumulation: int | None = None
 # The lengths of rows that the settings have asked for, before they were cut.
 lengths: set[int] = set()
-
-
-def install() -> None:
-    after_import("argparse", lambda m: wrap(m.ArgumentParser, "parse_known_args", _parse_flags))
-    after_import(
-        "transformers.hf_argparser", lambda m: wrap(m.HfArgumentParser, "parse_dict", _parse_dict)
-    )
-    after_import(
-        "transformers.training_args",
-        lambda m: wrap(m.TrainingArguments, "__post_init__", _check_arguments),
-    )
-    after_import("yaml", lambda module: wrap(module, "load", _read_yaml))
-    after_import("datasets.arrow_dataset", lambda m: wrap(m.Dataset, "map", _map_rows))
-    after_import("transformers.optimization", _cut_schedules)
-    after_import("transformers.tokenization_utils_base", _cut_lengths)
-    after_import("accelerate.accelerator", lambda m: wrap(m.Accelerator, "__init__", _cut_options))
 
 
 def cut(settings: Settings) -> None:
@@ -168,74 +149,3 @@ def _elsewhere(name: str, folder: str) -> str:
     if Path(path).is_dir():
         scratch.mkdir(exist_ok=True)
     return str(scratch)
-
-
-def _parse_flags(usual: Function, *arguments: Any, **options: Any) -> Any:
-    flags, rest = usual(*arguments, **options)
-    if not hasattr(flags, "training_script"):  # see launchers.py for those of accelerate
-        cut(vars(flags))
-    return flags, rest
-
-
-def _parse_dict(usual: Function, *arguments: Any, **options: Any) -> Any:
-    groups = usual(*arguments, **options)
-    for group in groups:
-        cut(vars(group))
-    return groups
-
-
-def _read_yaml(usual: Function, *arguments: Any, **options: Any) -> Any:
-    content = usual(*arguments, **options)
-    sections = [content]
-    for section in sections:
-        if isinstance(section, dict) and all(isinstance(name, str) for name in section):
-            cut(section)
-            inner = (one for one in section.values() if isinstance(one, dict))
-            sections += [one for one in inner if not any(one is seen for seen in sections)]
-    return content
-
-
-def _check_arguments(usual: Function, arguments: Any) -> None:
-    settings = vars(arguments)
-    cut(settings)
-    if settings.get("push_to_hub"):
-        _set(settings, "push_to_hub", False, "output")
-    if settings["report_to"] not in (None, "none", ["none"], []):
-        altered("output", "report_to", settings["report_to"], "none")
-    settings["report_to"] = "none"
-    usual(arguments)
-    cut(settings.get("fsdp_config") or {})
-
-
-def _cut_options(usual: Function, *arguments: Any, **options: Any) -> Any:
-    cut(options)
-    return usual(*arguments, **options)
-
-
-def _map_rows(usual: Function, *arguments: Any, **options: Any) -> Any:
-    """So few rows are not worth a process."""
-    if (count := options.pop("num_proc", None)) and count > 1:
-        altered("output", "num_proc", count, 1)
-    return usual(*arguments, **options)
-
-
-def _cut_schedules(optimization: Any) -> None:
-    def schedule(usual: Function, *arguments: Any, **options: Any) -> Any:
-        call = inspect.signature(usual).bind(*arguments, **options)
-        if _is_a_number(call.arguments.get("num_warmup_steps")):
-            _limit(call.arguments, "num_warmup_steps", _LIMITS, "training")
-        return usual(*call.args, **call.kwargs)
-
-    for name in [name for name in vars(optimization) if re.match(r"get_\w*schedule", name)]:
-        wrap(optimization, name, schedule)
-
-
-def _cut_lengths(tokenization: Any) -> None:
-    def strategies(usual: Function, *arguments: Any, **options: Any) -> Any:
-        padding, truncation, length, *rest = usual(*arguments, **options)
-        if length and length > sizes.LENGTH and truncation.value != "do_not_truncate":
-            altered("training", "the tokenizer's max_length", length, sizes.LENGTH)
-            length = sizes.LENGTH
-        return padding, truncation, length, *rest
-
-    wrap(tokenization.PreTrainedTokenizerBase, "_get_padding_truncation_strategies", strategies)

@@ -9,7 +9,7 @@ import os
 from typing import Any
 
 from .. import events
-from ..patching import Function, after_import, wrap
+from ..patching import Function, after_import, wrap_on_import
 from .reporting import refuse
 
 # "DeepSpeed" or "FSDP", if the job's settings ask for it.
@@ -24,12 +24,13 @@ def expect(method: str) -> None:
 
 
 def install() -> None:
-    after_import("deepspeed.runtime.engine", lambda m: wrap(m.DeepSpeedEngine, "__init__", _keep))
-    after_import(
+    wrap_on_import("deepspeed.runtime.engine", "DeepSpeedEngine.__init__", _keep)
+    wrap_on_import(
         "torch.distributed.fsdp.fully_sharded_data_parallel",
-        lambda module: wrap(module.FullyShardedDataParallel, "__init__", _keep),
+        "FullyShardedDataParallel.__init__",
+        _keep,
     )
-    after_import("accelerate.accelerator", lambda m: wrap(m.Accelerator, "prepare", _prepare))
+    wrap_on_import("accelerate.accelerator", "Accelerator.prepare", _prepare)
     after_import("torch.optim.optimizer", _watch_steps)
 
 

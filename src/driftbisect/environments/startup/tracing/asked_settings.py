@@ -6,14 +6,14 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ..patching import after_import, wrap
+from ..patching import wrap_on_import
 
 _IN_THE_FORMULA = ("betas", "eps", "weight_decay", "momentum")
 BY_OPTIMIZER: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
 def watch() -> None:
-    after_import("transformers.trainer", lambda m: wrap(m.Trainer, "create_optimizer", _create))
+    wrap_on_import("transformers.trainer", "Trainer.create_optimizer", _create)
 
 
 def _create(usual: Callable[..., Any], trainer: Any, *arguments: Any, **options: Any) -> Any:

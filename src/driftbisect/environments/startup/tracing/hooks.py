@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..guard import stopping
-from ..patching import Function, after_import, wrap
+from ..patching import Function, wrap, wrap_on_import
 from . import asked_settings, ties
 from .models import Module
 from .tracer import Tracer
@@ -120,7 +120,7 @@ def _watch_saves(torch: Any, current: Callable[[], Tracer | None]) -> None:
         return usual(*arguments, **options)
 
     wrap(torch, "save", save)
-    after_import("safetensors.torch", lambda module: wrap(module, "save_file", save))
+    wrap_on_import("safetensors.torch", "save_file", save)
 
 
 def _watch_epochs(torch: Any, current: Callable[[], Tracer | None]) -> None:

@@ -7,7 +7,7 @@ import random
 from collections.abc import Callable
 from typing import Any
 
-from ..patching import after_import, wrap
+from ..patching import after_import, wrap, wrap_on_import
 
 # No job is likely to choose this seed, so a generator that still has it was never seeded.
 SEED = 814_602_379
@@ -32,7 +32,7 @@ def _seed() -> int:
 def seed_python() -> None:
     random.seed(_seed())
     after_import("numpy.random", lambda module: module.seed(_seed()))
-    after_import("multiprocessing.process", lambda m: wrap(m.BaseProcess, "start", _numbered))
+    wrap_on_import("multiprocessing.process", "BaseProcess.start", _numbered)
 
 
 def _numbered(start: Callable[[Any], None], process: Any) -> None:
