@@ -67,6 +67,11 @@ def shrink(fields: Fields, size: Size) -> Fields:
     return {**small, **contexts, **_state_space_heads(small, size)}
 
 
+def main_sizes(fields: Fields) -> tuple[int, int, int]:
+    """Return the model's width, its depth and its vocabulary. One that it lacks is 0."""
+    return _first(fields, _WIDTH), _first(fields, _DEPTH), fields.get("vocab_size") or 0
+
+
 def is_small(fields: Fields) -> bool:
     """Return whether the model, and each that is nested in it, is no larger than a shrunk one."""
     nested = [v for name, v in fields.items() if isinstance(v, dict) and name.endswith("_config")]

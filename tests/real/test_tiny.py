@@ -123,6 +123,7 @@ def test_a_loop_for_a_cluster_trains_on_two_cpu_ranks(real, tiny, stack, launche
             in run.stdout
         )
         assert run.altered["train_batch_size"] == ("512", "8")
+        assert run.altered["reduce_bucket_size"] == ("500000000", str(32000 * 64))
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,7 @@ def _load_adapter(usual: Function, model: Any, *arguments: Any, **options: Any) 
 def _inject_adapter(
     usual: Function, tuner: Any, model: Any, adapter_name: str, *rest: Any, **options: Any
 ) -> Any:
+    models.trained_in_full.clear()
     _keep_to_layers(tuner.peft_config[adapter_name], model)
     return usual(tuner, model, adapter_name, *rest, **options)
 

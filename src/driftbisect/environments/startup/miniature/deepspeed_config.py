@@ -8,15 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ..patching import Function, wrap_on_import
-from . import ranks, settings, sharding
+from . import models, ranks, settings, sharding
 from .reporting import ON_A_GPU, altered, gave_way
 
-# With these, a tiny model still fills several buckets, and ZeRO-3 still partitions its weights.
-# Each has its name, DeepSpeed's default and the limit.
-_ZERO_SIZES = (
-    ("reduce_bucket_size", 500_000_000, 16_384),
-    ("stage3_param_persistence_threshold", 100_000, 640),
-)
+# A weight of fewer values is never partitioned in ZeRO-3, and by default no tiny layer would be.
+_DEFAULT_THRESHOLD, _MOST_THRESHOLD = 100_000, 640
+_DEFAULT_BUCKET, _TINY_WIDTH = 500_000_000, 64
 # From a higher loss scale, every step of a short run may overflow.
 _DEFAULT_SCALE_POWER, _MOST_SCALE_POWER = 16, 10
 
@@ -43,6 +40,8 @@ def _read_by_deepspeed(
     if isinstance(config, dict):
         config = copy.copy(config)
         _cut(config)
+        if isinstance(zero := config.get("zero_optimization"), dict) and models.trained_in_full:
+            config["zero_optimization"] = _with_several_buckets(zero, max(models.trained_in_full))
     usual(holder, config, *rest, **options)
 
 
@@ -61,9 +60,8 @@ def _cut(config: dict[str, Any]) -> None:
     schedule = config.get("scheduler", {}).get("params", {})
     for section in (config, zero, schedule, config.get("tensor_parallel", {})):
         settings.cut(section)
-    for name, default, limit in _ZERO_SIZES if zero.get("stage") else ():
-        if zero["stage"] == 3 or not name.startswith("stage3"):
-            _limit(zero, name, default, limit)
+    if zero.get("stage") == 3:
+        _limit(zero, "stage3_param_persistence_threshold", _DEFAULT_THRESHOLD, _MOST_THRESHOLD)
     if config.get("fp16", {}).get("enabled") is True:
         _limit(config["fp16"], "initial_scale_power", _DEFAULT_SCALE_POWER, _MOST_SCALE_POWER)
     for name in ("offload_optimizer", "offload_param"):
@@ -73,6 +71,17 @@ def _cut(config: dict[str, Any]) -> None:
     for name in ("wandb", "comet"):
         if config.pop(name, {}).get("enabled"):
             altered("output", f"DeepSpeed's {name}", "on", "off")
+
+
+def _with_several_buckets(zero: dict[str, Any], model: models.RealSize) -> dict[str, Any]:
+    """If the real gradients fill their buckets again and again, have the tiny ones do that too."""
+    zero, bucket = dict(zero), zero.get("reduce_bucket_size", _DEFAULT_BUCKET)
+    if not isinstance(bucket, str) and model.values > 2 * bucket:
+        # A weight that is larger than a bucket takes a path of its own.
+        fits = bucket >= model.vocabulary * model.width
+        limit = model.vocabulary * _TINY_WIDTH if fits else _TINY_WIDTH**2 * 4
+        _limit(zero, "reduce_bucket_size", _DEFAULT_BUCKET, limit)
+    return zero
 
 
 def _limit(section: dict[str, Any], name: str, default: int, limit: int) -> None:

@@ -10,7 +10,7 @@ import importlib
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..patching import Function, after_import, wrap, wrap_on_import
 from . import checkpoints, harness, settings, sizes
@@ -21,6 +21,17 @@ Fields = dict[str, Any]
 # The options of `from_pretrained` that say where the files are, and those that choose among them.
 _WHERE = ("cache_dir", "local_files_only", "proxies", "revision", "subfolder", "token")
 _WHICH = ("revision", "subfolder", "variant", "use_safetensors", "_commit_hash")
+
+
+class RealSize(NamedTuple):
+    # Roughly how many values its parameters have.
+    values: int
+    vocabulary: int
+    width: int
+
+
+# The language models that have been shrunk, unless the job trains only adapters.
+trained_in_full: list[RealSize] = []
 
 
 def install() -> None:
@@ -44,6 +55,11 @@ def _shrunk(fields: Fields) -> Fields:
     positions, window = max(settings.lengths, default=sys.maxsize), sizes.LENGTH // 4
     size = shrinking.Size(positions=positions, keeps_inputs=True, window=window)
     small: Fields = shrinking.shrink(complete, size)
+    width, depth, vocabulary = shrinking.main_sizes(complete.get("text_config") or complete)
+    if vocabulary:
+        trained_in_full.append(
+            RealSize((12 * width * depth + vocabulary) * width, vocabulary, width)
+        )
     _report(str(fields.get("model_type") or "model"), complete, small)
     return small
 
