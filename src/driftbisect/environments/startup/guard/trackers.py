@@ -49,8 +49,8 @@ def switch_off() -> None:
     after_import("huggingface_hub.hf_api", _switch_off_the_hub)
     wrap_on_import("huggingface_hub._login", "login", _nothing)
     after_import("huggingface_hub.repocard", _ask_for_no_model_card)
-    for name in _PUSHERS:
-        after_import(name, lambda m: wrap(vars(m)[_PUSHERS[m.__name__]], "push_to_hub", _nothing))
+    for module, owner in _PUSHERS.items():
+        wrap_on_import(module, f"{owner}.push_to_hub", _nothing)
 
 
 def _nothing(*_: Any, **__: Any) -> None:
