@@ -159,6 +159,7 @@ def test_a_checkpoint_stays_as_it_was_and_no_request_arrives(
         )
     assert (run.code, requests, content() == before) == (0, [], True)
     assert "a save" in run.result["extent"]
+    assert run.altered["pushing to the hub"] == ("on", "off")
     # By its full path, it is stopped once it has trained, before it would remove the old weights.
     assert "came to its end" in run.log or "It was stopped before it would" in run.result["extent"]
 

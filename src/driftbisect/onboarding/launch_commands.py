@@ -16,7 +16,7 @@ _SCRIPTS = (".sh", ".bash", ".slurm", ".sbatch")
 _PROMPT = re.compile(r"^\s*[$>]\s+")
 # These would start another Python than the stack's, or only let the job outlive its terminal.
 _WRAPPER = re.compile(r"\b(nohup|(uv|poetry|pdm) run)\s+|\s+&$")
-_START = r"""(\w+=("[^"]*"|'[^']*'|\S*)\s+|(exec|time)\s+|srun\s+(-\S+\s+)*)*"""
+_START = r"""(\w+=("[^"]*"|'[^']*'|(?!["'])\S*)\s+|(exec|time)\s+|srun\s+(-\S+\s+)*)*"""
 _LAUNCHER = r"torchrun|deepspeed|accelerate launch|python[\d.]* -m torch\.distributed\.\w+"
 _LAUNCH = re.compile(
     rf"{_START}((?P<launcher>{_LAUNCHER})\s|python[\d.]*\s"
@@ -106,9 +106,11 @@ def _training_lines(code: str) -> Iterator[str]:
 
 
 def _trains(line: str) -> bool:
-    started, program = _LAUNCH.match(line), _PROGRAM.search(line)
+    if not (started := _LAUNCH.match(line)):
+        return False
+    program = _PROGRAM.search(line)
     name = Path(program[0]).name if program else ""
-    if not started or (_OTHER_WORK.search(name) and "train" not in name):
+    if _OTHER_WORK.search(name) and "train" not in name:
         return False
     if started["launcher"]:
         return bool(program) or "$" in line

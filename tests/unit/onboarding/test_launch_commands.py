@@ -47,6 +47,8 @@ def test_a_command_is_read_as_people_write_it(found, readme):
         "python -m pip install trainer",
         "python search.py --train_set ours",
         "deepspeed --help",
+        pytest.param('A="b" ' * 60 + "make", id="many variables"),
+        pytest.param("a" * 500_000, id="a long line"),
         f"# {LAUNCH}",
         f"HF_TOKEN=hf_{'a1B2' * 9} {LAUNCH}",
     ],

@@ -199,17 +199,10 @@ class Command(Workload):
             if guard:
                 seconds = FOLLOW_SECONDS if self.job.follow is None else self.job.follow
                 budget = Budget(folder.trace, seconds)
-                process.stop_when(
-                    lambda: (
-                        guard.reason_to_stop()
-                        or budget.reason_to_stop()
-                        or (
-                            miniature.limits.reason_to_stop(process.descendants())
-                            if miniature
-                            else ""
-                        )
-                    )
-                )
+                reasons = [guard.reason_to_stop, budget.reason_to_stop]
+                if miniature:
+                    reasons.append(lambda: miniature.limits.reason_to_stop(process.descendants()))
+                process.stop_when(lambda: next(filter(None, (ask() for ask in reasons)), ""))
             code = process.wait(self.timeout)
         job_secrets.learn_from_processes(folder.recording)
         job_secrets.learn_from_files(self._line, folder.current)

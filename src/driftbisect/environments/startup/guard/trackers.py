@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from .. import events
 from ..patching import Function, after_import, wrap, wrap_on_import
 from .stopping import folder
 
@@ -50,17 +51,27 @@ def switch_off() -> None:
     wrap_on_import("huggingface_hub._login", "login", _nothing)
     after_import("huggingface_hub.repocard", _ask_for_no_model_card)
     for module, owner in _PUSHERS.items():
-        wrap_on_import(module, f"{owner}.push_to_hub", _nothing)
+        wrap_on_import(module, f"{owner}.push_to_hub", _push_nothing)
 
 
 def _nothing(*_: Any, **__: Any) -> None:
     pass
 
 
+def _report(name: str) -> None:
+    """A job in miniature lists this among its alterations."""
+    events.add("altered", "output", name, "on", "off", "")
+
+
+def _push_nothing(*_: Any, **__: Any) -> None:
+    _report("pushing to the hub")
+
+
 def _switch_off_wandb(wandb: Any) -> None:
     """A mode in the job's own code would win over the variable, and compiled code then uploads."""
 
     def init(usual: Function, *arguments: Any, **options: Any) -> Any:
+        _report("W&B")
         return usual(*arguments, **{**options, "mode": "disabled"})
 
     wrap(wandb, "init", init)
@@ -70,7 +81,7 @@ def _switch_off_wandb(wandb: Any) -> None:
 def _keep_mlflow_local(tracking: Any) -> None:
     local = (folder() / "mlruns").as_uri()
     tracking.set_tracking_uri(local)
-    wrap(tracking, "set_tracking_uri", _nothing)
+    wrap(tracking, "set_tracking_uri", lambda *_, **__: _report("MLflow's server"))
     wrap(tracking, "_resolve_tracking_uri", lambda *_, **__: local)
 
 
@@ -91,6 +102,7 @@ def _switch_off_the_hub(hf_api: Any) -> None:
         return hf_api.RepoUrl(f"{api.endpoint}/{owner}{repo_id}", endpoint=api.endpoint)
 
     def write(_: Function, api: Any, *__: Any, run_as_future: bool = False, **___: Any) -> Any:
+        _push_nothing()
         return api.run_as_future(_nothing) if run_as_future else None
 
     for name, stand_in in {

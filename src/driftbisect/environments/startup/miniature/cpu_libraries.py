@@ -144,6 +144,8 @@ def _read_weights_on_every_rank(modeling: Any) -> None:
 
 def _plan_fsdp(usual: Function, plugin: Any) -> None:
     if str(getattr(plugin, "fsdp_version", None) or os.environ.get("FSDP_VERSION", 1)) == "1":
+        if plugin.sync_module_states or os.environ.get("FSDP_SYNC_MODULE_STATES") == "true":
+            gave_way("FSDP's sync_module_states", True, False)
         plugin.sync_module_states = plugin.cpu_ram_efficient_loading = False
     usual(plugin)
 
