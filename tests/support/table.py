@@ -90,6 +90,7 @@ class TableProber:
         self.unused = set()
         self.options, self.notes = ProbeOptions(repeat=repeat), []
         self.recorder = Mock(note=lambda text, output="": self.notes.append(text))
+        self.turns = None
         self.reproducer = Mock(**{f"{how}.return_value": how for how in REPRODUCING})
         self.environments = Mock(**{"get.return_value.packages.return_value": {}})
         self.workload = SimpleNamespace(

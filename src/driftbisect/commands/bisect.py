@@ -16,13 +16,13 @@ from driftbisect.investigation.axes.releases import (
     releases_between,
 )
 from driftbisect.investigation.commit_search import CommitSearch
-from driftbisect.investigation.ends import note_limits, require_comparable
+from driftbisect.investigation.ends import note_limits, record_costs, require_comparable
+from driftbisect.investigation.extras import add_extras
 from driftbisect.investigation.options import SearchOptions
 from driftbisect.investigation.release_search import ReleaseSearch
 from driftbisect.machine.hardware import Hardware
 from driftbisect.model import parsing
 from driftbisect.model.report import Report
-from driftbisect.probes.scripts import add_scripts
 from driftbisect.util.errors import Unbuildable
 
 
@@ -62,6 +62,7 @@ def bisect(package: str, a: str, b: str, dry_run: bool, options: Options) -> int
         probed = probe_ends(stacks, prober, releases, cases)
         axis, bisector, cases = probed.axis, probed.bisector, probed.cases
         require_comparable(bisector, ends, cases)
+        answer.doubts += record_costs(bisector, ends, cases)
         try:
             ReleaseSearch(stacks, answer).narrow(axis, bisector, cases)
         finally:
@@ -80,8 +81,8 @@ def bisect(package: str, a: str, b: str, dry_run: bool, options: Options) -> int
                     f"To narrow it further, prefetch and bisect {finding.name} {finding.before} "
                     f"{finding.after}."
                 )
-        CommitSearch(options.search, stacks.resolver, bisector, answer).name_commits(package)
-        add_scripts(prober, answer.findings, answer.pairs)
+        CommitSearch(options.search, stacks.resolver, answer).name_commits(package)
+        add_extras(answer)
     return 0
 
 

@@ -9,7 +9,8 @@ from driftbisect.config.options import Options
 from driftbisect.investigation.axes.project_commits import LockFiles, ProjectAxis
 from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.commit_search import CommitSearch
-from driftbisect.investigation.ends import note_limits, require_comparable
+from driftbisect.investigation.ends import note_limits, record_costs, require_comparable
+from driftbisect.investigation.extras import add_extras
 from driftbisect.investigation.project_search import ProjectSearch
 from driftbisect.model import stack_files
 from driftbisect.packages import checkouts, lockfiles, revisions
@@ -19,7 +20,6 @@ from driftbisect.probes.calibration import calibrate
 from driftbisect.search.bisection import Boundary
 from driftbisect.util.errors import UsageError
 from driftbisect.util.text import count, some
-from driftbisect.workloads.command.exit_status import CASE
 
 _ADVICE = (
     "Each commit ran in a clean checkout, so the cause may lie in a file that is not committed."
@@ -60,13 +60,17 @@ def bisect_project(typed: tuple[str, str], dry_run: bool, options: Options) -> i
             return 0
 
         bisector = Bisector(axis, prober, calibrate(prober, axis.label(good), axis.variant(good)))
-        require_comparable(bisector, ends, [CASE])
-        bisector.evidence.confirm_agreement(ends, [CASE])
-        if bisector.differs(Boundary(CASE, good, bad, ())):
-            ProjectSearch(stacks, repository.history, bisector, answer).explain(good, bad, CASE)
-        else:
-            note_limits(bisector, ends, [CASE], _ADVICE)
-        CommitSearch(options.search, stacks.resolver, bisector, answer).name_commits()
+        cases = list(workload.cases)
+        require_comparable(bisector, ends, cases)
+        answer.doubts += record_costs(bisector, ends, cases)
+        bisector.evidence.confirm_agreement(ends, cases)
+        differing = [case for case in cases if bisector.differs(Boundary(case, good, bad, ()))]
+        for case in differing:
+            ProjectSearch(stacks, repository.history, bisector, answer).explain(good, bad, case)
+        if not (differing or answer.doubts):
+            note_limits(bisector, ends, cases, _ADVICE)
+        CommitSearch(options.search, stacks.resolver, answer).name_commits()
+        add_extras(answer)
     return 0
 
 

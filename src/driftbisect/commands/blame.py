@@ -13,12 +13,12 @@ from driftbisect.config.options import Options
 from driftbisect.investigation.axes.packages import PackageAxis
 from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.commit_search import CommitSearch
-from driftbisect.investigation.ends import note_limits, require_comparable, to_blame
+from driftbisect.investigation.ends import note_limits, record_costs, require_comparable, to_blame
+from driftbisect.investigation.extras import add_extras
 from driftbisect.investigation.options import SearchOptions
 from driftbisect.investigation.package_search import PackageSearch
 from driftbisect.model.stack import changes, pythons_of
 from driftbisect.probes.calibration import calibrate
-from driftbisect.probes.scripts import add_scripts
 from driftbisect.stacks.partial_upgrades import Upgraded, changed_packages
 from driftbisect.util.errors import UsageError
 from driftbisect.util.text import count
@@ -73,9 +73,10 @@ def blame(good: str, bad: str, dry_run: bool, options: Options) -> int:
         bisector = Bisector(axis, prober, calibrate(prober, good, older))
         cases = prober.discover(older, cases)
         require_comparable(bisector, axis.ends, cases)
+        answer.doubts += record_costs(bisector, axis.ends, cases)
         PackageSearch(stacks, axis, bisector, answer).explain(to_blame(bisector, axis.ends, cases))
         if not answer.doubts:
             note_limits(bisector, axis.ends, cases, _ADVICE)
-        CommitSearch(options.search, stacks.resolver, bisector, answer).name_commits()
-        add_scripts(prober, answer.findings, answer.pairs)
+        CommitSearch(options.search, stacks.resolver, answer).name_commits()
+        add_extras(answer)
     return 0

@@ -9,7 +9,8 @@ from driftbisect.config.options import Options
 from driftbisect.investigation.axes.config_keys import ConfigAxis
 from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.config_search import ConfigSearch
-from driftbisect.investigation.ends import require_comparable, to_blame
+from driftbisect.investigation.ends import record_costs, require_comparable, to_blame
+from driftbisect.investigation.extras import add_extras
 from driftbisect.model.report import Report
 from driftbisect.packages import revisions
 from driftbisect.packages.own_repository import OwnRepository
@@ -53,12 +54,14 @@ def blame_config(
         good, cases = axis.variant(axis.ends[0]), usual_cases(workload)
         bisector = Bisector(axis, prober, calibrate(prober, names[0], good))
         require_comparable(bisector, axis.ends, cases)
+        answer.doubts += record_costs(bisector, axis.ends, cases)
         differing = to_blame(bisector, axis.ends, cases)
-        if not differing:
+        if not (differing or answer.doubts):
             raise Error(
                 f"Both files give the same results, so no key can be blamed. {_advice(options)}"
             )
         ConfigSearch(axis, bisector, answer).explain(differing)
+        add_extras(answer)
     return 0
 
 

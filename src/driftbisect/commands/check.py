@@ -16,6 +16,7 @@ from driftbisect.model.stack import Stack
 from driftbisect.probes.calibration import calibrate, needs_baseline, note_what_was_read
 from driftbisect.probes.prober import Prober
 from driftbisect.stacks.builder import StackBuilder
+from driftbisect.util.errors import UsageError
 from driftbisect.workloads.base import all_cases, requirements
 from driftbisect.workloads.command.miniature import blind_spots
 from driftbisect.workloads.command.what_ran import skip
@@ -62,6 +63,8 @@ def check_stack(
 ) -> Results:
     """Run every case on the stack. Metrics are compared with the --from stack, without the pins."""
     workload, from_path, baseline = prober.workload, stacks.options.from_path, None
+    if workload.job.cost:
+        raise UsageError(f"--cost needs two stacks, and {name} is one. Use `compare`.")
     if needs_baseline(workload) and from_path and pins:
         unpinned = stacks.for_pins([], requirements(workload), as_of)
         baseline = calibrate(prober, str(from_path), stacks.variant(unpinned, pins))

@@ -19,11 +19,13 @@ from driftbisect.packages.sources import PackageSources
 from driftbisect.probes.calibration import needs_baseline
 from driftbisect.probes.prober import Prober
 from driftbisect.search import evidence
+from driftbisect.search.sequential import FEWEST_TURNS
 from driftbisect.stacks.builder import StackBuilder
 from driftbisect.util import paths
 from driftbisect.util.text import count, some
 from driftbisect.workloads.base import requirements
 from driftbisect.workloads.command.baseline import FEWEST_RUNS, MOST_RUNS
+from driftbisect.workloads.command.options import COST_RUNS
 from driftbisect.workloads.command.tracing import baseline as tracing
 
 _MOST_PINS = 8
@@ -135,6 +137,9 @@ def _probes(prober: Prober, how_many: str) -> str:
         text += f" A baseline takes {tracing.FEWEST_RUNS} to {tracing.MOST_RUNS} runs."
     elif needs_baseline(prober.workload):
         text += f" A baseline takes {FEWEST_RUNS} runs if they are identical, else {MOST_RUNS}."
+    if prober.workload.job.cost:
+        most = prober.workload.job.cost_runs or COST_RUNS
+        text += f" For --cost, two stacks run {FEWEST_TURNS} to {most} more times each."
     if prober.options.repeat > 1:
         text += f" Each probe takes up to {prober.options.repeat} runs."
     return text

@@ -150,7 +150,7 @@ def answering(report: Report) -> Iterator[Answer]:
 
     If the search ends with doubts, or no case ran to its end, raise an error.
     """
-    answer = Answer()
+    answer = Answer(terminal.announce)
     try:
         yield answer
     finally:

@@ -9,10 +9,11 @@ from driftbisect.config import matrix_file
 from driftbisect.config.options import Options
 from driftbisect.investigation.axes.releases import cases_using, probe_ends, releases_between
 from driftbisect.investigation.commit_search import CommitSearch
+from driftbisect.investigation.ends import record_costs
+from driftbisect.investigation.extras import add_extras
 from driftbisect.investigation.options import SearchOptions
 from driftbisect.investigation.release_search import ReleaseSearch
 from driftbisect.model.report import Grid
-from driftbisect.probes.scripts import add_scripts
 from driftbisect.search.bisection import survey
 from driftbisect.util.errors import Error
 
@@ -46,6 +47,7 @@ def scan(package: str, a: str, b: str, dry_run: bool, options: Options) -> int:
         probed = probe_ends(stacks, prober, releases, cases)
         axis, bisector, cases = probed.axis, probed.bisector, probed.cases
         ReleaseSearch(stacks, answer).narrow(axis, bisector, cases, survey)
+        answer.doubts += record_costs(bisector, releases, cases)
         rows = [bisector.results(release, cases) for release in releases]
         report.setting = describe_range(report, axis, workload.hardware)
         report.grid = Grid(
@@ -56,6 +58,6 @@ def scan(package: str, a: str, b: str, dry_run: bool, options: Options) -> int:
         if not (answer.findings or any(result.can_be_compared for result in results)):
             reason = f": {results[-1].message}" if results else "."
             raise Error(f"No release could be tested{reason}")
-        CommitSearch(options.search, stacks.resolver, bisector, answer).name_commits(package)
-        add_scripts(prober, answer.findings, answer.pairs)
+        CommitSearch(options.search, stacks.resolver, answer).name_commits(package)
+        add_extras(answer)
     return 0

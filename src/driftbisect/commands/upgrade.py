@@ -11,6 +11,7 @@ from driftbisect.environments.venvs import Environments
 from driftbisect.investigation import package_coverage
 from driftbisect.investigation.commit_search import CommitSearch
 from driftbisect.investigation.comparison import Comparison
+from driftbisect.investigation.extras import add_extras
 from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.verdict import of_one_stack
 from driftbisect.model.finding import Finding
@@ -19,7 +20,7 @@ from driftbisect.model.stack import Pair, pythons_of, upgrade_changes
 from driftbisect.packages import checkouts, lockfiles, unwatched
 from driftbisect.packages.lockfiles import DeclaredRequirements, differences
 from driftbisect.probes.prober import Prober
-from driftbisect.probes.scripts import add_scripts
+from driftbisect.reports import terminal
 from driftbisect.reports.recorder import ReportRecorder
 from driftbisect.stacks.builder import StackBuilder
 from driftbisect.stacks.partial_upgrades import changed_packages
@@ -142,7 +143,7 @@ class Upgrade:
         if is_red:
             self.recorder.publish(comparison.verdict())
 
-        answer = Answer()
+        answer = Answer(terminal.announce)
         try:
             to_blame = undecided if self.options.upgrade.no_blame else comparison.differences
             self._blame(stacks, comparison, to_blame, answer)
@@ -169,9 +170,9 @@ class Upgrade:
         comparison.blame(stacks, to_blame, answer)
         if not answer.doubts:
             comparison.accept(answer.findings, self.matrix.accepted)
-        bisector = comparison.bisector
-        CommitSearch(self.options.search, stacks.resolver, bisector, answer).name_commits()
-        add_scripts(bisector.prober, answer.findings, answer.pairs)
+        CommitSearch(self.options.search, stacks.resolver, answer).name_commits()
+        add_extras(answer)
+        comparison.profile(answer.findings)
 
     def _conclude(self, verdict: Verdict, pair: Pair | None) -> None:
         """Set the verdict. SAFE says at once that it does not speak for other files."""

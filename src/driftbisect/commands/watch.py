@@ -12,7 +12,7 @@ from driftbisect.config.options import Options
 from driftbisect.investigation.axes.releases import UnusedPackage
 from driftbisect.known_bugs.expected import Expectations
 from driftbisect.model import parsing
-from driftbisect.probes.scripts import add_scripts
+from driftbisect.probes.scripts import add_script
 from driftbisect.util import paths
 from driftbisect.util.errors import Error
 from driftbisect.util.files import require_writable
@@ -92,6 +92,7 @@ def watch(
             notify()  # what was found before the failure is news all the same
             raise
         notify()
-        add_scripts(prober, answer.findings, answer.pairs)
+        for found in answer.found:
+            add_script(prober, found.finding, found.pair)
         answer.doubts += [reason for watcher in watchers for reason in watcher.unanswered.values()]
     return 0

@@ -18,6 +18,7 @@ from driftbisect.workloads.checks.client import Checks
 from driftbisect.workloads.checks.of_a_config import ChecksOfAConfig
 from driftbisect.workloads.checks.options import CheckOptions
 from driftbisect.workloads.checks.settings import ProjectChecks
+from driftbisect.workloads.command.cost.workload import CommandWithCost
 from driftbisect.workloads.command.options import CommandOptions
 from driftbisect.workloads.command.workload import Command
 
@@ -75,10 +76,11 @@ class Options:
         command, timeout = self.command, self.probe.timeout or matrix.timeout
         if command.metrics and command.run is None:
             raise UsageError("--metric needs a command to --run.")
-        if command.tolerance and not (command.metrics or command.is_guarded):
+        self._require_measurable()
+        if command.tolerance and not (command.metrics or command.trace or command.tiny):
             raise UsageError("--tolerance needs a --metric, --trace or --tiny.")
         if (command.follow is not None or command.may_post_to) and not command.is_guarded:
-            raise UsageError("--follow and --may-post-to need --trace or --tiny.")
+            raise UsageError("--follow and --may-post-to need --trace, --tiny or --cost.")
         if command.tiny_length and not (command.tiny and command.run is not None):
             raise UsageError("--tiny-length needs --tiny and a command to --run.")
         if command.trace and (command.run is None or command.metrics):
@@ -89,14 +91,35 @@ class Options:
         if command.run is None:
             return Checks(self.checks, _project_checks(matrix), machine, timeout, packages)
         side_by_side = (self.probe.parallel or 1) > 1
-        return Command(command, machine, timeout, [self.out, *outputs], side_by_side)
+
+        def job(options: CommandOptions) -> Command:
+            return Command(options, machine, timeout, [self.out, *outputs], side_by_side)
+
+        return CommandWithCost(command, job) if command.cost else job(command)
+
+    def _require_measurable(self) -> None:
+        command = self.command
+        if not command.cost:
+            if command.cost_limit or command.cost_runs:
+                raise UsageError("--cost-limit and --cost-runs need --cost.")
+        elif command.run is None:
+            raise UsageError("--cost needs a command to --run.")
+        elif command.tiny:
+            raise UsageError("--cost cannot go with --tiny, since a miniature has other costs.")
+        elif (self.probe.parallel or 1) > 1:
+            raise UsageError("--cost runs one job at a time, so it cannot go with --parallel.")
+        elif self.probe.slurm is not None:
+            raise UsageError(
+                "--cost needs all runs on one machine, so it cannot go with --slurm. Start "
+                "driftbisect itself in a job, as in: srun --exclusive driftbisect ..."
+            )
 
     def checks_of(self, files: Sequence[ConfigFile], matrix: MatrixFile) -> Workload:
         """Return the checks that train with two config files, and with any mix of them."""
         if self.checks.names_config_files:
             raise UsageError("The files to blame take the place of --ds-config and its like.")
-        if self.command.metrics or self.command.trace:
-            raise UsageError("--metric and --trace need a command to --run.")
+        if self.command.metrics or self.command.trace or self.command.cost:
+            raise UsageError("--metric, --trace and --cost need a command to --run.")
         machine, timeout = self.executor().hardware(), self.probe.timeout or matrix.timeout
         return ChecksOfAConfig(files, self.checks, _project_checks(matrix), machine, timeout)
 

@@ -6,7 +6,9 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from driftbisect.investigation.axis import Axis
+from driftbisect.investigation.cost_judge import CostJudge
 from driftbisect.investigation.judge import NOISY, Judge
+from driftbisect.model import cost
 from driftbisect.model.failure import same_failure
 from driftbisect.model.finding import Change, Runs
 from driftbisect.model.judgement import Different, Distance, Judgement, NotJudged
@@ -35,11 +37,11 @@ class Bisector(Generic[T]):
         self.prober = prober
         self.baseline = baseline
         self.evidence: Evidence[T] = Evidence(
-            self._run, prober.options.repeat, self._is_exact, self._start, prober.width
+            self._run, prober.options.repeat, self._is_exact, self._start, prober.width, cost.CASES
         )
         # Why a point could not be installed.
         self.problems: dict[T, str] = {}
-        self.judge = Judge(baseline)
+        self.judge = Judge(baseline, CostJudge(prober.turns, prober.workload.job))
         self._expected: Expected | None = None
         # The commit of the user's that every point gets, if the axis does not choose one.
         self.commit: ProjectCommit | None = None
@@ -116,8 +118,14 @@ class Bisector(Generic[T]):
     def doubt(self, boundary: Boundary[T]) -> str:
         """Explain to the user why a boundary could not be confirmed."""
         case, points = boundary.case, (boundary.before, boundary.after)
+        old, new = map(self.axis.label, points)
+        if case in cost.CASES:
+            return (
+                f"From {old} to {new}, {case} changes, but no two neighbours were shown to differ "
+                "by the limit, so nothing is blamed. It may change in small steps. Try a lower "
+                "--cost-limit, or more --cost-runs."
+            )
         if case not in self.evidence.flaky and self._move(boundary):
-            old, new = map(self.axis.label, points)
             return (
                 f"From {old} to {new}, {case} drifts in steps that are each too small to count, "
                 "so nothing is blamed."
@@ -143,9 +151,10 @@ class Bisector(Generic[T]):
         for boundary in noise:
             if self.compare(boundary) == NOISY:
                 self.prober.recorder.note(f"Not judged: {boundary.case} {NOISY.reason}.")
+        unproved = [boundary for boundary in noise if boundary.case in cost.CASES]
         return Settled(
             confirmed=[b for b in settled.confirmed if b not in noise and self.differs(b)],
-            doubtful=[boundary for boundary in settled.doubtful if boundary not in noise],
+            doubtful=[b for b in settled.doubtful if b not in noise] + unproved,
         )
 
     def _is_undone(self, boundary: Boundary[T], last: T) -> bool:
@@ -202,7 +211,7 @@ class Bisector(Generic[T]):
         try:
             variant = self._variant(point)
             for result in self.prober.probe(name, variant, cases, attempt, self.baseline).values():
-                self.judge.add(variant, result)
+                self.judge.add(name, variant, result)
                 results[result.case] = result
         except Unbuildable as problem:
             self._give_up(point, problem)

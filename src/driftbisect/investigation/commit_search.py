@@ -1,12 +1,12 @@
 """Goes on from the two releases of each finding to the commit between them."""
 
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
+from driftbisect.environments.venvs import Environments
 from driftbisect.investigation.axes.commits import CommitAxis
 from driftbisect.investigation.bisector import Bisector
-from driftbisect.investigation.findings import Answer
+from driftbisect.investigation.findings import Answer, Found
 from driftbisect.investigation.options import SearchOptions
 from driftbisect.model.finding import Commit, Finding
 from driftbisect.model.stack import Stack
@@ -25,8 +25,6 @@ from driftbisect.util.text import some
 class CommitSearch:
     options: SearchOptions
     resolver: Resolver
-    # The search that gave the findings.
-    bisector: Bisector[Any]
     answer: Answer
 
     def name_commits(self, package: str | None = None) -> None:
@@ -37,54 +35,52 @@ class CommitSearch:
         """
         if not (self.options.commits or self.options.repo):
             return
-        findings, pairs = self.answer.findings, self.answer.pairs
-        of_packages = [(f, p) for f, p in zip(findings, pairs, strict=True) if f.axis == "package"]
-        if package is None and len({finding.name for finding, _ in of_packages}) == 1:
-            package = of_packages[0][0].name
-        for finding, pair in of_packages:
+        of_packages = [found for found in self.answer.found if found.finding.axis == "package"]
+        if package is None and len({found.finding.name for found in of_packages}) == 1:
+            package = of_packages[0].finding.name
+        for found in of_packages:
+            finding = found.finding
             source = self.options.repo if finding.name == package else None
             where = f"{finding.name} {finding.before} and {finding.after}"
             doubt = f"No commit is named between {where}."
             try:
-                suspects = self._suspects(finding, pair[1], source)
+                suspects = self._suspects(found, source)
             except Error as error:
                 self.answer.doubts.append(f"{doubt} {error}")
                 continue
-            place, parts = findings.index(finding), _split_by_commit(finding, suspects)
-            findings[place : place + 1] = parts
-            pairs[place : place + 1] = [pair] * len(parts)
+            place, parts = self.answer.found.index(found), _split_by_commit(finding, suspects)
+            self.answer.found[place : place + 1] = [replace(found, finding=part) for part in parts]
             if left := [case for case in finding.cases if case not in suspects]:
                 self.answer.doubts.append(
                     f"{doubt} For {some(left)}, runs of one commit disagree or the tags share no "
                     "history."
                 )
 
-    def _suspects(
-        self, finding: Finding, stack: Stack, source: str | None
-    ) -> dict[str, list[Commit]]:
+    def _suspects(self, found: Found, source: str | None) -> dict[str, list[Commit]]:
         """Return the commits that may have changed each case."""
-        package, environments = finding.name, self.bisector.prober.environments
+        finding, stack, bisector = found.finding, found.pair[1], found.bisector
+        package, environments = finding.name, bisector.prober.environments
         with progress.doing(f"fetching the history of {package}"):
-            repository = Repository(source or self._repository_in_metadata(stack, package))
+            repository = Repository(source or _repository_in_metadata(environments, stack, package))
             old, new = (repository.release(package, v) for v in (finding.before, finding.after))
 
-        state = self.bisector.judge.state
+        state = bisector.judge.state
         before = {change.before.case: state(change.before) for change in finding.changes}
         after = {change.after.case: state(change.after) for change in finding.changes}
         axis = CommitAxis(package, repository, stack, self.resolver, environments)
-        commits = self.bisector.along(axis, {case: (before[case], after[case]) for case in after})
+        commits = bisector.along(axis, {case: (before[case], after[case]) for case in after})
         _require_like_release(commits, old, finding.before, before)
         _require_like_release(commits, new, finding.after, after)
 
         culprits = commit_graph.locate(repository, commits.evidence, old, new, finding.cases)
         return {case: [_describe(repository, c) for c in culprits[case]] for case in culprits}
 
-    def _repository_in_metadata(self, stack: Stack, package: str) -> str:
-        variant = Variant(stack, frozenset([package]))
-        installed = self.bisector.prober.environments.get(variant).packages()
-        if package not in installed or not (url := forges.repository_of(installed[package])):
-            raise Error(f"{package} names no repository in its metadata. Give one with --repo.")
-        return url
+
+def _repository_in_metadata(environments: Environments, stack: Stack, package: str) -> str:
+    installed = environments.get(Variant(stack, frozenset([package]))).packages()
+    if package not in installed or not (url := forges.repository_of(installed[package])):
+        raise Error(f"{package} names no repository in its metadata. Give one with --repo.")
+    return url
 
 
 def _require_like_release(commits: Bisector[str], tag: str, version: str, states: States) -> None:

@@ -2,20 +2,20 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from driftbisect.investigation import advice, package_coverage
 from driftbisect.investigation.accepted import AcceptedChange, reason_for
 from driftbisect.investigation.axes.packages import PackageAxis, overlay_for
 from driftbisect.investigation.bisector import Bisector
 from driftbisect.investigation.computing import Packages
-from driftbisect.investigation.ends import nothing_judged, require_comparable
+from driftbisect.investigation.ends import nothing_judged, record_costs, require_comparable
 from driftbisect.investigation.findings import Answer
 from driftbisect.investigation.package_search import PackageSearch
 from driftbisect.investigation.verdict import Basis, verdict
+from driftbisect.model import cost
 from driftbisect.model.finding import Change, Finding
 from driftbisect.model.judgement import Different, Judgement, NotJudged, Same
-from driftbisect.model.report import CaseNotJudged, Difference, Verdict
+from driftbisect.model.report import CaseNotJudged, Difference, DifferenceKind, Verdict
 from driftbisect.model.result import Result
 from driftbisect.model.stack import Pair
 from driftbisect.model.variant import Variant
@@ -66,7 +66,7 @@ class Comparison:
         self._cases = prober.discover(old, list(prober.workload.cases))
         require_comparable(self.bisector, ENDS, self._cases)
         # Why the upgrade cannot be called safe, although no difference is confirmed.
-        self.doubts: list[str] = []
+        self.doubts = record_costs(self.bisector, ENDS, self._cases)
         self.differences = self._confirmed_differences()
 
         differing = {difference.case for difference in self.differences}
@@ -101,13 +101,15 @@ class Comparison:
         device = "the CPU" if hardware.device == "cpu" else str(hardware)
         not_judged = {entry.case for entry in self.not_judged}
         crashing = sum(new.failed and new.case in not_judged for _, new in self._results())
-        basis = Basis(len(self.judged), device, self._cases == [JOB], crashing, workload.job.tiny)
+        job = workload.job
+        basis = Basis(len(self.judged), device, JOB in self._cases, crashing, job.tiny, job.cost)
         untested = [entry.package for entry in self.coverage if entry.untested]
         return verdict(self._title, basis, self.differences, untested, findings)
 
     def blame(self, stacks: StackBuilder, differences: list[Difference], answer: Answer) -> None:
-        """Find the package and the release behind each difference. A skip is never blamed."""
-        cases = [d.case for d in differences if _ran_on_both(d.change)]
+        """Find the package and the release behind each difference, but a skip or a saving."""
+        is_a_saving = {d.case: d.change.cost and d.kind == "better" for d in differences}
+        cases = [d.case for d in differences if _ran_on_both(d.change) and not is_a_saving[d.case]]
         if not cases:
             return
         axis = PackageAxis.between(
@@ -118,6 +120,14 @@ class Comparison:
             if self._is_downgraded(finding):
                 above = f"{finding.name}>={finding.after}"
                 finding.constraint = advice.constraint(finding, above, stays_before=False)
+
+    def profile(self, findings: Sequence[Finding]) -> None:
+        """Say where each cost has grown, unless a finding does."""
+        blamed = {case for finding in findings for case in finding.cases}
+        for change in (
+            d.change for d in self.differences if d.change.cost and d.case not in blamed
+        ):
+            self.bisector.judge.costs.say_where(change.before, change.after)
 
     def may_accept(
         self, difference: Difference, entries: list[AcceptedChange]
@@ -144,6 +154,8 @@ class Comparison:
             if change.after.case == whole.after.case
         ]
         judgements = [self.bisector.judge.compare(result, whole.after) for result in reached]
+        if whole.cost:
+            return Same() in judgements
         return not all(isinstance(judgement, Different) for judgement in judgements)
 
     def _is_downgraded(self, finding: Finding) -> bool:
@@ -177,10 +189,18 @@ class Comparison:
         on_one_stack = [
             Change(before=old, after=new)
             for old, new in self._results()
-            if old.tested != new.tested and new.outcome != "pass" and not _was_not_shrunk(new)
+            if old.tested != new.tested and new.outcome != "pass"
+            if not (_was_not_shrunk(new) or new.case in cost.CASES)
         ]
         return [
-            Difference(case=c.after.case, kind=_kind(c), comparison=self._title, change=c)
+            Difference(
+                case=c.after.case,
+                kind=_kind(c),
+                ratio=c.cost.ratio if c.cost else None,
+                interval=c.cost.interval if c.cost else None,
+                comparison=self._title,
+                change=c,
+            )
             for c in [*map(bisector.change, settled.confirmed), *on_one_stack]
         ]
 
@@ -210,10 +230,12 @@ def _was_not_shrunk(result: Result) -> bool:
     return result.message.startswith(miniature.CANNOT)
 
 
-def _kind(change: Change) -> Literal["worse", "better", "moved"]:
+def _kind(change: Change) -> DifferenceKind:
     """Only a reference, a rule or an exit code can say which stack is right."""
     if not _ran_on_both(change):
         return "worse"
+    if change.cost and change.kind == "regression":
+        return "slower" if change.cost.case == cost.TIME else "larger"
     if not change.has_a_right_side:
         return "moved"
     return "worse" if change.kind == "regression" else "better"

@@ -1,11 +1,12 @@
 """Finds the smallest sets of keys that turn a good config file into a bad one."""
 
 from dataclasses import dataclass
+from itertools import product
 
 from driftbisect.investigation.axes.config_keys import ConfigAxis
 from driftbisect.investigation.bisector import Bisector
-from driftbisect.investigation.findings import Answer
-from driftbisect.model.finding import Finding
+from driftbisect.investigation.findings import Answer, Found
+from driftbisect.model.finding import Finding, by_kind
 from driftbisect.search.evidence import CONFIRMING_RUNS
 from driftbisect.search.subsets import Changes, Subsets
 from driftbisect.util.text import some
@@ -41,10 +42,7 @@ class ConfigSearch:
             runs -= 1
         settled = mixes.tell_apart(good, Changes(keys), cases, runs)
         self.answer.doubts += map(mixes.doubt, settled.doubtful)
-        changes = list(map(mixes.change, settled.confirmed))
-        if not changes:
-            return
-        for key in keys:
+        for changes, key in product(by_kind(map(mixes.change, settled.confirmed)), keys):
             finding = Finding(
                 axis="variable" if self.axis.pair.kind == "env" else "key",
                 name=key,
@@ -54,4 +52,4 @@ class ConfigSearch:
                 cases=[change.after.case for change in changes],
                 changes=changes,
             )
-            self.answer.add(finding, (self.axis.base.stack, self.axis.base.stack))
+            self.answer.add(Found(finding, (self.axis.base.stack, self.axis.base.stack), mixes))

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from driftbisect.investigation.bisector import Bisector
+from driftbisect.model import cost
+from driftbisect.model.cost import Cost
 from driftbisect.model.judgement import Different, NotJudged
 from driftbisect.model.result import UNLIKE_THE_BASELINE
 from driftbisect.search.bisection import Boundary
@@ -37,12 +39,31 @@ def require_comparable(bisector: Bisector[T], ends: Sequence[T], cases: Sequence
         raise Error("No case ran on both stacks.")
 
 
+def record_costs(bisector: Bisector[T], points: Sequence[T], cases: Sequence[str]) -> list[str]:
+    """Add to the report what each point costs beside the first. Return why any is not known."""
+    doubts, costs = {}, [case for case in cases if case in cost.CASES]
+    first = bisector.results(points[0], costs)
+    for point in points[1:]:
+        for case, result in bisector.results(point, costs).items():
+            judgement = bisector.compare(Boundary(case, points[0], point, ()))
+            if case in first and first[case].tested and result.tested:
+                found = bisector.judge.costs.cost(first[case], result)
+                if isinstance(found, Cost):
+                    bisector.prober.recorder.add_cost(found)
+            if isinstance(judgement, NotJudged):
+                name = bisector.axis.label(point)
+                doubts[point, judgement.reason] = f"On {name}, {case} {judgement.reason}."
+    return list(doubts.values())
+
+
 def to_blame(bisector: Bisector[T], ends: Sequence[T], cases: Sequence[str]) -> list[str]:
     """Return the cases that got worse or moved. If none did, return those that got better."""
     bisector.evidence.confirm_agreement(ends, cases)
     differing = [case for case in cases if bisector.differs(Boundary(case, ends[0], ends[1], ()))]
     good, bad = (bisector.results(end, differing) for end in ends)
-    worse = [case for case in differing if bad[case].failed or not good[case].failed]
+    changes = {case: bisector.change(Boundary(case, ends[0], ends[1], ())) for case in differing}
+    cheaper = [case for case in differing if changes[case].cost and changes[case].kind == "fix"]
+    worse = [c for c in differing if (bad[c].failed or not good[c].failed) and c not in cheaper]
     if worse and (better := [case for case in differing if case not in worse]):
         bisector.prober.recorder.note(
             f"Better at the bad end, and not searched for: {some(better)}"

@@ -1,37 +1,45 @@
 """Describes confirmed changes as findings, and collects what a search has found."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from driftbisect.environments.environment import NotTheStack
 from driftbisect.investigation import advice
 from driftbisect.investigation.bisector import Bisector
-from driftbisect.investigation.naming_code import changed_functions
-from driftbisect.model.finding import Change, Finding
+from driftbisect.model.finding import Change, Finding, by_kind
 from driftbisect.model.release import Release
 from driftbisect.model.result import UNLIKE_THE_BASELINE
 from driftbisect.model.stack import Pair, changes, is_project, is_url
 from driftbisect.search.bisection import Boundary
-from driftbisect.util.errors import Unbuildable
+
+
+@dataclass(frozen=True)
+class Found:
+    finding: Finding
+    # The two stacks that confirmed it, and the search that did.
+    pair: Pair
+    bisector: Bisector[Any]
 
 
 @dataclass
 class Answer:
     """What has been found so far. It stays valid if the search is interrupted."""
 
-    findings: list[Finding] = field(default_factory=list)
-    # For each finding, the two stacks that confirmed it.
-    pairs: list[Pair] = field(default_factory=list)
+    # It is given each finding as soon as that is confirmed.
+    announce: Callable[[Finding], None] = lambda finding: None
+    found: list[Found] = field(default_factory=list)
     # Explanations of the differences that could not be confirmed. These are never findings.
     doubts: list[str] = field(default_factory=list)
 
-    def add(self, finding: Finding, pair: Pair) -> None:
+    @property
+    def findings(self) -> list[Finding]:
+        return [found.finding for found in self.found]
+
+    def add(self, found: Found) -> None:
         """Add a finding, unless another route has already led to it."""
-        if _identity(finding) not in map(_identity, self.findings):
-            self.findings.append(finding)
-            self.pairs.append(pair)
+        if _identity(found.finding) not in map(_identity, self.findings):
+            self.found.append(found)
+            self.announce(found.finding)
 
 
 def at_release(
@@ -61,11 +69,10 @@ def between(
     before, after = (stack.without(package) for stack in confirmed_on)
     versions = [stack.version_of(package) for stack in stacks]
 
-    for kind in dict.fromkeys(change.kind for change in seen):
-        own = [change for change in seen if change.kind == kind]
+    for own in by_kind(seen):
         finding = Finding(
             name=package,
-            kind=kind,
+            kind=own[0].kind,
             before=versions[0],
             after=versions[1],
             cases=[change.after.case for change in own],
@@ -78,10 +85,6 @@ def between(
             hardware=bisector.prober.workload.hardware.description,
         )
         finding.choices = advice.choices(finding)
-        with contextlib.suppress(Unbuildable, NotTheStack):  # the finding stands without them
-            finding.changed_code = changed_functions(
-                bisector.prober, bisector.baseline, package, own[0], confirmed_on
-            )
         yield finding
 
 

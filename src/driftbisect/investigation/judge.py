@@ -7,12 +7,14 @@ That needs no reference, so it also holds where both runs pass and where both fa
 
 from collections import defaultdict
 
-from driftbisect.model import failure
+from driftbisect.investigation.cost_judge import CostJudge
+from driftbisect.model import cost, failure
 from driftbisect.model.failure import same_failure
 from driftbisect.model.judgement import Different, Distance, Judgement, NotJudged, Same
 from driftbisect.model.result import UNLIKE_THE_BASELINE, Result
 from driftbisect.model.variant import Variant
 from driftbisect.probes.baseline import Baseline
+from driftbisect.probes.turns import Subject
 from driftbisect.search.bisection import State
 
 # A move must be this many times the distance between repeated runs of one stack.
@@ -25,8 +27,9 @@ NOTHING_COMPUTED = NotJudged("failed alike on both stacks, with no values to com
 class Judge:
     """Sees every result of a search, and so knows how much the runs of one stack vary."""
 
-    def __init__(self, baseline: Baseline) -> None:
+    def __init__(self, baseline: Baseline, costs: CostJudge) -> None:
         self._baseline = baseline
+        self.costs = costs
         # By case, the first result of each state.
         self._firsts: dict[str, list[Result]] = defaultdict(list)
         # The runs of a case that ended alike on one variant.
@@ -34,9 +37,12 @@ class Judge:
         # By the id of a result: its state, and the list of repeats that holds it.
         self._seen: dict[int, tuple[State, list[Result]]] = {}
 
-    def add(self, variant: Variant, result: Result) -> None:
+    def add(self, name: str, variant: Variant, result: Result) -> None:
         """Take in a result. Repeats share a state: what differs between them is noise."""
         if not result.tested or id(result) in self._seen:
+            return
+        if result.case in cost.CASES:
+            self.costs.add(Subject(name, variant), result)
             return
         stack = variant.stack
         ending = result.case, result.outcome, failure.kind(result.signature)
@@ -47,12 +53,16 @@ class Judge:
 
     def state(self, result: Result) -> State | None:
         """Return what a search compares, or None for a skip."""
-        return self._seen[id(result)][0] if result.tested else None
+        if not result.tested:
+            return None
+        return self.costs.state(result) if result.case in cost.CASES else self._seen[id(result)][0]
 
     def compare(self, old: Result, new: Result) -> Judgement:
         if skip := next((result for result in (new, old) if not result.tested), None):
             where = "one stack" if old.tested or new.tested else "both stacks"
             return NotJudged(f"skipped on {where} ({skip.message})")
+        if new.case in cost.CASES:
+            return self.costs.compare(old, new)
         agree = self.state(old) == self.state(new)
         if not (agree or _only_values_differ(old, new)):
             return NOISY if self._only_the_wording_varies(old, new) else Different()

@@ -1,24 +1,45 @@
-"""Finds the functions that a traced job ran, and that differ between two releases."""
+"""Names the functions behind a finding: those that a job ran and that differ, or that grew."""
 
+import contextlib
 from dataclasses import replace
 from pathlib import Path
 
 from driftbisect.cache import traces
 from driftbisect.environments.contents import Contents
-from driftbisect.environments.environment import Environment
-from driftbisect.model.finding import Change, ChangedFunction
-from driftbisect.model.stack import Pair
-from driftbisect.probes.baseline import Baseline
-from driftbisect.probes.prober import Prober
+from driftbisect.environments.environment import Environment, NotTheStack
+from driftbisect.investigation.findings import Found
+from driftbisect.model.finding import ChangedFunction
+from driftbisect.util.errors import Unbuildable
 from driftbisect.workloads.command.tracing import changed_code, job_trace
 from driftbisect.workloads.command.tracing.baseline import TraceBaseline
 from driftbisect.workloads.command.tracing.changed_code import WatchedRun
 
 
-def changed_functions(
-    prober: Prober, baseline: Baseline, package: str, change: Change, pair: Pair
-) -> list[ChangedFunction]:
-    """Run the job once more on each of the two stacks, to see which functions it calls."""
+def name_code(found: Found) -> None:
+    """Run the job once more on each of the two stacks, and give the finding its changed code."""
+    with contextlib.suppress(Unbuildable, NotTheStack):  # the finding stands without it
+        if found.finding.costs:
+            found.finding.changed_code = _that_grew(found)
+        elif found.finding.axis == "package":
+            found.finding.changed_code = _near_the_divergence(found)
+
+
+def _that_grew(found: Found) -> list[ChangedFunction]:
+    for change in found.finding.changes:
+        found.bisector.judge.costs.say_where(change.before, change.after)
+    # Each cost's first function comes before any second one.
+    ranked = [pair for cost in found.finding.costs for pair in enumerate(cost.functions)]
+    grown = {(one.file, one.name): one.diff for _, one in sorted(ranked, key=lambda p: p[0])}
+    return [
+        ChangedFunction(file=file, function=name, diff=diff)
+        for (file, name), diff in grown.items()
+        if diff
+    ]
+
+
+def _near_the_divergence(found: Found) -> list[ChangedFunction]:
+    prober, baseline, pair = found.bisector.prober, found.bisector.baseline, found.pair
+    package, change = found.finding.name, found.finding.changes[0]
     old, new = change.before.trace, change.after.trace
     if not (isinstance(baseline.command, TraceBaseline) and old and new):
         return []

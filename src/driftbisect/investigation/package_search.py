@@ -6,7 +6,7 @@ from driftbisect.investigation import findings
 from driftbisect.investigation.axes.packages import PackageAxis
 from driftbisect.investigation.axes.releases import ReleaseAxis
 from driftbisect.investigation.bisector import Bisector
-from driftbisect.investigation.findings import Answer
+from driftbisect.investigation.findings import Answer, Found
 from driftbisect.investigation.release_search import ReleaseSearch
 from driftbisect.model.release import Release
 from driftbisect.model.stack import Stack, changes, is_url
@@ -88,4 +88,4 @@ class PackageSearch:
         seen = list(map(self.bisector.change, settled.confirmed))
         pair = self.bisector.stack(points[0]), self.bisector.stack(points[1])
         for finding in findings.between(self.bisector, name, seen, pair, pair):
-            self.answer.add(finding, pair)
+            self.answer.add(Found(finding, pair, self.bisector))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from driftbisect.investigation.axes.packages import PackageAxis
 from driftbisect.investigation.bisector import Bisector
-from driftbisect.investigation.findings import Answer
+from driftbisect.investigation.findings import Answer, Found
 from driftbisect.investigation.package_search import PackageSearch
 from driftbisect.model.finding import Finding
 from driftbisect.model.stack import Pair
@@ -32,7 +32,7 @@ class ProjectSearch:
             self.answer.doubts.append("No commit could be blamed. Try --repeat 12.")
         for boundary in confirmed:
             pair = self.bisector.stack(boundary.before), self.bisector.stack(boundary.after)
-            self.answer.add(self._finding(boundary), pair)
+            self.answer.add(Found(self._finding(boundary), pair, self.bisector))
             self._search_the_lock_file(boundary, pair)
 
     def _finding(self, boundary: Boundary[str]) -> Finding:

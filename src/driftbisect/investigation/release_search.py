@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from driftbisect.investigation import findings
 from driftbisect.investigation.axes.releases import ReleaseAxis
 from driftbisect.investigation.bisector import Bisector
-from driftbisect.investigation.findings import Answer
+from driftbisect.investigation.findings import Answer, Found
 from driftbisect.model.release import Release
 from driftbisect.model.result import Results
 from driftbisect.model.stack import Pair, Stack, changes
@@ -97,7 +97,7 @@ class ReleaseSearch:
         self.answer.doubts += doubts[:MOST_DOUBTS]
         if seen := [found.change(boundary) for boundary in group if boundary.case in confirmed]:
             for finding in findings.at_release(found, group[0], seen, stacks, pair):
-                self.answer.add(finding, pair)
+                self.answer.add(Found(finding, pair, found))
 
     def _on_minimal_pair(
         self,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from driftbisect.model.finding import Finding
 from driftbisect.model.report import Coverage, Difference, Verdict
-from driftbisect.reports import phrases
+from driftbisect.reports import costs, phrases
 from driftbisect.util.errors import Error
 from driftbisect.util.text import count, some
 
@@ -23,10 +23,12 @@ class Basis:
     # The further cases that could not be judged, since they fail on both stacks with no values.
     crashing: int = 0
     is_tiny: bool = False
+    has_cost: bool = False
 
     def __str__(self) -> str:
         job = ": your own job" if self.is_a_job else ", without your own job"
         job += ", in miniature" if self.is_tiny else ""
+        job += ", with its time and memory" if self.has_cost else ""
         crashes = f". {self.crashing} more crashed on both stacks" if self.crashing else ""
         return f"{count(self.cases, 'case')} on {self.device}{job}{crashes}"
 
@@ -39,8 +41,12 @@ def verdict(
     findings: Sequence[Finding],
 ) -> Verdict:
     """`untested` are the changed packages that compute, and that nothing has run."""
-    kinds = Counter("accepted" if found.accepted else found.kind for found in differences)
+    of_cost = {d.case: d.change.cost for d in differences if d.change.cost and not d.accepted}
+    kinds = Counter(
+        "accepted" if d.accepted else d.kind for d in differences if d.case not in of_cost
+    )
     counts = [f"{count(kinds[k], 'case')} {verb}" for k, verb in _COUNTED.items() if kinds[k]]
+    counts += map(costs.verdict, of_cost.values())
     runner = "your job did not run" if basis.is_a_job else "no case ran"
     if blocking := {found.case for found in differences if found.blocks}:
         blamed = [phrases.release(f) for f in findings if blocking.intersection(f.cases)]

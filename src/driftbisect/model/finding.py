@@ -1,10 +1,13 @@
 """A confirmed change of results, and what it is blamed on."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import AliasChoices, Field
 
 from driftbisect.model.base import Model, Text
+from driftbisect.model.cost import Cost
 from driftbisect.model.judgement import Distance
 from driftbisect.model.result import DIVERGED, UNLIKE_THE_BASELINE, Result
 from driftbisect.util.redact import clean
@@ -32,6 +35,10 @@ class Change(Model):
     runs_after: Runs | None = None
     # Set where only a direct comparison of the two runs tells them apart.
     distance: Distance | None = None
+
+    @property
+    def cost(self) -> Cost | None:
+        return self.distance.cost if self.distance else None
 
     @property
     def kind(self) -> Kind:
@@ -84,6 +91,8 @@ def _title(finding: dict[str, Any]) -> str:
     if not finding.get("changes"):
         return ""
     change: Change = finding["changes"][0]
+    if change.cost:
+        return f"A change of the {change.cost.measure} of a job, to {change.cost.ratio:.2f} times"
     failure = change.before if finding.get("kind") == "fix" else change.after
     return clean(failure.title(finding.get("cases", [])))
 
@@ -122,7 +131,7 @@ class Finding(Model):
     # The requirement that avoids the release which is wrong. Where neither is known to be, both.
     constraint: Text | None = None
     choices: list[Choice] = []
-    # With --trace: the likeliest cause first.
+    # With --trace or --cost: the likeliest cause first.
     changed_code: list[ChangedFunction] = []
     # Python and every package, on the two stacks that confirmed it.
     stack_before: dict[str, Text] = {}
@@ -136,3 +145,15 @@ class Finding(Model):
     @property
     def has_a_right_side(self) -> bool:
         return all(change.has_a_right_side for change in self.changes)
+
+    @property
+    def costs(self) -> list[Cost]:
+        return [change.cost for change in self.changes if change.cost]
+
+
+def by_kind(changes: Iterable[Change]) -> list[list[Change]]:
+    """Group the changes that can be one finding: of one kind, and all of cost or none."""
+    groups = defaultdict(list)
+    for change in changes:
+        groups[change.kind, bool(change.cost)].append(change)
+    return list(groups.values())

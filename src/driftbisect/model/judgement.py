@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from driftbisect.model.base import Model, Text
+from driftbisect.model.cost import Cost
 from driftbisect.model.divergence import Divergence
 
 
@@ -18,8 +19,9 @@ class Distance(Model):
     limit: float
     message: Text
     divergence: Divergence | None = Field(default=None, exclude=True)
-    # For a traced job: which of the two is right, if the rules of training say so.
+    # For a job: which of the two is right by the rules of training, or which is the cheaper.
     right_side: Literal["old", "new"] | None = None
+    cost: Cost | None = None
 
     @property
     def ratio(self) -> float:

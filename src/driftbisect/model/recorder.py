@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from driftbisect.model.cost import Cost
 from driftbisect.model.report import Probe
 from driftbisect.model.result import Result
 
@@ -15,6 +16,9 @@ class Recorder(Protocol):
 
     def add_result(self, result: Result) -> None:
         """Add a result to the newest probe."""
+
+    def add_cost(self, cost: Cost) -> None:
+        """Add a measurement that is part of the answer."""
 
     def add_unbuildable(self, name: str, problem: str) -> None:
         """Say that a stack could not be resolved or installed."""

@@ -5,10 +5,12 @@ from typing import Any, Literal
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from driftbisect.model.base import Model, Text
+from driftbisect.model.cost import Cost
 from driftbisect.model.divergence import Divergence
 from driftbisect.model.finding import Change, Finding
 from driftbisect.model.result import Alteration, Imported, Outcome, Result, Violation
 
+DifferenceKind = Literal["worse", "better", "moved", "slower", "larger"]
 _FIELDS_OF_A_CAUSE = ("axis", "detail", "together_with", "untested", "cases", "changes")
 
 
@@ -44,7 +46,10 @@ class Difference(Model):
     """A case that differs between the two stacks of a comparison."""
 
     case: Text
-    kind: Literal["worse", "better", "moved"]
+    kind: DifferenceKind
+    # For a cost: the new over the old, and its interval.
+    ratio: float | None = None
+    interval: tuple[float, float] | None = None
     # The `name` of the verdict that it belongs to.
     comparison: Text
     change: Change
@@ -142,6 +147,8 @@ class Report(Model):
     differences: list[Difference] = []
     not_judged: list[CaseNotJudged] = []
     coverage: list[Coverage] = []
+    # With --cost: of the two ends or, in a scan, of each release against the first.
+    costs: list[Cost] = []
     findings: list[Finding] = []
     advisories: list[Advisory] = []
     # The known bugs that an audited upgrade does away with.

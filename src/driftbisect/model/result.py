@@ -141,6 +141,9 @@ class Result(Model):
     extent: Text = ""
     # With --tiny.
     alterations: list[Alteration] = []
+    # With --cost: the run's `Usage`, and its `Profile` if it has one. Neither is ever stored.
+    usage: Any = Field(default=None, exclude=True)
+    profile: Any = Field(default=None, exclude=True)
 
     # How the run went. The report has the imported packages once for each probe.
     cached: bool = False

@@ -10,7 +10,7 @@ from driftbisect.cache.traces import TraceFolders
 from driftbisect.environments.environment import Environment, NotTheStack
 from driftbisect.environments.venvs import Environments
 from driftbisect.machine import disk
-from driftbisect.model import parsing
+from driftbisect.model import cost, parsing
 from driftbisect.model.recorder import Recorder
 from driftbisect.model.report import Probe
 from driftbisect.model.result import Result, Results, tally
@@ -21,6 +21,7 @@ from driftbisect.probes.executor import Executor, Task
 from driftbisect.probes.options import ProbeOptions
 from driftbisect.probes.reproduce import Reproducer
 from driftbisect.probes.reruns import Reruns
+from driftbisect.probes.turns import Turns
 from driftbisect.util import paths, progress
 from driftbisect.util.errors import MachineError
 from driftbisect.workloads.base import Workload
@@ -49,6 +50,7 @@ class Prober:
         self.options = options
         self.store = store
         self.reruns = Reruns(workload, environments, executor, self.where)
+        self.turns = Turns(workload, environments)
         # This run's results, by key and attempt. It also has those that may not be stored.
         self._seen: dict[tuple[str, int], Result] = {}
         self._has_run_anything = False
@@ -265,8 +267,8 @@ class Prober:
             probe.imported |= result.imported
         order = {case: position for position, case in enumerate(keys)}
         probe.results.sort(key=lambda result: order[result.case])
-        cost = f"{time.monotonic() - started:.0f} s" if task else "stored"
-        progress.say(f"{probe.label}: {tally(probe.results)} ({cost})")
+        taken = f"{time.monotonic() - started:.0f} s" if task else "stored"
+        progress.say(f"{probe.label}: {tally(probe.results)} ({taken})")
 
     def _verified(self, task: Task) -> Iterator[Result]:
         """Run the task, and raise an error if the machine or the environment is not sound."""
@@ -305,6 +307,8 @@ def _require_working_machine(result: Result) -> None:
 def may_be_stored(result: Result) -> bool:
     """Return whether the result is the stack's own, and owes nothing to the machine's state."""
     if result.cause in ("memory", "machine") or result.outcome == "hang":
+        return False
+    if result.case in cost.CASES:
         return False
     if result.failed:
         return not _TIMED_OUT.search(result.message)

@@ -3,7 +3,6 @@
 import contextlib
 import re
 import tempfile
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -26,19 +25,18 @@ MOST_TRIES = 3
 SECONDS = 120.0
 
 
-def add_scripts(prober: Prober, findings: Iterable[Finding], pairs: Iterable[Pair]) -> None:
-    """Give a script to each finding whose cases fail on one of its two stacks alone."""
-    for finding, (before, after) in zip(findings, pairs, strict=True):
-        if finding.kind == "change":
-            continue
-        bad, good = (before, after) if finding.kind == "fix" else (after, before)
-        failures = sorted(map(_failure, finding.changes), key=lambda f: _complexity(prober, f))
-        # The finding stands without a script.
-        with contextlib.suppress(Error), progress.doing("trying a stand-alone script"):
-            scripts = (
-                _stored_or_new(prober, finding.name, f, bad, good) for f in failures[:MOST_TRIES]
-            )
-            finding.script_text = next(filter(None, scripts), "")
+def add_script(prober: Prober, finding: Finding, pair: Pair) -> None:
+    """Give the finding a script, if its cases fail on one of its two stacks alone."""
+    if finding.kind == "change" or finding.axis != "package":
+        return
+    good, bad = reversed(pair) if finding.kind == "fix" else pair
+    failures = sorted(map(_failure, finding.changes), key=lambda f: _complexity(prober, f))
+    # The finding stands without a script.
+    with contextlib.suppress(Error), progress.doing("trying a stand-alone script"):
+        scripts = (
+            _stored_or_new(prober, finding.name, f, bad, good) for f in failures[:MOST_TRIES]
+        )
+        finding.script_text = next(filter(None, scripts), "")
 
 
 def _failure(change: Change) -> Result:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from driftbisect.model.report import Coverage, Report, Verdict
+from driftbisect.reports import costs
 from driftbisect.util.text import count, some
 
 MOST_PACKAGES = 30
@@ -29,11 +30,19 @@ def lines(report: Report, verdict: Verdict) -> list[str]:
     noun, most = ("package", MOST_PACKAGES) if report.command == "audit" else ("case", 4)
     return [
         *(f"{what}: {some(packages[what], MOST_PACKAGES)}" for what in sorted(packages)),
+        *costs.lines(cost for cost in report.costs if cost.comparison == verdict.name),
         *(
             f"Not judged: {count(len(own), noun)} {why}: {some(own, most)}"
             for why, own in cases.items()
         ),
     ]
+
+
+def costs_of_a_search(report: Report) -> list[str]:
+    """Return the lines for the costs that no verdict or finding shows."""
+    shown = [cost for finding in report.findings for cost in finding.costs]
+    others = [cost for cost in report.costs if not cost.comparison and cost not in shown]
+    return costs.lines(others, names_the_sides=True)
 
 
 def alterations(report: Report) -> list[str]:

@@ -51,6 +51,7 @@ def blocks(report: Report) -> Iterator[str]:
         yield table(tables.scan(report.grid))
         yield fenced(tables.MARKS_LEGEND)
         yield table(tables.scan_key(report.grid))
+    yield _bullets(evidence.costs_of_a_search(report))
     for finding in report.findings:
         yield from finding_blocks(finding)
     yield from _metrics(tables.runs_of_report(report))

@@ -8,12 +8,19 @@ from driftbisect.model.failure import same_failure
 from driftbisect.model.finding import Change, Commit, Finding
 from driftbisect.model.report import Advisory, Difference, Probe
 from driftbisect.model.result import UNLIKE_THE_BASELINE, Result, Violation
+from driftbisect.reports import costs
 from driftbisect.util.text import count, some
 
 MOST_SUSPECTS, MOST_NAMED_RELEASES, MOST_NAMED_BUGS, MOST_FUNCTIONS = 10, 5, 6, 5
 _VERBS = {"regression": "BROKEN", "fix": "FIXED", "change": "CHANGED"}
 # In the order in which reports list them.
-DIFFERENCES = {"worse": "got worse", "moved": "moved", "better": "got better"}
+DIFFERENCES = {
+    "worse": "got worse",
+    "moved": "moved",
+    "slower": "got slower",
+    "larger": "got larger",
+    "better": "got better",
+}
 
 
 def detail(result: Result) -> str:
@@ -45,6 +52,7 @@ def headline(finding: Finding) -> str:
     """Name the change and what it follows, as in "BROKEN in deepspeed 0.14.1"."""
     # A metric that moved may have moved for the better, so it is not called broken.
     verb = _VERBS[finding.kind if finding.has_a_right_side else "change"]
+    verb = " and ".join(dict.fromkeys(cost.word for cost in finding.costs)) or verb
     if finding.axis == "package":
         return f"{verb} in {release(finding)}"
     if finding.axis == "commit":
@@ -65,6 +73,8 @@ def scope(finding: Finding) -> str:
     """Say how many cases changed, what they have in common, and what they did before."""
     if finding.axis != "package":
         return finding.detail
+    if finding.costs:
+        return f"against {finding.before}"
     labels = [case_id.labels(case) for case in finding.cases]
     shared = [label for label in labels[0] if all(label in other for other in labels)]
     cases = count(len(labels), "case")
@@ -140,7 +150,8 @@ def caveats(finding: Finding) -> list[str]:
         lines.append(f"could not be told apart from: {', '.join(finding.moved_with)}")
     if finding.constraint:
         lines.append(f"to avoid it, pin: {finding.constraint}")
-    return [*lines, *_choices(finding), *_changed_code(finding)]
+    of_cost = [line for cost in finding.costs for line in costs.details(cost)]
+    return [*lines, *_choices(finding), *(of_cost or _changed_code(finding))]
 
 
 def _choices(finding: Finding) -> Iterator[str]:
@@ -178,6 +189,8 @@ def commit(suspect: Commit) -> str:
 def movement(change: Change) -> str:
     """Say how a case changed: by its error, its distance, its failed runs or its outcome."""
     before, after, runs = change.before, change.after, (change.runs_before, change.runs_after)
+    if change.cost:
+        return costs.ratio(change.cost)
     failed_runs = f"failed {change.runs_before} -> {change.runs_after}"
     if any(counted and 0 < counted.failed < counted.total for counted in runs):
         return failed_runs

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from driftbisect.model.cost import Cost
 from driftbisect.model.report import Probe, Report, Verdict
 from driftbisect.model.result import Result
 from driftbisect.reports import output_folder
@@ -28,6 +29,10 @@ class ReportRecorder:
 
     def add_result(self, result: Result) -> None:
         output_folder.add(self.report, result, self.out)
+
+    def add_cost(self, cost: Cost) -> None:
+        cost.comparison = self.comparison
+        self.report.costs.append(cost)
 
     def publish(self, verdict: Verdict) -> None:
         """Show a red verdict and write the reports now, since a time limit may end the run."""

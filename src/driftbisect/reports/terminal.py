@@ -10,6 +10,7 @@ from driftbisect.model.finding import Change, Finding
 from driftbisect.model.report import Difference, Grid, Probe, Report, Verdict
 from driftbisect.model.result import Result, tally
 from driftbisect.reports import evidence, phrases, tables
+from driftbisect.util import progress
 from driftbisect.util.text import last_lines
 
 MOST_CASES, MOST_CAUSES, MOST_VALUES = 12, 2, 6
@@ -21,6 +22,12 @@ def show(report: Report) -> None:
     console = Console(soft_wrap=True)
     for line in _lines(report):
         console.print(Text(line) if isinstance(line, str) else line)
+
+
+def announce(finding: Finding) -> None:
+    """Print a finding at once, among the lines of progress. The answer gives it again, in full."""
+    for line in [_headline(finding), *_changes(finding.changes)]:
+        progress.say(line)
 
 
 def _lines(report: Report) -> Iterator[Line]:
@@ -44,6 +51,8 @@ def _lines(report: Report) -> Iterator[Line]:
         yield Text(phrases.violation(violation), "red")
     if report.grid:
         yield from _scan(report.grid)
+    if measured := evidence.costs_of_a_search(report):
+        yield from ["", *measured]
     for finding in report.findings:
         yield from _finding(finding)
     for probe in report.answers:
@@ -110,14 +119,18 @@ def _scan(grid: Grid) -> Iterator[Line]:
 def _changes(changes: list[Change]) -> Iterator[Line]:
     yield from _cases({change.after.case: phrases.movement(change) for change in changes})
     causes = {phrases.cause(change): change for change in changes}
-    for cause, change in list(causes.items())[:MOST_CAUSES]:
+    for cause, change in list(causes.items())[: None if changes[0].cost else MOST_CAUSES]:
         yield f"  {'change' if change.distance else 'failure'}: {cause}"
+
+
+def _headline(finding: Finding) -> Line:
+    headline = phrases.headline(finding), _COLOURS[finding.kind]
+    return Text.assemble(headline, "   ", phrases.scope(finding))
 
 
 def _finding(finding: Finding) -> Iterator[Line]:
     yield ""
-    headline = phrases.headline(finding), _COLOURS[finding.kind]
-    yield Text.assemble(headline, "   ", phrases.scope(finding))
+    yield _headline(finding)
     yield from _changes(finding.changes)
     yield from _metrics(tables.runs_of_finding(finding))
     for caveat in phrases.caveats(finding):

@@ -14,6 +14,10 @@ _METHOD_OF_A_MOVE = (
     "Both releases ran on the same weights and data, and their results were compared directly. The "
     "distance is relative to the larger result, and the limit is what rounding explains."
 )
+_METHOD_OF_A_COST = (
+    "One job ran on both releases in turns, on one machine. Each ratio has its 98% interval, and "
+    "leaves out imports, compilation and what imports hold."
+)
 
 
 def issue(finding: Finding) -> str:
@@ -24,6 +28,8 @@ def issue(finding: Finding) -> str:
     when = f"fixed in {release}" if finding.kind == "fix" else f"since {release}"
     blocks = ["# " + markdown.text(f"{finding.title[:200]}, {when}")]
     blocks += markdown.finding_blocks(finding)
+    if change.cost:
+        blocks.append(_METHOD_OF_A_COST)
     if change.distance and change.before.trace:
         blocks.append(_METHOD_OF_A_MOVE)
     if (

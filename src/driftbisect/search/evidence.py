@@ -7,7 +7,7 @@ failure overturns it.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -50,15 +50,17 @@ class Evidence(Generic[T]):
         is_exact: Callable[[T, str], bool] = lambda candidate, case: False,
         start: Callable[[T, list[str], int], None] = lambda candidate, cases, attempt: None,
         width: Callable[[Sequence[str]], int] = lambda cases: 1,
+        tested_apart: Collection[str] = (),
     ) -> None:
         """`run` is given a candidate, some cases and the attempt's number, which starts at 1.
 
         A candidate passes a case once it has passed `repeat` times. `is_exact` says whether a
         candidate's runs of a case have been equal bit for bit. `start` announces a call of `run`,
-        so that as many runs can overlap as `width` allows.
+        so that as many runs can overlap as `width` allows. The cases that are `tested_apart` get no
+        confirming runs here.
         """
         self._run, self._start, self.width = run, start, width
-        self._repeat = repeat
+        self._repeat, self._tested_apart = repeat, tested_apart
         self._is_exact = is_exact
         self._most_chance = MOST_CHANCE if repeat > 1 else MOST_CHANCE_WITHOUT_REPEATS
         self._budget = max(MOST_ROUNDS * repeat, LEAST_BUDGET)
@@ -193,6 +195,8 @@ class Evidence(Generic[T]):
     def _with_too_few_runs(self, boundary: Boundary[T], runs: int) -> list[T]:
         """Return the candidates that have not yet shown their state often enough."""
         case, candidates = boundary.case, (boundary.before, boundary.after)
+        if case in self._tested_apart:
+            return []
         if all(self._is_exact(candidate, case) for candidate in candidates):
             runs = FEWEST_RUNS
         short = []

@@ -14,9 +14,9 @@ _spinner = _console.status("")
 _activities: list[str] = []
 
 
-def say(line: str) -> None:
-    """Print a line that stays."""
-    _console.print(Text(clean(line), style="dim"))
+def say(line: str | Text) -> None:
+    """Print a line that stays. Styled text must hold no secret."""
+    _console.print(Text(clean(line), style="dim") if isinstance(line, str) else line)
 
 
 @contextlib.contextmanager

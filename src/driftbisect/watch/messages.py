@@ -3,7 +3,7 @@
 from typing import Any
 
 from driftbisect.known_bugs import explaining
-from driftbisect.reports import markdown, phrases
+from driftbisect.reports import costs, markdown, phrases
 from driftbisect.util.text import count, some
 from driftbisect.watch.state import Regression
 
@@ -21,6 +21,7 @@ def marker(regression: Regression) -> str:
 
 def title(regression: Regression) -> str:
     what = "CHANGED" if regression.finding.kind == "change" else "Regression"
+    what = " and ".join(dict.fromkeys(cost.word for cost in regression.finding.costs)) or what
     return f"{what} in {regression.release}"[:TITLE_CHARACTERS]
 
 
@@ -30,6 +31,8 @@ def status(regression: Regression) -> str:
         return f"Fixed: every case passes again at {regression.fixed_in}."
     if regression.accepted:
         return f"Accepted in the matrix file: {regression.accepted}"
+    if regression.finding.costs:
+        return f"{'; '.join(map(costs.verdict, regression.finding.costs))}, on {regression.device}."
     if not regression.failing:
         changed = count(len(regression.finding.cases), "case")
         return f"{changed} changed at {regression.finding.after}, on {regression.device}."
@@ -47,7 +50,8 @@ def issue(regression: Regression) -> Json:
         *markdown.advisory_blocks(explaining.advisories_of(finding)),
     ]
     names_one_release = not (finding.untested or finding.moved_with)
-    if finding.kind == "change" and regression.status == "open" and names_one_release:
+    may_be_intended = finding.kind == "change" or finding.costs
+    if may_be_intended and regression.status == "open" and names_one_release:
         entry = f'package = "{finding.name}"\nrelease = "{finding.after}"\nreason = "..."'
         blocks += [
             "If the change is intended, add this to the matrix file, and the issue is closed:",

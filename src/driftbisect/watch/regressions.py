@@ -20,6 +20,7 @@ def record(state: State, finding: Finding, stack: Stack, device: str, results: R
     right value to return to, so it is announced once.
     """
     if finding.kind == "fix":
+        _credit_saving(state, finding, stack, device)
         return
     failing = {
         case: results[case].signature
@@ -44,6 +45,16 @@ def record(state: State, finding: Finding, stack: Stack, device: str, results: R
     merged.cases = [change.after.case for change in merged.changes]
     if not earlier.fixed_in:
         earlier.failing |= failing
+
+
+def _credit_saving(state: State, fix: Finding, stack: Stack, device: str) -> None:
+    """Close the regressions of cost that a cheaper release has undone, to within their limit."""
+    saved = {cost.case: cost.ratio for cost in fix.costs}
+    for regression, _ in _covering(state, stack, device):
+        costs = regression.finding.costs
+        is_undone = all(cost.ratio * saved.get(cost.case, 1) <= 1 + cost.limit for cost in costs)
+        if costs and is_undone and regression.finding.name == fix.name:
+            regression.fixed_in = regression.fixed_in or fix.after
 
 
 def accept(state: State, entries: list[AcceptedChange]) -> None:

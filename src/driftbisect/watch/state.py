@@ -66,6 +66,8 @@ class Regression(Model):
     @property
     def name(self) -> str:
         """What identifies it and its issue. One release can break some cases and change others."""
+        if self.finding.costs:
+            return f"{self.release}, cost"
         return f"{self.release}, changed" if self.finding.kind == "change" else self.release
 
     def covers(self, version: Version) -> bool:

@@ -8,9 +8,12 @@ from packaging.version import Version
 
 from driftbisect.investigation import findings
 from driftbisect.investigation.axes.releases import ReleaseRange, cases_using, probe_ends
-from driftbisect.investigation.findings import Answer
+from driftbisect.investigation.ends import record_costs
+from driftbisect.investigation.findings import Answer, Found
+from driftbisect.investigation.naming_code import name_code
 from driftbisect.investigation.release_search import ReleaseSearch
 from driftbisect.known_bugs.expected import Expectations
+from driftbisect.model import cost
 from driftbisect.model.failure import same_failure
 from driftbisect.model.judgement import Distance
 from driftbisect.model.release import Release
@@ -115,10 +118,11 @@ class Watcher:
         ]
         self._find_moves(found, release, others)
 
-        for finding, pair in zip(found.findings, found.pairs, strict=True):
-            self._answer.add(finding, pair)
-            regressions.record(self._state, finding, stack, self._device, results)
-            for case in results.keys() & finding.cases:
+        for one in found.found:
+            self._answer.add(one)
+            name_code(one)
+            regressions.record(self._state, one.finding, stack, self._device, results)
+            for case in results.keys() & one.finding.cases:
                 self._watched.inherited.pop(case, None)  # from here on, the finding explains it
         self._record_passes(release, results)
         if found.doubts:
@@ -193,6 +197,7 @@ class Watcher:
         self._note_new_options(probed)
         bisector, stack = probed.bisector, probed.axis.stack(release)
         self._mark_known(bisector.results(release, probed.cases), stack)
+        answer.doubts += record_costs(bisector, probed.ends, probed.cases)
         boundaries = [Boundary(case, previous, release, ()) for case in probed.cases]
         changes = [bisector.change(b) for b in boundaries if bisector.differs(b)]
         # A case that loads what the previous release saved can fail only in this comparison.
@@ -228,9 +233,9 @@ class Watcher:
         seen = [change for change in map(bisector.change, settled.confirmed) if change.distance]
         pair = bisector.stack(since), bisector.stack(release)
         for finding in findings.between(bisector, self._package, seen, pair, pair):
-            finding.kind = "change"
+            finding.kind = finding.kind if finding.costs else "change"
             finding.detail = f"it drifted since {since.version}, in steps too small to count"
-            answer.add(finding, pair)
+            answer.add(Found(finding, pair, bisector))
         return True
 
     def _note_new_options(self, probed: ReleaseRange) -> None:
@@ -349,7 +354,7 @@ class Watcher:
 
 
 def _has_values(result: Result) -> bool:
-    return bool(result.trace or result.metrics.series)
+    return bool(result.trace or result.metrics.series or result.usage)
 
 
 def _moved_a_little(probed: ReleaseRange, news: list[str]) -> list[str]:
@@ -359,7 +364,8 @@ def _moved_a_little(probed: ReleaseRange, news: list[str]) -> list[str]:
     return [
         case
         for case, distance in distances.items()
-        if case not in news and isinstance(distance, Distance) and distance.ratio
+        if case not in news
+        if case in cost.CASES or (isinstance(distance, Distance) and distance.ratio)
     ]
 
 

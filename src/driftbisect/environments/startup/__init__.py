@@ -2,7 +2,7 @@
 
 It runs inside the stack, so it imports only a few small modules of the standard library. It
 changes nothing that the process computes, but for keeping it on its GPUs and, with --trace, seeding
-it and guarding the user's files. With --tiny, it also shrinks the job.
+it and guarding the user's files. With --tiny, it also shrinks the job, and with --cost it times it.
 `environments/recording.py` reads the events.
 """
 
@@ -47,3 +47,7 @@ def start() -> None:
         from . import miniature
 
         miniature.start()
+    if is_the_stacks and "DRIFTBISECT_USAGE" in os.environ:
+        from . import usage
+
+        usage.start()

@@ -18,7 +18,7 @@ import threading
 from importlib.machinery import ModuleSpec
 from types import BuiltinFunctionType, CodeType, FrameType, MethodDescriptorType, ModuleType
 
-from . import events
+from . import events, importing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ _thread = _ThisThread()
 
 
 def watch() -> None:
-    ModuleSpec.__setattr__ = _note_import  # type: ignore[method-assign, assignment]
+    importing.listen(_note_import)
     if sys.version_info >= (3, 12):
         sys.monitoring.use_tool_id(_TOOL, "driftbisect")
         sys.monitoring.register_callback(_TOOL, sys.monitoring.events.PY_START, _on_start)
@@ -112,20 +112,13 @@ def _update() -> None:
         sys.setprofile(_on_profile_event if is_on else None)
 
 
-def _note_import(spec: ModuleSpec, name: str, value: object) -> None:
-    """importlib marks a module's spec while the module's code runs.
-
-    A wrapper around the import would show in tracebacks, and move the place of warnings.
-    """
-    object.__setattr__(spec, name, value)
-    if name != "_initializing" or not isinstance(spec.origin, str):
-        return
+def _note_import(spec: ModuleSpec, file: str, begins: bool) -> None:
     # A module of the user's own may do all its work while it is imported.
-    if not _is_installed(spec.origin):
+    if not _is_installed(file):
         return
-    if value:
+    if begins:
         _thread.pauses.add(id(spec))
-        if (package := _owner(spec.origin)) and package not in _LIBRARIES:
+        if (package := _owner(file)) and package not in _LIBRARIES:
             _imported.add(package)
     else:
         _thread.pauses.discard(id(spec))

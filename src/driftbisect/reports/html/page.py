@@ -9,6 +9,7 @@ from pathlib import Path
 import jinja2
 from packaging.version import InvalidVersion, Version
 
+from driftbisect.model.cost import TIME
 from driftbisect.model.report import Report
 from driftbisect.model.result import Result, tally
 from driftbisect.reports import evidence, phrases, tables
@@ -48,6 +49,7 @@ def write(report: Report, file: Path) -> None:
         cases=cases,
         errors=list(itertools.islice(_errors(report, stacks, cases["failing"]), MOST_CHARTS)),
         curves=list(itertools.islice(_curves(report, stacks), MOST_CHARTS)),
+        costs=list(itertools.islice(_costs(report), MOST_CHARTS)),
         failures=shown,
         anchors={(name, result.case): n for n, (name, result) in enumerate(shown)},
         left_out=len(failures) - len(shown),
@@ -121,6 +123,19 @@ def _curves(report: Report, stacks: Stacks) -> Iterator[Chart]:
             title += f" on {name}"
         steps = max(len(line.values) for line in lines)
         yield charts.chart(title, [str(step + 1) for step in range(steps)], lines)
+
+
+def _costs(report: Report) -> Iterator[Chart]:
+    """Chart the time of each step, and the memory at its end. A job without steps has one point."""
+    found = [*(cost for finding in report.findings for cost in finding.costs), *report.costs]
+    for cost in {id(cost): cost for cost in found}.values():
+        unit, scale = ("ms", 1e3) if cost.case == TIME else ("MB", 1e-6)
+        lines = [
+            Line(side.name, [scale * v for v in side.by_step or [side.value]], f"stack{n} dotted")
+            for n, side in enumerate([cost.before, cost.after])
+        ]
+        title = f"{cost.case} by step" if cost.steps else cost.measure
+        yield charts.chart(f"{title}, in {unit}", list(map(str, cost.steps)) or [""], lines)
 
 
 def _metrics(runs: Mapping[str, Result]) -> Iterator[Chart]:

@@ -5,9 +5,11 @@ from typing import Any
 
 from driftbisect.model import parsing
 from driftbisect.model.flags import option
+from driftbisect.search.sequential import FEWEST_TURNS
 from driftbisect.util import shell
 
-FOLLOW_SECONDS = 30.0
+FOLLOW_SECONDS, FOLLOW_SECONDS_FOR_COST = 30.0, 5.0
+COST_LIMIT, COST_RUNS = 0.1, 20
 
 
 def tiny_option() -> Any:
@@ -63,18 +65,44 @@ class CommandOptions:
         key="tiny_length",
         see="tiny.md",
     )
+    cost: bool = option(
+        "--cost",
+        "Also judge the job's time and peak memory, from runs of two stacks in turns.",
+        default=False,
+        key="cost",
+        see="cost.md",
+    )
+    cost_limit: float | None = option(
+        "--cost-limit SHARE",
+        "With --cost: by how much time or memory may grow.",
+        example="5%",
+        otherwise=f"{COST_LIMIT:.0%}",
+        read=parsing.share,
+        key="cost_limit",
+        see="cost.md",
+    )
+    cost_runs: int | None = option(
+        "--cost-runs N",
+        "With --cost: the most runs of each stack that one comparison may take.",
+        example="40",
+        otherwise=str(COST_RUNS),
+        read=parsing.whole_number(FEWEST_TURNS, 1000),
+        key="cost_runs",
+        see="cost.md",
+    )
     follow: float | None = option(
         "--follow SECONDS",
-        "With --trace or --tiny: how long the job may go on after its first steps.",
+        "With --trace, --tiny or --cost: how long the job may go on after its first steps.",
         example="10m",
-        otherwise=f"{FOLLOW_SECONDS:g} s",
+        otherwise=f"{FOLLOW_SECONDS:g} s, or {FOLLOW_SECONDS_FOR_COST:g} s in a run for --cost",
         read=parsing.seconds_or_zero,
         key="follow",
         see="trace.md",
     )
     may_post_to: tuple[str, ...] = option(
         "--may-post-to HOST",
-        "With --trace or --tiny: let the job send data to this host, such as its vLLM server.",
+        "With --trace, --tiny or --cost: let the job send data to this host, such as its vLLM "
+        "server.",
         example="localhost",
         default=(),
         read=parsing.host,
@@ -99,4 +127,9 @@ class CommandOptions:
     @property
     def is_guarded(self) -> bool:
         """Whether the job is kept from replacing files and from uploading."""
-        return self.trace or self.tiny
+        return self.trace or self.tiny or self.cost
+
+    @property
+    def seconds_to_follow(self) -> float:
+        usual = FOLLOW_SECONDS_FOR_COST if self.cost else FOLLOW_SECONDS
+        return usual if self.follow is None else self.follow

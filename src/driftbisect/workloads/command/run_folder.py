@@ -30,6 +30,7 @@ class RunFolder:
         self.output.mkdir()
         self.trace = folder / "trace"
         self.trace.mkdir()
+        self.usage = folder / "usage"
         config, commit = environment.variant.config, environment.variant.commit
         self._config = config and config.write(folder / "config")
         # Where the command runs.

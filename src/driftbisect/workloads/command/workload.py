@@ -27,11 +27,12 @@ from driftbisect.workloads.command import (
     scratch,
     shell_line,
 )
+from driftbisect.workloads.command.cost.measured_run import MeasuredRun
 from driftbisect.workloads.command.exit_status import CASE
 from driftbisect.workloads.command.guarding import Guard
 from driftbisect.workloads.command.leftovers import Leftovers
 from driftbisect.workloads.command.miniature.run import Miniature
-from driftbisect.workloads.command.options import FOLLOW_SECONDS, CommandOptions
+from driftbisect.workloads.command.options import CommandOptions
 from driftbisect.workloads.command.run_folder import RunFolder
 from driftbisect.workloads.command.tracing.traced_run import Budget, add_trace
 from driftbisect.workloads.command.what_ran import skip, verify_what_ran
@@ -143,8 +144,11 @@ class Command(Workload):
                 checkpoints = traces.saver / f"checkpoints-{_hook_sources()}"
                 has_gpus = bool(self.hardware.gpus)
                 miniature = Miniature(folder, self.job.tiny_length, checkpoints, has_gpus)
+            measured = (
+                MeasuredRun(folder.usage, self.job.seconds_to_follow) if self.job.cost else None
+            )
             with leftovers.watching(folder.current, folder.recording, self.timeout):
-                result, stopped = self._execute(top, folder, readings, miniature)
+                result, stopped = self._execute(top, folder, readings, miniature or measured)
 
             # After a failure, a file that the shell names may belong to a step that never ran.
             used = leftovers.used(with_the_shells=not (result.failed or variant.commit))
@@ -164,6 +168,8 @@ class Command(Workload):
                 readings.finish(result, folder.output)
             if self.job.is_traced and result.outcome == "pass":
                 add_trace(result, folder.trace, traces.own, stopped, needs_a_model=self.job.trace)
+            elif measured and result.outcome == "pass":
+                measured.finish(result, stopped, environment, folder.current)
             elif stopped and result.outcome == "pass":
                 skip(result, f"the job was stopped {stopped}")
             if miniature:
@@ -171,7 +177,11 @@ class Command(Workload):
         return result, []
 
     def _execute(
-        self, top: Path, folder: RunFolder, readings: metrics.Readings, miniature: Miniature | None
+        self,
+        top: Path,
+        folder: RunFolder,
+        readings: metrics.Readings,
+        mode: Miniature | MeasuredRun | None,
     ) -> tuple[Result, str]:
         """Return the result, and when the job was stopped if it was."""
         variables, started = folder.variables() | self.hardware.gpu_variables(), time.monotonic()
@@ -183,7 +193,7 @@ class Command(Workload):
         )
         variables |= guard.variables(self.job.may_post_to) if guard else {}
         variables |= folder.tracing_variables() if self.job.is_traced else {}
-        variables |= miniature.variables if miniature else {}
+        variables |= mode.variables if mode else {}
         variables |= job_secrets.hook_variables(variables)
 
         def reader(line: str) -> None:
@@ -197,11 +207,10 @@ class Command(Workload):
             Process(shell, variables, cwd=str(folder.current), reader=reader) as process,
         ):
             if guard:
-                seconds = FOLLOW_SECONDS if self.job.follow is None else self.job.follow
-                budget = Budget(folder.trace, seconds)
+                budget = Budget(folder.trace, self.job.seconds_to_follow)
                 reasons = [guard.reason_to_stop, budget.reason_to_stop]
-                if miniature:
-                    reasons.append(lambda: miniature.limits.reason_to_stop(process.descendants()))
+                if mode:
+                    reasons.append(lambda: mode.look_at(process.descendants()))
                 process.stop_when(lambda: next(filter(None, (ask() for ask in reasons)), ""))
             code = process.wait(self.timeout)
         job_secrets.learn_from_processes(folder.recording)

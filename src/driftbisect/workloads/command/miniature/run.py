@@ -2,7 +2,10 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
+
+import psutil
 
 from driftbisect.environments.environment import HOOK
 from driftbisect.model.result import Alteration, Result
@@ -30,8 +33,12 @@ class Miniature:
             # With huge pages, the logits of a large vocabulary cost far fewer page faults.
             "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),
         }
-        self.limits = Limits(folder.recording)
+        self._limits = Limits(folder.recording)
         cluster_programs.write(folder.scripts, has_gpus)
+
+    def look_at(self, processes: Iterable[psutil.Process]) -> str:
+        """Return why the job must be stopped, if it must."""
+        return self._limits.reason_to_stop(processes)
 
     def finish(self, result: Result) -> None:
         """Add what was altered to the result, and take its verdict if the job was not shrunk."""
@@ -45,7 +52,7 @@ class Miniature:
             for _, method, held, whole in self._recording.events("sharded")
         ]
         causes = [cause for _, cause in self._recording.events("refused")]
-        causes += [self.limits.excess, self._own_fault(result)]
+        causes += [self._limits.excess, self._own_fault(result)]
         causes += [] if self._has_gpus else [_needs_a_gpu(result)]
         if cause := next(filter(None, causes), ""):
             skip(result, f"{CANNOT}: {cause}")

@@ -1,0 +1,70 @@
+"""Puts the time and the memory of a job into words."""
+
+from collections.abc import Iterable, Iterator
+
+from driftbisect.model.cost import TIME, Cost, Growth
+
+MOST_FUNCTIONS = 5
+# Seconds that are reported apart are left out if neither side has this many.
+LEAST_SECONDS = 0.05
+
+
+def amount(case: str, value: float) -> str:
+    if case == TIME:
+        return f"{value:.3g} s" if value >= 1 else f"{value * 1e3:.3g} ms"
+    return f"{value / 1e9:.2f} GB" if value >= 1e9 else f"{value / 1e6:.{value < 1e7:d}f} MB"
+
+
+def ratio(cost: Cost) -> str:
+    """As in "1.21 times (1.15 to 1.27)"."""
+    low, high = cost.interval
+    return f"{cost.ratio:.2f} times ({low:.2f} to {high:.2f})"
+
+
+def verdict(cost: Cost) -> str:
+    return f"{cost.word}, at {ratio(cost)} the {cost.measure}"
+
+
+def summary(cost: Cost) -> str:
+    values = _both(cost, cost.before.value, cost.after.value)
+    return f"{cost.measure} {values}, {ratio(cost)} in {cost.runs} runs of each"
+
+
+def lines(found: Iterable[Cost], names_the_sides: bool = False) -> list[str]:
+    """Describe each cost in a line, with its details below."""
+    described = []
+    for cost in found:
+        sides = f"{cost.before.name} -> {cost.after.name}: " if names_the_sides else ""
+        described.append(f"{sides}{summary(cost)}; the limit is {1 + cost.limit:.2f}")
+        described += [f"  {line}" for line in details(cost)]
+    return described
+
+
+def details(cost: Cost) -> Iterator[str]:
+    """Yield what was not judged, any leak, and what a profile has shown."""
+    before, after = cost.before, cost.after
+    apart = {what: (before.apart.get(what, 0.0), new) for what, new in after.apart.items()}
+    times = [f"{w} {_both(cost, *both)}" for w, both in apart.items() if max(both) > LEAST_SECONDS]
+    if cost.case == TIME and cost.extent:
+        yield cost.extent
+    if times:
+        yield f"not judged: {', '.join(times)}"
+    for side in (before, after):
+        if side.leak:
+            yield f"a leak: on {side.name}, it grows by {amount(cost.case, side.leak)} in each step"
+    if cost.phases:
+        grown = (f"{one.name} ({_both(cost, one.before, one.after)})" for one in cost.phases)
+        yield f"it grew in {', '.join(grown)}"
+    if cost.functions:
+        yield "the functions that grew, in a profile of each side:"
+    yield from (f"  {_function(cost, one)}" for one in cost.functions[:MOST_FUNCTIONS])
+
+
+def _function(cost: Cost, one: Growth) -> str:
+    text = f"{one.name} in {one.file}{', which changed' if one.diff else ''}"
+    text += f": {_both(cost, one.before, one.after)}"
+    return f"{text}, mostly in {one.mostly_in}" if one.mostly_in else text
+
+
+def _both(cost: Cost, before: float, after: float) -> str:
+    return f"{amount(cost.case, before)} -> {amount(cost.case, after)}"

@@ -1,0 +1,1 @@
+"""Measures the time and the memory of the user's job, for --cost."""
