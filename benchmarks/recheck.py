@@ -40,6 +40,8 @@ def main() -> None:
     if len(sys.argv) < 2 or sys.argv[1] not in bugs:
         sys.exit(f"Name an entry of known_bugs.toml, such as {next(iter(bugs))}.")
     bug, is_borne_out = bugs[sys.argv[1]], True
+    if bug.cost:
+        sys.exit(f"Only a job shows it: driftbisect scan {bug.package} {' '.join(bug.good)} --cost")
     if not bug.cases:
         sys.exit(f"Only a comparison shows it: driftbisect scan {bug.package} {' '.join(bug.good)}")
     for version, listed in (

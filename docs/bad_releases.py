@@ -29,7 +29,7 @@ def page() -> str:
         lines.append("|---|---|---|---|")
         for name, bug in known.of(package).items():
             lines.append(
-                f"| {name} | {bug.summary} | {known.extent(bug)} | {upstream(name, bug)} |"
+                f"| {name} | {bug.description} | {known.extent(bug)} | {upstream(name, bug)} |"
             )
         lines.append("")
     return "\n".join(lines)

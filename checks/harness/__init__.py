@@ -15,6 +15,7 @@ from . import (
     ranks,
     settings,
     stack,
+    tensor_bytes,
     trace,
     training,
 )
@@ -43,6 +44,7 @@ __all__ = [
     "ranks",
     "settings",
     "stack",
+    "tensor_bytes",
     "trace",
     "training",
 ]

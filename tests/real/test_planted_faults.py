@@ -1,4 +1,4 @@
-"""The checks of splitting, saving, scheduling and fine-tuning, on real releases."""
+"""The checks of splitting, saving, scheduling, fine-tuning and memory, on real releases."""
 
 from pathlib import Path
 
@@ -35,6 +35,7 @@ def right_outcome(case):
     [
         pytest.param(["deepspeed==0.14.1", *SHARED], "wrong_parallel[old_", id="old"),
         pytest.param(RECENT, "wrong_parallel and not old_", id="recent", marks=pytest.mark.slow),
+        pytest.param(["deepspeed==0.14.1", *SHARED], "wasteful", id="memory"),
         pytest.param(RECENT, "wrong_tuning", id="tuning", marks=pytest.mark.slow),
     ],
 )

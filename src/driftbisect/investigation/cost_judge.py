@@ -6,18 +6,21 @@ that some variant was found to have. Only a direct test of two variants blames a
 
 from collections import defaultdict
 
-from driftbisect.model.cost import Cost
+from driftbisect.model.cost import CASES, Cost
 from driftbisect.model.judgement import Different, Distance, Judgement, NotJudged, Same
 from driftbisect.model.result import Result
 from driftbisect.probes.turns import NotMeasured, Subject, Turns
 from driftbisect.reports import costs
 from driftbisect.search import sequential
 from driftbisect.search.bisection import State
-from driftbisect.search.sequential import Ratio
+from driftbisect.search.sequential import Decision, Ratio
 from driftbisect.util import progress
 from driftbisect.workloads.command.cost import growth
+from driftbisect.workloads.command.cost.measures import Measure
 from driftbisect.workloads.command.options import COST_LIMIT, COST_RUNS, CommandOptions
 
+# Once one cost has grown, the verdict is known, and another is not worth many more runs.
+MOST_TURNS_ONCE_RED = 10
 _EQUAL = Ratio(turns=2, mean=0.0, deviation=0.0)
 
 
@@ -94,14 +97,18 @@ class CostJudge:
         return self._tests[key]
 
     def _run_until_decided(self, case: str, old: Subject, new: Subject) -> tuple[Cost, Ratio]:
-        measures = self._turns.measures(case, old, new)
+        measures, most = self._turns.measures(case, old, new), self._most_turns
         while True:
             measure = next(measures)
-            limit = measure.limit(self._limit)
-            if decision := sequential.decide(measure.ratio, limit, self._most_turns):
+            if any(self._decide(Measure(other, measure.runs), most) == "more" for other in CASES):
+                most = min(most, MOST_TURNS_ONCE_RED)
+            if decision := self._decide(measure, most):
                 found = measure.described([old.name, new.name], decision, self._limit)
                 progress.say(f"{old.name} -> {new.name}: {costs.summary(found)}")
                 return found, measure.ratio
+
+    def _decide(self, measure: Measure, most_turns: int) -> Decision | None:
+        return sequential.decide(measure.ratio, measure.limit(self._limit), most_turns)
 
     def _level(self, case: str, subject: Subject) -> int | None:
         first, levels = self._first or subject, self._levels[case]

@@ -40,20 +40,31 @@ def require_comparable(bisector: Bisector[T], ends: Sequence[T], cases: Sequence
 
 
 def record_costs(bisector: Bisector[T], points: Sequence[T], cases: Sequence[str]) -> list[str]:
-    """Add to the report what each point costs beside the first. Return why any is not known."""
-    doubts, costs = {}, [case for case in cases if case in cost.CASES]
-    first = bisector.results(points[0], costs)
-    for point in points[1:]:
-        for case, result in bisector.results(point, costs).items():
-            judgement = bisector.compare(Boundary(case, points[0], point, ()))
-            if case in first and first[case].tested and result.tested:
-                found = bisector.judge.costs.cost(first[case], result)
+    """Add to the report what each point costs beside the first. Return why any is not known.
+
+    Where a point is worse in some other way, that is answer enough, and the reason is only noted.
+    """
+    doubts: list[str] = []
+    costs = [case for case in cases if case in cost.CASES]
+    recorder, first = bisector.prober.recorder, bisector.results(points[0], costs)
+    for point in points[1:] if costs else ():
+        name, reasons = bisector.axis.label(point), {}
+        results = bisector.results(point, cases)
+        boundaries = {case: Boundary(case, points[0], point, ()) for case in results}
+        for case in (case for case in costs if case in first and case in results):
+            if first[case].tested and results[case].tested:
+                found = bisector.judge.costs.cost(first[case], results[case])
                 if isinstance(found, Cost):
-                    bisector.prober.recorder.add_cost(found)
-            if isinstance(judgement, NotJudged):
-                name = bisector.axis.label(point)
-                doubts[point, judgement.reason] = f"On {name}, {case} {judgement.reason}."
-    return list(doubts.values())
+                    recorder.add_cost(found)
+            if isinstance(judgement := bisector.compare(boundaries[case]), NotJudged):
+                reasons[judgement.reason] = f"On {name}, {case} {judgement.reason}."
+        changes = map(bisector.change, filter(bisector.differs, boundaries.values()))
+        if any(change.kind == "regression" for change in changes):
+            for reason in reasons.values():
+                recorder.note(reason)
+        else:
+            doubts += reasons.values()
+    return doubts
 
 
 def to_blame(bisector: Bisector[T], ends: Sequence[T], cases: Sequence[str]) -> list[str]:

@@ -90,10 +90,7 @@ class Audit:
         return Answer(newest.bugs, [note, *newest.notes], NotJudged("not pinned"))
 
     def _of_release(self, package: str, version: Version, releases: list[Version]) -> Answer:
-        # A crash announces itself, so the bugs that do not come first.
-        found = sorted(
-            self._bugs(package, version, "bad"), key=lambda n: self.known.bugs[n].crashes
-        )
+        found = sorted(self._bugs(package, version, "bad"), key=lambda n: self.known.bugs[n].order)
         notes, reason = [], None
         if unmeasured := self._bugs(package, version, "unmeasured"):
             reason = "on whose release some bugs were not measured"

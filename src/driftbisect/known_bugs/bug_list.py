@@ -51,6 +51,13 @@ class Symptom(Table):
         return listed_id(result) == self.id and same_failure(result, self.signature, self.error)
 
 
+class ExtraCost(Table):
+    """What a bug costs that changes no result. The ratio is of one job, which `cause` names."""
+
+    kind: Literal["slower", "larger"]
+    ratio: float
+
+
 class Bug(Table):
     package: str
     # The other packages without which it cannot happen.
@@ -66,6 +73,7 @@ class Bug(Table):
     workaround: str = ""
     links: list[str] = []
     cases: list[Symptom]
+    cost: ExtraCost | None = None
 
     @functools.cached_property
     def good_before(self) -> str | None:
@@ -79,6 +87,17 @@ class Bug(Table):
     def crashes(self) -> bool:
         """Whether it shows only as an exception, with a signature like "KeyError in torch:f"."""
         return bool(self.cases) and all("Error in " in case.signature for case in self.cases)
+
+    @property
+    def order(self) -> tuple[bool, bool]:
+        """Wrong results are listed first, then costs, then crashes, which announce themselves."""
+        return self.crashes, self.cost is not None
+
+    @property
+    def description(self) -> str:
+        if not self.cost:
+            return self.summary
+        return f"{self.cost.kind.upper()}, {self.cost.ratio:g} times in one job: {self.summary}"
 
     def status(self, version: Version) -> Status:
         version = _parsed(version.public)  # a build such as +cu121 has its release's bugs
@@ -122,7 +141,7 @@ class BugList(Table):
         return Advisory(
             id=name,
             package=bug.package,
-            summary=bug.summary,
+            summary=bug.description,
             fixed_in=bug.good_after,
             releases=self.extent(bug),
             workaround=bug.workaround,

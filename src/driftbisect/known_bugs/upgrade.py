@@ -34,8 +34,7 @@ def effect(
 ) -> Effect:
     """`counts` says whether a bug, given with its id, is to be considered at all."""
     found = Effect()
-    # A crash announces itself, so the bugs that do not come first.
-    for name, bug in sorted(known.bugs.items(), key=lambda entry: entry[1].crashes):
+    for name, bug in sorted(known.bugs.items(), key=lambda entry: entry[1].order):
         if not counts(name, bug):
             continue
         before, after = _status(bug, old, known), _status(bug, new, known)

@@ -4,10 +4,10 @@ from typing import Literal
 
 from driftbisect.model.base import Model, Text
 
-# With --cost, each of these is a case of the job.
+# With --cost, each of these is a case of the job. Time comes last, since it takes the most runs.
 TIME, MEMORY = "cost[time]", "cost[memory]"
 GPU_ALLOCATED, GPU_RESERVED = "cost[gpu_allocated]", "cost[gpu_reserved]"
-CASES = TIME, MEMORY, GPU_ALLOCATED, GPU_RESERVED
+CASES = MEMORY, GPU_ALLOCATED, GPU_RESERVED, TIME
 
 
 class Side(Model):
@@ -33,8 +33,8 @@ class Growth(Model):
     file: Text = ""
     # How its source differs between the two sides, if it does.
     diff: Text = ""
-    # The innermost function in which most of the growth lies, if that is another.
-    mostly_in: Text = ""
+    # The calls below it in which most of the growth lies, the outermost first.
+    mostly_in: list[Text] = []
 
 
 class Cost(Model):

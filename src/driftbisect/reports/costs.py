@@ -1,6 +1,6 @@
 """Puts the time and the memory of a job into words."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from driftbisect.model.cost import TIME, Cost, Growth
 
@@ -11,7 +11,8 @@ LEAST_SECONDS = 0.05
 
 def amount(case: str, value: float) -> str:
     if case == TIME:
-        return f"{value:.3g} s" if value >= 1 else f"{value * 1e3:.3g} ms"
+        number, unit = (value, "s") if value >= 1 else (value * 1e3, "ms")
+        return f"{number:.{'0f' if number >= 100 else '3g'}} {unit}"
     return f"{value / 1e9:.2f} GB" if value >= 1e9 else f"{value / 1e6:.{value < 1e7:d}f} MB"
 
 
@@ -30,20 +31,18 @@ def summary(cost: Cost) -> str:
     return f"{cost.measure} {values}, {ratio(cost)} in {cost.runs} runs of each"
 
 
-def lines(found: Iterable[Cost], names_the_sides: bool = False) -> list[str]:
-    """Describe each cost in a line, with its details below."""
-    described = []
-    for cost in found:
-        sides = f"{cost.before.name} -> {cost.after.name}: " if names_the_sides else ""
-        described.append(f"{sides}{summary(cost)}; the limit is {1 + cost.limit:.2f}")
-        described += [f"  {line}" for line in details(cost)]
-    return described
+def lines(cost: Cost) -> list[str]:
+    """Describe the cost in a line, with its details below."""
+    limit = (
+        f"{1 + cost.limit:.2f} times, or {amount(cost.case, cost.limit * cost.before.value)} more"
+    )
+    return [f"{summary(cost)}; the limit is {limit}", *(f"  {line}" for line in details(cost))]
 
 
 def details(cost: Cost) -> Iterator[str]:
     """Yield what was not judged, any leak, and what a profile has shown."""
     before, after = cost.before, cost.after
-    apart = {what: (before.apart.get(what, 0.0), new) for what, new in after.apart.items()}
+    apart = {what: (before.apart[what], new) for what, new in after.apart.items()}
     times = [f"{w} {_both(cost, *both)}" for w, both in apart.items() if max(both) > LEAST_SECONDS]
     if cost.case == TIME and cost.extent:
         yield cost.extent
@@ -63,7 +62,7 @@ def details(cost: Cost) -> Iterator[str]:
 def _function(cost: Cost, one: Growth) -> str:
     text = f"{one.name} in {one.file}{', which changed' if one.diff else ''}"
     text += f": {_both(cost, one.before, one.after)}"
-    return f"{text}, mostly in {one.mostly_in}" if one.mostly_in else text
+    return f"{text}, mostly in {' > '.join(one.mostly_in)}" if one.mostly_in else text
 
 
 def _both(cost: Cost, before: float, after: float) -> str:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from driftbisect.model.cost import Cost
 from driftbisect.model.report import Coverage, Report, Verdict
 from driftbisect.reports import costs
 from driftbisect.util.text import count, some
@@ -30,7 +31,7 @@ def lines(report: Report, verdict: Verdict) -> list[str]:
     noun, most = ("package", MOST_PACKAGES) if report.command == "audit" else ("case", 4)
     return [
         *(f"{what}: {some(packages[what], MOST_PACKAGES)}" for what in sorted(packages)),
-        *costs.lines(cost for cost in report.costs if cost.comparison == verdict.name),
+        *(line for cost in _costs(report, verdict.name) for line in costs.lines(cost)),
         *(
             f"Not judged: {count(len(own), noun)} {why}: {some(own, most)}"
             for why, own in cases.items()
@@ -39,10 +40,18 @@ def lines(report: Report, verdict: Verdict) -> list[str]:
 
 
 def costs_of_a_search(report: Report) -> list[str]:
-    """Return the lines for the costs that no verdict or finding shows."""
+    """Return the lines for the costs that belong to no verdict, each with the stacks' names."""
+    return [
+        line if position else f"{cost.before.name} -> {cost.after.name}: {line}"
+        for cost in _costs(report, None)
+        for position, line in enumerate(costs.lines(cost))
+    ]
+
+
+def _costs(report: Report, comparison: str | None) -> list[Cost]:
+    """Leave out those that a finding shows."""
     shown = [cost for finding in report.findings for cost in finding.costs]
-    others = [cost for cost in report.costs if not cost.comparison and cost not in shown]
-    return costs.lines(others, names_the_sides=True)
+    return [cost for cost in report.costs if cost.comparison == comparison and cost not in shown]
 
 
 def alterations(report: Report) -> list[str]:

@@ -117,9 +117,12 @@ def _scan(grid: Grid) -> Iterator[Line]:
 
 
 def _changes(changes: list[Change]) -> Iterator[Line]:
+    if changes[0].cost:
+        yield from _cases({change.after.case: phrases.cause(change) for change in changes})
+        return
     yield from _cases({change.after.case: phrases.movement(change) for change in changes})
     causes = {phrases.cause(change): change for change in changes}
-    for cause, change in list(causes.items())[: None if changes[0].cost else MOST_CAUSES]:
+    for cause, change in list(causes.items())[:MOST_CAUSES]:
         yield f"  {'change' if change.distance else 'failure'}: {cause}"
 
 

@@ -15,21 +15,21 @@ Decision = Literal["more", "less", "same", "undecided"]
 FEWEST_TURNS = 3
 # From this many turns on, their spread is known well enough to give up a hopeless test.
 TURNS_TO_GIVE_UP = 8
-# By degrees of freedom: the values that Student's t exceeds in 1% and in 0.1% of cases.
+# By degrees of freedom: the values that Student's t exceeds in 1% and in 0.01% of cases.
 _QUANTILES = {
-    1: (31.821, 318.31),
-    2: (6.965, 22.327),
-    3: (4.541, 10.215),
-    4: (3.747, 7.173),
-    5: (3.365, 5.893),
-    6: (3.143, 5.208),
-    7: (2.998, 4.785),
-    8: (2.896, 4.501),
-    9: (2.821, 4.297),
-    11: (2.718, 4.025),
-    14: (2.624, 3.787),
-    19: (2.539, 3.579),
-    29: (2.462, 3.396),
+    1: (31.82, 3183.1),
+    2: (6.965, 70.70),
+    3: (4.541, 22.20),
+    4: (3.747, 13.03),
+    5: (3.365, 9.678),
+    6: (3.143, 8.025),
+    7: (2.998, 7.063),
+    8: (2.896, 6.442),
+    9: (2.821, 6.010),
+    11: (2.718, 5.453),
+    14: (2.624, 4.985),
+    19: (2.539, 4.590),
+    29: (2.462, 4.254),
 }
 
 
@@ -70,11 +70,12 @@ def decide(ratio: Ratio, limit: float, most_turns: int) -> Decision | None:
     """Return the decision, or None if it takes another turn. A `limit` of 0.1 is 10% more."""
     if ratio.turns < FEWEST_TURNS:
         return None
-    bound, margin = math.log1p(limit), ratio.margin()
-    # On a busy machine the limit is small beside the noise, and alone would let chance through.
-    if abs(ratio.mean) > max(bound + margin, ratio.margin(strict=True)):
+    bound, margin, strict = math.log1p(limit), ratio.margin(), ratio.margin(strict=True)
+    # On a busy machine the limit is small beside the noise, and a few lucky turns could cross it.
+    # So an alarm must also strictly rule out equal costs, and "the same" twice the limit.
+    if abs(ratio.mean) > max(bound + margin, strict):
         return "more" if ratio.mean > 0 else "less"
-    is_within = ratio.mean + margin < bound
+    is_within = ratio.mean < min(bound - margin, 2 * bound - strict)
     if is_within and ratio.mean > -bound:
         return "same"
     gap = abs(abs(ratio.mean) - bound)
@@ -95,7 +96,8 @@ def level_of(ratio: Ratio, levels: Sequence[Ratio], limit: float, most_turns: in
     nearest = gaps.index(min(gaps))
     if ratio.turns >= FEWEST_TURNS and min(beyond) > ratio.margin():
         return len(levels)
-    rules_out_the_others = sorted(gaps)[1] > ratio.margin()
-    if (rules_out_the_others and beyond[nearest] < 0) or ratio.turns >= most_turns:
+    to_the_next = sorted(gaps)[1]
+    is_near = beyond[nearest] < 0 or (ratio.turns >= FEWEST_TURNS and 4 * min(gaps) < to_the_next)
+    if (is_near and to_the_next > ratio.margin()) or ratio.turns >= most_turns:
         return nearest
     return None

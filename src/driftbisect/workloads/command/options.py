@@ -9,7 +9,7 @@ from driftbisect.search.sequential import FEWEST_TURNS
 from driftbisect.util import shell
 
 FOLLOW_SECONDS, FOLLOW_SECONDS_FOR_COST = 30.0, 5.0
-COST_LIMIT, COST_RUNS = 0.1, 20
+COST_LIMIT, COST_RUNS = 0.1, 50
 
 
 def tiny_option() -> Any:
@@ -84,7 +84,7 @@ class CommandOptions:
     cost_runs: int | None = option(
         "--cost-runs N",
         "With --cost: the most runs of each stack that one comparison may take.",
-        example="40",
+        example="10",
         otherwise=str(COST_RUNS),
         read=parsing.whole_number(FEWEST_TURNS, 1000),
         key="cost_runs",

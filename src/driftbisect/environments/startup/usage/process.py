@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import threading
+import time
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
@@ -33,14 +34,17 @@ def watch() -> None:
     for module, function in _COMPILERS.items():
         wrap_on_import(module, function, _compile)
     wrap_on_import("torch.cuda.memory", "reset_peak_memory_stats", _look_first)
-    os.register_at_fork(after_in_child=_note_fork)
+    # A child may be gone again before the next look at this process.
+    wrap_on_import("subprocess", "Popen._execute_child", _look_first)
+    os.register_at_fork(before=lambda: write(look()), after_in_child=_note_fork)
     atexit.register(_finish, "end")
     stopping.before_a_stop.append(lambda: _finish("look"))
     wrap(os, "_exit", _exit)  # as the children of multiprocessing do
 
 
 def look(event: str = "look") -> records.Record:
-    return {**records.new(event), **records.host_memory(), **records.gpu_memory()}
+    memory = {**records.host_memory(), **records.gpu_memory()}
+    return {**records.new(event), **memory, "cpu": time.process_time()}
 
 
 def write(*found: records.Record) -> None:

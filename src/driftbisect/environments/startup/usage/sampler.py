@@ -18,7 +18,6 @@ from . import process, records
 
 # A long run is sampled less often, so that it leaves a few times this many samples.
 SECONDS_BETWEEN_SAMPLES, MOST_SAMPLES = 0.002, 10_000
-SAMPLES_IN_A_WRITE = 25
 # The process that this one is a fork of, or else this one.
 _ORIGIN = os.getpid()
 
@@ -44,7 +43,7 @@ def _start_sampling() -> None:
 def _sample(thread: int, file: str) -> None:
     """Write a line for each sample. The first sample of a stack gives its frames too."""
     numbers: dict[tuple[tuple[str, int, str], ...], int] = {}
-    started, samples = time.monotonic(), []
+    started = time.monotonic()
     while frame := sys._current_frames().get(thread):
         frames = _frames(frame) if process.is_at_work() else ()
         del frame  # it would keep the function's tensors alive
@@ -54,10 +53,7 @@ def _sample(thread: int, file: str) -> None:
         sample["stack"] = numbers[frames]
         sample["held"] = records.host_memory().get("held", 0)
         sample["gpu"] = records.gpu_memory().get("gpu", 0)
-        samples.append(sample)
-        if len(samples) == SAMPLES_IN_A_WRITE:
-            records.append(file, *samples)
-            samples.clear()
+        records.append(file, sample)
         time.sleep(max(SECONDS_BETWEEN_SAMPLES, (sample["time"] - started) / MOST_SAMPLES))
 
 

@@ -12,7 +12,7 @@ from driftbisect.workloads.command.tracing import function_sources
 
 Key = TypeVar("Key", bound=Hashable)
 
-MOST_FUNCTIONS = 10
+MOST_FUNCTIONS, MOST_CALLS = 10, 3
 # A part of the growth that is smaller than this may be chance.
 LEAST_SHARE = 0.03
 # A stack is in the phase of the outermost function that matches, as "file:name".
@@ -47,22 +47,32 @@ def functions(case: str, profiles: Sequence[Profile]) -> list[Growth]:
     def owner(stack: Stack) -> Function:
         return next(filter(diff, stack), stack[0])
 
-    inner = _grown(case, profiles, lambda stack: (owner(stack), stack[0]))
-    found = []
-    for function, (old, new) in list(_grown(case, profiles, owner).items())[:MOST_FUNCTIONS]:
-        leaves = [(leaf, b - a) for (its, leaf), (a, b) in inner.items() if its == function]
-        mostly = [leaf for leaf, grown in leaves if grown > (new - old) / 2 and leaf != function]
-        found.append(
-            Growth(
-                name=function.name,
-                file=function.file,
-                before=old,
-                after=new,
-                diff=diff(function),
-                mostly_in=mostly[0].name if mostly else "",
-            )
+    def below(function: Function, least: float) -> list[str]:
+        """Follow the function's calls for as long as one of them holds that much growth."""
+        path: Stack = (function,)
+
+        def next_call(stack: Stack) -> Function | None:
+            calls = stack[: stack.index(function) + 1][::-1] if owner(stack) == function else ()
+            return calls[len(path)] if calls[: len(path)] == path and calls != path else None
+
+        while len(path) <= MOST_CALLS:
+            grown = _grown(case, profiles, next_call).items()
+            if not (calls := [call for call, (old, new) in grown if call and new - old > least]):
+                break
+            path += (calls[0],)
+        return [call.name for call in path[1:]]
+
+    return [
+        Growth(
+            name=function.name,
+            file=function.file,
+            before=old,
+            after=new,
+            diff=diff(function),
+            mostly_in=below(function, (new - old) / 2),
         )
-    return found
+        for function, (old, new) in list(_grown(case, profiles, owner).items())[:MOST_FUNCTIONS]
+    ]
 
 
 def _grown(

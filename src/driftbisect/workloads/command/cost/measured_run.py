@@ -1,5 +1,6 @@
 """Sets up one measured run of the job, and looks at its processes from outside."""
 
+import contextlib
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -31,12 +32,15 @@ class MeasuredRun:
         """Record each process's memory, since not all can record their own. It stops no job."""
         if time.monotonic() < self._next_look:
             return ""
-        started, running = time.thread_time(), {process.pid for process in processes}
-        found = [records.new("gone", process) for process in self._running - running]
-        for process in running:
-            found.append(records.new("seen", process) | records.host_memory(process))
-            if (self._folder / f"fork-{process}").exists():
-                found[-1] |= records.unshared_memory(process)
+        started, found = time.thread_time(), list[records.Record]()
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                record = records.new("seen", process.pid) | records.host_memory(process.pid)
+                if (self._folder / f"fork-{process.pid}").exists():
+                    record |= records.unshared_memory(process.pid)
+                found.append(record | {"cpu": sum(process.cpu_times()[:2])})
+        running = {record["process"] for record in found}
+        found += [records.new("gone", process) for process in self._running - running]
         records.append(str(self._file), *found)
         self._running = running
         self._next_look = time.monotonic() + PAUSE * (time.thread_time() - started)

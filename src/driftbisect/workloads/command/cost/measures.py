@@ -107,13 +107,18 @@ class Measure:
 
     def _side(self, name: str, runs: Sequence[Usage], shown: Sequence[int]) -> Side:
         curves = list(map(self._curve, runs))
-        apart = runs[0].apart if self.case == TIME else {}
+        every_run = [run for side in self.runs for run in side]
+        apart = [what for what in runs[0].apart if all(what in run.apart for run in every_run)]
         return Side(
             name=name,
             value=statistics.median(self._values(runs)),
             by_step=[statistics.median(curve[step] for curve in curves) for step in shown],
             leak=self._leak(runs),
-            apart={what: statistics.median(r.apart.get(what, 0) for r in runs) for what in apart},
+            apart={
+                what: statistics.median(run.apart[what] for run in runs)
+                for what in apart
+                if self.case == TIME
+            },
         )
 
 

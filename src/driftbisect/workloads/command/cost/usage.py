@@ -64,15 +64,18 @@ def read(file: Path, was_stopped: bool) -> Usage | None:
             seconds = record.get("seconds", span[1] - span[0]) - _length(inside, span)
             steps.append(Step(process, span, seconds, machine.held(), dict(machine.peak)))
 
+    # A helper may import while the job works. Then that is the job's time all the same.
+    busy = list(_busy_spans(records))
+
     def work_between(start: float, end: float) -> float:
-        return end - start - _length(not_work, (start, end))
+        only_apart = _length([*not_work, *busy], (start, end)) - _length(busy, (start, end))
+        return end - start - only_apart
 
     apart = {what: _length(span for _, span in own) for what, own in spans.items()}
     if steps:
         apart["start-up"] = work_between(of_python[0], steps[0].span[0])
-        apart["after the steps"] = (
-            0 if was_stopped else work_between(steps[-1].span[1], of_python[-1])
-        )
+    if steps and not was_stopped:
+        apart["after the steps"] = work_between(steps[-1].span[1], of_python[-1])
     work = work_between(of_python[0], of_python[-1])
     return Usage(steps, work, apart, machine.peak, was_stopped)
 
@@ -99,6 +102,17 @@ def _spans(records: Sequence[Record], event: str) -> Iterator[tuple[int, Span]]:
             since[process] = record["time"]
         elif record["event"] in ("work", "end") and process in since:
             yield process, (since.pop(process), record["time"])
+
+
+def _busy_spans(records: Sequence[Record]) -> Iterator[Span]:
+    """Yield when a Python process was at its work, and kept at least half a core busy with it."""
+    at_work: dict[int, Record] = {}
+    for record in (record for record in records if "cpu" in record):
+        event, last = record["event"], at_work.pop(record["process"], None)
+        if last and record["cpu"] - last["cpu"] > (record["time"] - last["time"]) / 2:
+            yield last["time"], record["time"]
+        if event in ("start", "fork", "work") or (last and event not in (*APART, "end")):
+            at_work[record["process"]] = record
 
 
 def _length(spans: Iterable[Span], within: Span = (-math.inf, math.inf)) -> float:

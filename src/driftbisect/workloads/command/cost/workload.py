@@ -21,7 +21,7 @@ class CommandWithCost(Workload):
         # Tracing takes time and memory, and metrics need the whole job. So those are other runs.
         self._judged = command(replace(job, cost=False)) if job.trace or job.metrics else None
         self.hardware, self.timeout = self._measured.hardware, self._measured.timeout
-        costs = cost.CASES if self.hardware.gpus else (cost.TIME, cost.MEMORY)
+        costs = cost.CASES if self.hardware.gpus else (cost.MEMORY, cost.TIME)
         self.cases = {
             **(self._judged or self._measured).cases,
             **dict.fromkeys(costs, self._measured.cases[CASE]),
