@@ -19,6 +19,8 @@ from driftbisect.workloads.command.options import CommandOptions
 
 JOB = """
 import os, statistics, subprocess, sys, time, torch
+torch.set_num_threads(1)  # or the threads of the one that waits would spin
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 device = "cuda" if torch.cuda.is_available() else "cpu"
 wait = torch.cuda.synchronize if device == "cuda" else int
 plain = {n: v for n, v in os.environ.items() if not n.startswith("DRIFTBISECT_")}
@@ -57,16 +59,14 @@ pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 twin = subprocess.Popen([sys.executable, __file__, "twin"], env=plain, **pipes)
 
 def turn(name):
-    time.sleep(0.02)  # the other's threads spin for a while
     measured = step(name)
-    time.sleep(0.02)
     print(name, file=twin.stdin, flush=True)
     return measured, float(twin.stdout.readline())
 
 for name in models:
-    say(f"a step of {name}", [turn(name) for _ in range(155)][5:])
+    say(f"a step of {name}", [turn(name) for _ in range(205)][5:])
 twin.communicate()
-say("importing torch", [(imports(None), imports(plain)) for _ in range(6)])
+say("importing torch", [(imports(None), imports(plain)) for _ in range(5)])
 """
 
 

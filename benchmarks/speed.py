@@ -6,6 +6,7 @@ built. All run on the CPU.
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -22,19 +23,23 @@ ENDS = ["0.12.4", "0.14.1"]
 RELEASES = "0.12.4 0.12.5 0.12.6 0.13.0 0.13.1 0.13.2 0.13.3 0.13.4 0.13.5 0.14.0 0.14.1".split()  # noqa: SIM905
 BISECT = ["bisect", "deepspeed", *ENDS]
 OLD, CURRENT = ["deepspeed==0.14.1"], ["deepspeed==0.20.3", "--as-of", "2026-12-24"]
+FINDING = re.compile("(BROKEN|FIXED|CHANGED) in ")
 ADAMW = "zero[stage2,fp32,adamw,accum1,ranks2]"
 # On one stack, drift has no verdict that a run by hand could be compared with.
 WITH_REFERENCE = ["--suite", "quick", "-k", "not drift"]
 
 
 def tool(*arguments, before=(), env=None):
+    """Return the report. Its "progress" has each line of standard error, after its time."""
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", "driftbisect", *arguments, "--device", "cpu", "--out", out]
-        subprocess.run([*before, *command], capture_output=True, env=env, cwd=BY_HAND.parent)
+        started, pipes = time.monotonic(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+        with subprocess.Popen([*before, *command], env=env, cwd=BY_HAND.parent, **pipes) as process:
+            progress = [(time.monotonic() - started, line.decode()) for line in process.stderr]
         report = json.loads(Path(out, "report.json").read_bytes())
     if report["error"]:
         sys.exit(report["error"])
-    return report
+    return report | {"progress": progress}
 
 
 def timed(function, *arguments, **options):
@@ -80,6 +85,9 @@ def bisect(folder, options=(), cases=None):
     expert.torchrun([ADAMW])
     theirs, found = timed(expert.bisect, RELEASES, cases)
     say(f"bisect with {'--run' if options else 'quick'}", ours, theirs)
+    steps = [(at, line.strip()) for at, line in report["progress"] if not line.startswith(" ")]
+    say("  until its last finding", max(at for at, line in steps if FINDING.match(line)), theirs)
+    print(*(f"  {at:5.0f} s  {line}" for at, line in steps), sep="\n")
     print("  found", sorted({f["after"] for f in report["findings"]}), "against", sorted(found))
     again = [r["seconds"] for p in report["probes"] if p["attempt"] > 1 for r in p["results"]]
     if options:

@@ -119,7 +119,6 @@ def _split_by_commit(finding: Finding, suspects: dict[str, list[Commit]]) -> lis
             "changes": changes,
             "commit": hashes[0] if len(hashes) == 1 else None,
             "suspects": suspects.get(cases[0], []),
-            "reproduce": finding.reproduce.replace(finding.cases[0], cases[0]),
         }
         parts.append(finding.model_copy(update=own))
     return parts

@@ -8,8 +8,7 @@ from driftbisect.investigation import advice
 from driftbisect.investigation.bisector import Bisector
 from driftbisect.model.finding import Change, Finding, by_kind
 from driftbisect.model.release import Release
-from driftbisect.model.result import UNLIKE_THE_BASELINE
-from driftbisect.model.stack import Pair, changes, is_project, is_url
+from driftbisect.model.stack import Pair, changes
 from driftbisect.search.bisection import Boundary
 
 
@@ -79,36 +78,12 @@ def between(
             changes=own,
             held=[pin for pin in after.main_pins.values() if pin in before.main_pins.values()],
             moved_with=changes(before, after, but=package),
-            reproduce=_reproduce(bisector, package, own[0], confirmed_on),
             stack_before={"python": confirmed_on[0].python, **confirmed_on[0].versions},
             stack_after={"python": confirmed_on[1].python, **confirmed_on[1].versions},
             hardware=bisector.prober.workload.hardware.description,
         )
         finding.choices = advice.choices(finding)
         yield finding
-
-
-def _reproduce(bisector: Bisector[Any], package: str, change: Change, stacks: Pair) -> str:
-    """Return a `check` of the failing stack, unless it takes two stacks to show the change."""
-    prober, baseline, case = bisector.prober, bisector.baseline, change.after.case
-    failing = stacks[0] if change.kind == "fix" else stacks[1]
-    if change.kind == "fix" and change.before.signature in UNLIKE_THE_BASELINE:
-        # From the failing stack on, that would be the baseline, and the fix would be blamed.
-        pair = baseline.stack, failing
-    elif baseline.command or change.distance or any(map(is_project, failing.versions.values())):
-        pair = stacks
-    elif prober.workload.cases[case].loads_saved_files and not failing.same(baseline.stack):
-        pair = baseline.stack, failing
-    else:
-        return prober.reproducer.check_of_finding(failing, case, package)
-    if _hold_two_releases(pair, package):
-        return prober.reproducer.bisect(pair, case, package)
-    return prober.reproducer.compare(pair, case)
-
-
-def _hold_two_releases(stacks: Pair, package: str) -> bool:
-    versions = {stack.versions.get(package) for stack in stacks}
-    return len(versions) == 2 and all(version and not is_url(version) for version in versions)
 
 
 def _identity(finding: Finding) -> dict[str, Any]:

@@ -88,8 +88,8 @@ class Process:
             self._watcher.join()
         return code
 
-    def stop_when(self, reason: Callable[[], str]) -> None:
-        """Kill the command as soon as the function gives a reason to."""
+    def stop_when(self, reason: Callable[[], str], every: float) -> None:
+        """Ask the function every so many seconds, and kill the command once it gives a reason."""
 
         def watch() -> None:
             while self._logger.is_alive():
@@ -97,7 +97,7 @@ class Process:
                     self.stopped = found
                     self._stop()
                     return
-                self._logger.join(0.1)
+                self._logger.join(every)
 
         self._watcher = threading.Thread(target=watch, daemon=True)
         self._watcher.start()

@@ -22,10 +22,12 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
+from driftbisect.cache.folders import BYTECODE
 from driftbisect.machine.processes import Process
 from driftbisect.model.stack import name_of
 from driftbisect.packages import credentials, settings
 from driftbisect.packages.locations import IndexEntry, Locations
+from driftbisect.util import paths
 from driftbisect.util.errors import MachineError, Unbuildable
 from driftbisect.util.paths import digest
 from driftbisect.util.text import last_lines
@@ -291,6 +293,9 @@ def _run_with_indexes(
     """
     visible = [*build_with, *options.host_folders] if build_with else []
     variables = {"PYTHONPATH": os.pathsep.join(map(str, visible)), **dict(options.variables)}
+    if build_with:  # a build imports torch several times, which takes long without bytecode
+        bytecode = str(paths.cache() / BYTECODE)
+        variables |= {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
     if options.as_of:
         arguments = [*arguments, "--exclude-newer", options.as_of.isoformat()]
     undated = options.undated_indexes([])

@@ -167,7 +167,11 @@ class Resolver:
     def _stored(self, recipe: Recipe, key: str) -> Stack | None:
         versions = self._store.versions(key) or {}
         unbuilt = {name: version for name, version in versions.items() if version == ANY}
-        return Stack(recipe, versions, unbuilt=unbuilt).without(*unbuilt) if versions else None
+        stack = Stack(recipe, versions, unbuilt=unbuilt).without(*unbuilt)
+        # A wheel in a folder may go, or come back with other requirements.
+        files = self._store.versions(digest(key, "files")) or {}
+        local = stack.without(*(stack.versions.keys() - files.keys()))
+        return stack if versions and self.sources.files_on_this_machine(local) == files else None
 
     def _ask_uv(self, recipe: Recipe, key: str) -> Stack:
         try:
@@ -176,9 +180,10 @@ class Resolver:
         except uv.Conflict as conflict:
             kind = pythons.WrongPython if "Python" in str(conflict) else Unbuildable
             raise kind(_explain(recipe, conflict)) from None
-        # A wheel in a folder may go, or come back with other requirements.
-        is_local = self.sources.wheelhouse or self.sources.files_on_this_machine(stack)
-        if _settled(stack) and not is_local:
+        if _settled(stack) and not self.sources.wheelhouse:
+            self._store.put_versions(
+                digest(key, "files"), self.sources.files_on_this_machine(stack)
+            )
             self._store.put_versions(key, stack.versions | stack.unbuilt)
         return stack
 

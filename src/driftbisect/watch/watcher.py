@@ -9,8 +9,8 @@ from packaging.version import Version
 from driftbisect.investigation import findings
 from driftbisect.investigation.axes.releases import ReleaseRange, cases_using, probe_ends
 from driftbisect.investigation.ends import record_costs
+from driftbisect.investigation.extras import describe
 from driftbisect.investigation.findings import Answer, Found
-from driftbisect.investigation.naming_code import name_code
 from driftbisect.investigation.release_search import ReleaseSearch
 from driftbisect.known_bugs.expected import Expectations
 from driftbisect.model import cost
@@ -120,7 +120,7 @@ class Watcher:
 
         for one in found.found:
             self._answer.add(one)
-            name_code(one)
+            describe(one)
             regressions.record(self._state, one.finding, stack, self._device, results)
             for case in results.keys() & one.finding.cases:
                 self._watched.inherited.pop(case, None)  # from here on, the finding explains it

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import events
+from . import auditing, events
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def watch() -> None:
         os.environ["DRIFTBISECT_RANK"] = os.environ["LOCAL_RANK"]
     if is_outermost:
         _continue_in_a_child()
-        sys.addaudithook(_record_servers)
+        auditing.listen(["socket.bind"], _record_servers)
     else:
         events.add("child", _program())
     if is_rank:
@@ -42,7 +42,7 @@ def watch() -> None:
 
 def _record_servers(event: str, arguments: tuple[object, ...]) -> None:
     # Unlike a part of the job, a server may still be running when the job ends.
-    if event == "socket.bind" and sys._getframe(1).f_code.co_name in _SERVING:
+    if sys._getframe(2).f_code.co_name in _SERVING:
         events.add("server", os.getpid())
 
 

@@ -6,7 +6,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import events
+from . import auditing, events
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def _on_open(path: Any, mode: str | None, flags: int) -> None:
 
 def _on_list(path: Any) -> None:
     # The import system lists each folder on sys.path.
-    if "importlib" not in sys._getframe(2).f_globals.get("__name__", ""):
+    if "importlib" not in sys._getframe(3).f_globals.get("__name__", ""):
         record("list", "." if path is None else path)
 
 
@@ -129,8 +129,7 @@ _HANDLERS: dict[str, Callable[..., None]] = {
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     try:
-        if event in _HANDLERS:
-            _HANDLERS[event](*arguments)
+        _HANDLERS[event](*arguments)
     except Exception:
         # As when Python is shutting down. An error here would become one of the user's program.
         return
@@ -171,4 +170,4 @@ def watch() -> None:
         for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
             if function in supported:
                 supported.add(getattr(os, name))
-    sys.addaudithook(_on_event)
+    auditing.listen(_HANDLERS, _on_event)

@@ -9,7 +9,7 @@ import os
 import sys
 from binascii import crc32
 
-from . import events
+from . import auditing, events
 
 # A job that opens more files than this is reading a data set.
 MOST_FILES = 2000
@@ -29,14 +29,14 @@ def watch() -> None:
         if checksum(name, value) not in inherited and not name.startswith("DRIFTBISECT_"):
             events.add("variable", name, value)
     events.add("arguments", *sys.argv[1:])
-    sys.addaudithook(_on_event)
+    auditing.listen(["os.putenv", "open"], _on_event)
 
 
 def _on_event(event: str, arguments: tuple[str, ...]) -> None:
     try:
         if event == "os.putenv":
             events.add("variable", *map(os.fsdecode, arguments))
-        elif event == "open" and len(_opened) < MOST_FILES:
+        elif len(_opened) < MOST_FILES:
             _on_open(os.path.abspath(os.fsdecode(arguments[0])))  # noqa: PTH100
     except Exception:
         # As for a descriptor. An error here would become one of the user's program.

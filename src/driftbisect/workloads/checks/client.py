@@ -209,7 +209,8 @@ class Checks(Workload):
     def _shortcuts(self, environment: Environment, cases: Sequence[str]) -> dict[str, Any]:
         """Return the part of a request that lets cases share processes, and probes plain runs."""
         shortcuts: dict[str, Any] = {}
-        if self._settings.values["nodes"] == 1 and not self._options.model:
+        # Kept processes save starting CUDA. On a CPU they save nothing, and a failure runs twice.
+        if self.hardware.gpus and self._settings.values["nodes"] == 1 and not self._options.model:
             shortcuts["warm"] = list(filter(self._is_bundled, cases))
         if environment.base:
             alike = environment.base, environment.variant.changes, repr(self.hardware)

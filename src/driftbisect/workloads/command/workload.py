@@ -211,7 +211,8 @@ class Command(Workload):
                 reasons = [guard.reason_to_stop, budget.reason_to_stop]
                 if mode:
                     reasons.append(lambda: mode.look_at(process.descendants()))
-                process.stop_when(lambda: next(filter(None, (ask() for ask in reasons)), ""))
+                every = 0.25 if self.job.cost else 0.1  # asking takes time from a job that is timed
+                process.stop_when(lambda: next(filter(None, (ask() for ask in reasons)), ""), every)
             code = process.wait(self.timeout)
         job_secrets.learn_from_processes(folder.recording)
         job_secrets.learn_from_files(self._line, folder.current)

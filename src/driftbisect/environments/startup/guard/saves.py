@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import shutil
-import sys
 import threading
 from collections.abc import Callable
 from typing import Any
 
-from .. import reads
+from .. import auditing, reads
 from ..patching import Function, Opener, after_import, redirect_open, wrap
 from . import users_files
 from .stopping import folder, stop
@@ -23,7 +22,7 @@ def watch() -> None:
     redirect_open(_for_open)
     usual, os.open = os.open, Opener(os, _for_os_open)
     os.supports_dir_fd.update([os.open] if usual in os.supports_dir_fd else [])
-    sys.addaudithook(_on_event)
+    auditing.listen(_CHANGES, _on_event)
     # These open their files in compiled code.
     after_import("torch.serialization", _watch_torch)
     after_import("safetensors", _watch_safetensors)
@@ -95,7 +94,7 @@ def _watch_safetensors(safetensors: Any) -> None:
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _CHANGES or getattr(_thread, "is_busy", False):
+    if getattr(_thread, "is_busy", False):
         return
     _thread.is_busy = True
     try:

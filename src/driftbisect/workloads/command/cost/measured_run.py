@@ -14,8 +14,8 @@ from driftbisect.workloads.command.cost import profile, usage
 from driftbisect.workloads.command.cost.measures import FEWEST_STEPS
 from driftbisect.workloads.command.what_ran import skip
 
-# A look is followed by a pause this many times as long, so that looking takes 0.5% of a core.
-PAUSE = 200
+# A look is followed by a pause this many times as long, so that looking takes 0.3% of a core.
+PAUSE = 300
 
 
 class MeasuredRun:
