@@ -46,11 +46,12 @@ def releases_between(stacks: StackBuilder, package: str, one: str, other: str) -
         raise UsageError(
             f"Both ends are {ends[0].version}. For one release, use: check {ends[0].pin}"
         )
+    host_meets = stacks.sources.host_meets
     for extra in stacks.options.extra:
         parsed = Requirement(extra)
         if name_of(extra) == ends[0].package and (parsed.specifier or parsed.url):
             raise UsageError(f"--with {extra} holds the very package that is being bisected.")
-    stacks.index.require(stacks.options.extra)
+    stacks.index.require([r for r in stacks.options.extra if not host_meets(Requirement(r))])
     return stacks.index.between(*ends)
 
 

@@ -49,10 +49,10 @@ class MeasuredRun:
     def finish(self, result: Result, stopped: str, environment: Environment, current: Path) -> None:
         """Give a result that has passed so far what its run used. That ran in `current`."""
         found = usage.read(self._file, bool(stopped))
-        if found is None:
-            skip(result, "the job started no Python of the stack, so nothing was measured")
-        elif stopped and len(found.steps) < FEWEST_STEPS:
+        if stopped and (found is None or len(found.steps) < FEWEST_STEPS):
             skip(result, f"the job had taken too few steps when it was stopped {stopped}")
+        elif found is None:
+            skip(result, "the job started no Python of the stack, so nothing was measured")
         else:
             result.usage = found
             result.profile = profile.read(self._folder, found, environment, current)
