@@ -39,7 +39,7 @@ class Expert:
         ranks = 2 if any(re.search(r"\branks2", case) for case in cases) else 1
         with tempfile.TemporaryDirectory() as folder:
             command = [*TORCHRUN, str(ranks), BY_HAND, folder, *cases]
-            subprocess.run(command, env=self.env, capture_output=True)
+            subprocess.run(command, env=self.env, capture_output=True, timeout=1200)
             return json.loads(Path(folder, "verdicts.json").read_bytes())
 
     def bisect(self, versions, cases):

@@ -37,7 +37,7 @@ WIDE, SLACK = models.Blueprint(hidden=128), 0.03
 # Adam's two moments, and the master copy of a weight, in bytes.
 MOMENTS, MASTER = 8, 4
 # After this many steps, all state is there. Over the further ones, only a few scalars may be added.
-WARM_UP, FURTHER_STEPS, SCALARS = 2, 4, 256
+WARM_UP, FURTHER_STEPS, SCALARS = 2, 6, 256
 
 
 @dataclass(frozen=True)
@@ -251,7 +251,8 @@ class Steady(Promise):
             for number in range(WARM_UP + FURTHER_STEPS):
                 step(batch(number, rank, device))
                 counts.append(count())
-        return counts[-1], counts[WARM_UP - 1] + SCALARS
+        # Of two counts, at most one includes a tensor that another thread is about to free.
+        return min(counts[-2:]), max(counts[WARM_UP - 1 :][:2]) + SCALARS
 
     def zero(self, model: Model, device: str) -> Callable[[Any], None]:
         stage, plan = int(self.work[-1]), training.Plan("fp32", "adamw", 1, self.ranks)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,11 +32,14 @@ def counting(device: str) -> Iterator[Counter]:
 
 
 def _storages(device: str) -> dict[int, Any]:
+    time.sleep(0.01)  # for the threads of gloo to let go of the last collective's tensors
     gc.collect()
-    tensors = [one for one in gc.get_objects() if issubclass(type(one), torch.Tensor)]
-    tensors += [one.grad for one in tensors if one.is_leaf and one.grad is not None]
-    # A DTensor only wraps this rank's shard.
-    local = (getattr(tensor, "_local_tensor", tensor) for tensor in tensors)
-    plain = (one for one in local if one.device.type == device and one.layout == torch.strided)
-    storages = (one.untyped_storage() for one in plain if not hasattr(one, "__tensor_flatten__"))
-    return {storage.data_ptr(): storage for storage in storages}
+    storages = {}
+    for tensor in (one for one in gc.get_objects() if issubclass(type(one), torch.Tensor)):
+        # Some tensors have no storage, and another thread may be freeing one just now.
+        with contextlib.suppress(RuntimeError):
+            for one in (tensor, tensor.grad if tensor.is_leaf else None):
+                local = getattr(one, "_local_tensor", one)  # a DTensor only wraps this rank's shard
+                if local is not None and local.device.type == device:
+                    storages[local.untyped_storage().data_ptr()] = local.untyped_storage()
+    return storages

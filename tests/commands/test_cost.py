@@ -40,7 +40,7 @@ def test_a_slower_release_is_red_with_its_ratio(tool, releases):
     releases((1, 0), (1.5, 0))
     run = tool("compare", "0.txt", "1.txt", *COST)
     assert (run.code, differences(run)) == (1, [("slower", 1.5)])
-    assert run.stdout.startswith("NOT SAFE: SLOWER, at 1.50 times (1.50 to 1.50) the time of the")
+    assert run.stdout.startswith("NOT SAFE: SLOWER at 1.50 times (1.50 to 1.50) the time of the")
     assert run.report["findings"][0]["constraint"] == "lib<1.1"
     assert 'id="costs"' in (run.out / "report.html").read_text()
     assert 'type="slower"' in (run.out / "junit.xml").read_text()

@@ -23,7 +23,7 @@ def ratio(cost: Cost) -> str:
 
 
 def verdict(cost: Cost) -> str:
-    return f"{cost.word}, at {ratio(cost)} the {cost.measure}"
+    return f"{cost.word} at {ratio(cost)} the {cost.measure}"
 
 
 def summary(cost: Cost) -> str:
@@ -53,7 +53,7 @@ def details(cost: Cost) -> Iterator[str]:
             yield f"a leak: on {side.name}, it grows by {amount(cost.case, side.leak)} in each step"
     if cost.phases:
         grown = (f"{one.name} ({_both(cost, one.before, one.after)})" for one in cost.phases)
-        yield f"it grew in {', '.join(grown)}"
+        yield f"the {cost.measure} grew in {', '.join(grown)}"
     if cost.functions:
         yield "the functions that grew, in a profile of each side:"
     yield from (f"  {_function(cost, one)}" for one in cost.functions[:MOST_FUNCTIONS])
