@@ -5,6 +5,7 @@ Memory is the counted bytes of live tensors. A case records by what share they e
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -214,15 +215,13 @@ def make_trainer(model: Model, device: str, steps: int) -> Any:
 
 
 def train_with_trainer(model: Model, count: Callable[[], int], device: str) -> list[int]:
-    """Return the count after each step."""
+    """Return the count before each update, when the gradients are there."""
     counts, trainer = [], make_trainer(model, device, WARM_UP + FURTHER_STEPS)
-
-    class Counting(transformers.TrainerCallback):  # type: ignore[misc]
-        def on_step_end(self, *_: Any, **__: Any) -> None:
-            counts.append(count())
-
-    trainer.add_callback(Counting())
-    trainer.train()
+    hooks = importlib.import_module("torch.optim.optimizer")
+    with hooks.register_optimizer_step_pre_hook(lambda *_: counts.append(count())):
+        trainer.train()
+    if len(counts) < WARM_UP + FURTHER_STEPS:
+        raise Skip("Trainer did not use a torch optimizer")
     return counts
 
 
