@@ -23,7 +23,7 @@ ENDS = ["0.12.4", "0.14.1"]
 RELEASES = "0.12.4 0.12.5 0.12.6 0.13.0 0.13.1 0.13.2 0.13.3 0.13.4 0.13.5 0.14.0 0.14.1".split()  # noqa: SIM905
 BISECT = ["bisect", "deepspeed", *ENDS]
 OLD, CURRENT = ["deepspeed==0.14.1"], ["deepspeed==0.20.3", "--as-of", "2026-12-24"]
-FINDING = re.compile("(BROKEN|FIXED|CHANGED) in ")
+FINDING = re.compile("(BROKEN|FIXED|BETTER|CHANGED) in ")
 ADAMW = "zero[stage2,fp32,adamw,accum1,ranks2]"
 # On one stack, drift has no verdict that a run by hand could be compared with.
 WITH_REFERENCE = ["--suite", "quick", "-k", "not drift"]

@@ -69,9 +69,7 @@ class Checkpointing(Case):
     def gradients(self, model: Model, device: str) -> Trace:
         # The cache is left at its default, as in most training scripts.
         training.loss_of(model, models.tokens("batch", (2, 16), device), use_cache=None).backward()
-        return trace.of(
-            gradients={n: p.grad for n, p in model.named_parameters() if p.grad is not None}
-        )
+        return trace.of(gradients=training.gradients(model))
 
     def plain(self, precision: str, device: str) -> Trace:
         return self.gradients(self.model(precision, device), device)

@@ -172,3 +172,4 @@ FULL = [
     *grid(Dataloader, source=["ordered", "seedable"], ranks=[RANKS], option=OPTIONS),
 ]
 QUICK = [Dataloader("shuffled", 1), Dataloader("shuffled", RANKS)]
+ON_CHANGE = {"accelerate/data_loader.py": grid(Dataloader, source=SOURCES, ranks=[RANKS])}

@@ -1,4 +1,4 @@
-"""Experts spread over ranks train like the same experts in one process."""
+"""Experts get the right tokens, and train alike in one process and spread over ranks."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import importlib
 from dataclasses import dataclass
 
 from harness import (
+    Case,
     Reads,
     Skip,
     Title,
@@ -17,6 +18,7 @@ from harness import (
     grid,
     models,
     ranks,
+    trace,
     training,
 )
 from harness.failures import refusal_is_a_skip
@@ -26,6 +28,8 @@ from harness.stack import Model, Tensor, deepspeed, torch
 TITLE = Title("training a mixture of experts", labels={"expert_ranks1": ""})
 
 EXPERTS = 2 * RANKS
+# The tokens and the experts of a gate that is checked alone.
+TOKENS, GATED = 32, 8
 # The module that the mixture of experts replaces.
 PLACE = "model.layers.0.mlp"
 
@@ -84,14 +88,14 @@ class Moe(Training):
         if not engine.has_moe_layers:
             raise Skip("DeepSpeed did not find the experts")
 
-        trace = Trace()
+        run = Trace()
         for step in range(training.STEPS):
             loss = ranks.mean(engines.step(engine, self.plan, step, rank, device), device)
             # Each rank holds only some of the experts, so their weights are gathered.
             own = {names.get(p, name): p.detach().cpu() for name, p in model.named_parameters()}
             others = {name: p for part in ranks.gathered(own) for name, p in part.items()}
-            training.record_step(trace, others | own, loss, None)
-        return trace
+            training.record_step(run, others | own, loss, None)
+        return run
 
     def spread(self, model: Model, rank: int) -> dict[Tensor, str]:
         """Swap in DeepSpeed's MoE layer, and return the plain model's names for its weights."""
@@ -120,8 +124,53 @@ class Moe(Training):
         }
 
 
+@dataclass(frozen=True)
+class Gate(Case):
+    """Each expert gets the tokens that choose it or, if they are too many, as many as it holds."""
+
+    what: str
+    top: int  # the number of experts that each token chooses
+    capacity: float  # as a multiple of an even share
+    # A constant that is added to every logit, and so changes no choice.
+    shift: int = 0
+
+    needs = ("torch", "deepspeed")
+    reads = Reads()
+
+    def logits(self, device: str) -> Tensor:
+        """Some experts are much more popular than others."""
+        noise = torch.tensor(models.generator("gate").standard_normal((TOKENS, GATED)))
+        return (noise + torch.linspace(-1, 1, GATED) + self.shift).float().to(device)
+
+    def plain(self, precision: str, device: str) -> Trace:
+        chosen = torch.bincount(self.logits(device).topk(self.top).indices.flatten(), None, GATED)
+        return trace.of(tokens=chosen.clamp(max=int(self.capacity * self.top * TOKENS / GATED)))
+
+    def subject(self, rank: int, device: str) -> Trace:
+        kind = importlib.import_module("deepspeed.moe.layer").MoE
+        options = {"k": self.top, "capacity_factor": self.capacity, "min_capacity": 1}
+        if self.top == 2:
+            options["top2_2nd_expert_sampling"] = False
+        with refusal_is_a_skip():
+            layer = kind(GATED, torch.nn.Linear(GATED, GATED), GATED, **options).to(device)
+            layer.set_deepspeed_parallelism()
+            layer.deepspeed_moe.gate.wg.weight.data = torch.eye(GATED, device=device)
+            counts: list[int] = []
+            for expert in layer.deepspeed_moe.experts.deepspeed_experts:  # an empty place is zeros
+                expert.register_forward_pre_hook(
+                    lambda _, x: counts.append(int(x[0].any(-1).sum()))
+                )
+            layer(self.logits(device)[None])
+        return trace.of(tokens=counts)
+
+
+GATES = grid(Gate, what=["gate"], top=[1, 2, 3], capacity=[1.0, 4.0], shift=[0, -5])
 FULL = [
+    *GATES,
     *grid(Moe, stage=range(3), expert_ranks=[1, RANKS], accum=[1, 2], ranks=[RANKS]),
     *grid(Moe, stage=range(3), expert_ranks=[RANKS], accum=[1], ranks=[RANKS], clip=[True]),
 ]
 QUICK = [Moe(2, expert_ranks=1, accum=1, ranks=RANKS)]
+ON_CHANGE = {
+    "deepspeed/moe/*": [*GATES, Moe(2, RANKS, 2, RANKS), Moe(1, RANKS, 1, RANKS, clip=True)]
+}

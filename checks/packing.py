@@ -13,13 +13,15 @@ from harness.libraries.trl import words
 from harness.libraries.trl.examples import FORMATS, Example, example, labelled_log_probabilities
 from harness.libraries.trl.trainers import TrlTraining
 from harness.settings import RANKS
-from harness.stack import Model, Tensor, np, torch, transformers
+from harness.stack import Model, Tensor, np, torch, transformers, trl
 
 TITLE = Title("training on packed rows")
 
 ROWS = 7
 # A pack holds a few rows, and no row is longer than this.
 PACK = 29
+# Some rows are longer than this.
+SHORT_PACK = 11
 
 
 @dataclass(frozen=True)
@@ -99,10 +101,19 @@ class Labels(Packed):
     """SFTTrainer's batches hold each token and label once. This needs nothing of attention."""
 
     reads = Reads()
-    OPTIONS = {f"{name}_labels": options for name, options in Packed.OPTIONS.items()}
+    OPTIONS = {
+        **{f"{name}_labels": options for name, options in Packed.OPTIONS.items()},
+        "short_packs_labels": {"packing": True, "max_length": SHORT_PACK},
+    }
+
+    def kept(self) -> list[Example]:
+        """Best-fit packing cuts the end off a row that is too long. The other ways split it."""
+        strategy = {**vars(trl.SFTConfig), **self.options}.get("packing_strategy", "wrapped")
+        end = self.options["max_length"] if strategy in ("bfd", "ffd") else None
+        return [Example(e.row, e.tokens[:end], e.labelled[:end]) for e in self.examples()]
 
     def plain(self, precision: str, device: str) -> Trace:
-        examples = self.examples()
+        examples = self.kept()
         tokens = [token for example in examples for token in example.tokens]
         labels = [np.array(example.tokens)[example.labelled] for example in examples]
         positions = [np.flatnonzero(example.labelled) for example in examples]
@@ -147,11 +158,14 @@ ARCHITECTURES = among(
     ]
 )
 ONE_BATCH: dict[str, Any] = {"accum": [1], "ranks": [1]}
+LABELS = grid(Labels, option=Labels.OPTIONS, **ONE_BATCH)
 FULL = [
     *grid(Flattened, architecture=ARCHITECTURES, attention=["default", "eager"]),
     *grid(Packed, option=["packed", "split", "packed_padded", "padding_free"], **ONE_BATCH),
     *grid(Packed, option=["packed"], data=["chat", "text"], **ONE_BATCH),
     Packed("padding_free", 2, RANKS),
-    *grid(Labels, option=Labels.OPTIONS, data=["completion", "chat"], **ONE_BATCH),
+    *LABELS,
+    *grid(Labels, option=[f"{name}_labels" for name in Packed.OPTIONS], data=["chat"], **ONE_BATCH),
 ]
 QUICK = [Flattened(ARCHITECTURES[0], "default"), Labels("packed_labels", 1, 1)]
+ON_CHANGE = {"trl/data_utils.py": LABELS}

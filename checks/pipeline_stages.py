@@ -211,3 +211,6 @@ FULL = [
     *grid(OfTorch, schedule=TORCH_SCHEDULES, dtype=["fp32"], accum=[4], ranks=[STAGES]),
 ]
 QUICK = [OfDeepSpeed("deepspeed", "fp32", 3, STAGES)]
+ON_CHANGE = {
+    "deepspeed/runtime/pipe/*": grid(OfDeepSpeed, **SINGLE, clip=[True], tied=[True], stage=[0, 1])
+}

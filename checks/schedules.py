@@ -6,7 +6,6 @@ at 0 then moves each weight by exactly its rate, whatever a library does to the 
 
 from __future__ import annotations
 
-import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,11 +100,8 @@ class OfDeepSpeed(Schedule):
 
     def start(self, device: str) -> tuple[Model, Any]:
         schedule, stage = of_deepspeed.SCHEDULES[self.schedule], int(self.setup[-1])
-        kind = getattr(deepspeed.runtime.lr_schedules, schedule.type, None)
-        if kind is None:
+        if not hasattr(deepspeed.runtime.lr_schedules, schedule.type):
             raise Skip(f"this release has no {schedule.type}")
-        if schedule.inherited and inspect.signature(kind).parameters[schedule.inherited].default:
-            raise Skip(f"this release has a fixed default for {schedule.inherited}")
         config = {**ds_config.for_stage(stage, self.plan), "scheduler": schedule.section}
         model = summing_model(device)
         optimizer = make_optimizer(model)
@@ -226,8 +222,12 @@ class OfTrainer(Schedule):
 DEEPSPEED = {"via": ["deepspeed"], "accum": [2], "ranks": [RANKS]}
 WARMING = ["warmup", "log_warmup", "warmup_decay", "cosine", "cosine_from_ratio"]
 STAGES = ["stage0", "stage1", "stage2", "stage3"]
+EACH_OF_DEEPSPEED = grid(
+    OfDeepSpeed, **DEEPSPEED, schedule=of_deepspeed.SCHEDULES, setup=["stage1"]
+)
+EACH_OF_TRAINER = [OfTrainer("trainer", name, "ddp", 1, 1) for name in of_trainer.SCHEDULES]
 FULL = [
-    *grid(OfDeepSpeed, **DEEPSPEED, schedule=of_deepspeed.SCHEDULES, setup=["stage1"]),
+    *EACH_OF_DEEPSPEED,
     *grid(OfDeepSpeed, **DEEPSPEED, schedule=WARMING, setup=["stage1"], option=["idle_start"]),
     *grid(OfDeepSpeed, **DEEPSPEED, schedule=["warmup_decay"], setup=STAGES, option=["resume"]),
     *grid(OfDeepSpeed, **DEEPSPEED, schedule=["warmup"], setup=STAGES[2:], option=["overflow"]),
@@ -243,7 +243,7 @@ FULL = [
         for setup in ("ddp", "stage2")
         for option in ("", "split_batches", "own_steps")
     ),
-    *(OfTrainer("trainer", name, "ddp", 1, 1) for name in of_trainer.SCHEDULES),
+    *EACH_OF_TRAINER,
     *(
         OfTrainer("trainer", "linear", "ddp", 2, RANKS, option)
         for option in ("ratio", "epochs", "short_epochs")
@@ -255,3 +255,8 @@ QUICK = [
     OfDeepSpeed("deepspeed", "warmup_decay", "stage1", 2, RANKS, option="idle_start"),
     OfTrainer("trainer", "cosine", "ddp", 1, 1),
 ]
+ON_CHANGE = {
+    "deepspeed/runtime/lr_schedules.py": EACH_OF_DEEPSPEED,
+    "transformers/optimization.py": EACH_OF_TRAINER,
+    "accelerate/scheduler.py": [case for case in FULL if isinstance(case, OfAccelerate)],
+}

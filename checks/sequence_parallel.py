@@ -194,3 +194,10 @@ FULL = [
     *grid(Tiled, way=["tiled_mlp"], stage=[1, 2, 3], ranks=[PARTS]),
 ]
 QUICK = [Attention("length_first", 1, 4, PARTS)]
+ON_CHANGE = {
+    "deepspeed/sequence/*": grid(Attention, layout=LAYOUTS, rows=[3], heads=[5], ranks=[PARTS]),
+    "deepspeed/runtime/sequence_parallel/*": [
+        Ulysses("ulysses", "grouped", 1, PARTS),
+        Tiled("tiled_mlp", 3, PARTS),
+    ],
+}

@@ -65,3 +65,4 @@ FULL = [
     Sft("default", 2, 1, pad_is_eos=True),
 ]
 QUICK = [Sft("default", 2, 1)]
+ON_CHANGE = {"trl/trainer/sft_*": grid(Sft, option=["default"], accum=[1], ranks=[1], data=FORMATS)}

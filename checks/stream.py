@@ -124,3 +124,4 @@ FULL = [
     *grid(Stream, source=["table", "parquet"], steps=["read", "map"], resume=[0, 1], epochs=[2]),
 ]
 QUICK = [Stream("table", "numpy+split", shards=3), Stream("table", "map", resume=1)]
+ON_CHANGE = {"datasets/iterable_dataset.py": [case for case in FULL if case.source == "table"]}

@@ -196,3 +196,6 @@ FULL = [
     *grid(Tuning, method=["lora", "saved_head"], target=["linear"], action=["unloaded"]),
 ]
 QUICK = [Tuning("lora", "linear", "merged")]
+ON_CHANGE = {
+    "peft/tuners/*": grid(Tuning, method=METHODS, target=["biased"], action=ROUND_TRIPS),
+}

@@ -37,6 +37,7 @@ def describe(name: str, entry: catalogue.Entry) -> dict[str, Any]:
     return {
         "file": str(entry.file),
         "quick": entry.quick,
+        "on_change": entry.on_change,
         "needs": [*libraries.ALWAYS_NEEDED, *needs],
         "tests": [package for package in needs if package not in libraries.ALWAYS_NEEDED],
         "ranks": rank_count(entry.case),
@@ -148,6 +149,8 @@ def main() -> None:
     os.dup2(2, 1)
     request = json.loads(Path(sys.argv[1]).read_bytes())
     settings.take({**request["settings"], "folders": request["folders"]})
+    # Or transformers would take the check `kernels` for the package of that name.
+    sys.path = [entry for entry in sys.path if Path(entry) != Path(__file__).parents[1]]
     sys.path += request["folders"]  # last, so that a user's file never hides a library
     try:
         for answer in answers_to(request):

@@ -20,12 +20,12 @@ from .training import Plan
 def load_partitioned(model: Model, config: Config) -> Model:
     """Save the model and load it again under zero.Init, as one too large for a GPU is loaded."""
     save(model)
-    with _loading_for_zero(config):
+    with loading_for_zero(config):
         return load_saved_partitioned(model)
 
 
 @contextlib.contextmanager
-def _loading_for_zero(config: Config) -> Iterator[None]:
+def loading_for_zero(config: Config) -> Iterator[None]:
     """Within this context, transformers loads models under zero.Init."""
     if hasattr(transformers.integrations, "__path__"):
         module = importlib.import_module("transformers.integrations.deepspeed")
@@ -36,10 +36,10 @@ def _loading_for_zero(config: Config) -> Iterator[None]:
     del held
 
 
-def save(model: Model) -> None:
+def save(model: Model, **options: Any) -> None:
     """Save the model for `load_saved_partitioned`. Every rank must make this call."""
     if dist.get_rank() == 0:
-        model.save_pretrained("saved")
+        model.save_pretrained("saved", **options)
     dist.barrier()
 
 

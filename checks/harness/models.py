@@ -92,13 +92,18 @@ def build(dtype: str, device: str, blueprint: Blueprint = LLAMA, precision: str 
             seeded = id(parameter) in kept or hasattr(parameter, "seeded")
             values = parameter if seeded else weights(name, parameter.shape, blueprint)
             parameter.copy_(values.to(torch_dtype(dtype)))
-            start = values.detach().flatten()[:64].float().cpu().numpy()
-            _initial_weights.add(hashlib.sha256(start.tobytes()).digest())
+            note_initial_weights(values)
     if precision == "fp64":
         # Some releases build a mask in the default dtype, and fill it with the least float64.
         model.register_forward_pre_hook(lambda *_: torch.set_default_dtype(torch.float64))
         model.register_forward_hook(lambda *_: torch.set_default_dtype(torch.float32))
     return model.to(device, torch_dtype(precision or dtype))
+
+
+def note_initial_weights(values: Tensor) -> None:
+    """Make one tensor part of `digest_of_initial_weights`."""
+    start = values.detach().flatten()[:64].float().cpu().numpy()
+    _initial_weights.add(hashlib.sha256(start.tobytes()).digest())
 
 
 def digest_of_initial_weights() -> str:

@@ -169,7 +169,8 @@ def _shrink_count(name: str, value: int, fields: Fields, size: Size, head: int) 
         r"\w*(intermediate_size|ffn_\w*size|ffn_dim|feed_forward_size)\w*"
         r"|n_inner|d_inner|d_ff|dff|dim_ff|mlp_dim": hidden * 3 // 4,
         r"\w*(hidden_size|embed_dim|embedding_size|embedding_dim|proj_dim|put_dim)\w*"
-        r"|n_embd|d_model|emb_dim|d_embed|lru_width|input_size|\w+_channels|\w+_mid_dim": hidden,
+        r"|n_embd|d_model|emb_dim|d_embed|lru_width|input_size|\w+_channels|\w+_mid_dim"
+        r"|dim|hidden_dim|conv_dim": hidden,
         r"\w*multiple_of|patch_size": 8,
         r"image_size|crop_size": 16,
     }

@@ -21,6 +21,7 @@ class _LazyModule:
 
 
 accelerate: Any = _LazyModule("accelerate")
+bitsandbytes: Any = _LazyModule("bitsandbytes")
 datasets: Any = _LazyModule("datasets")
 deepspeed: Any = _LazyModule("deepspeed")
 dist: Any = _LazyModule("torch.distributed")

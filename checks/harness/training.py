@@ -104,6 +104,21 @@ def trainable(model: Model) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
 
 
+def gradients(model: Model) -> dict[str, Tensor]:
+    return {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
+
+
+def without_dropout(model: Model) -> Model:
+    """Return the model in training mode, with every rate of dropout at zero."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
+        for name, value in vars(module).items():
+            if "drop" in name and isinstance(value, float):
+                setattr(module, name, 0.0)
+    return model.train()
+
+
 def micro_batches(plan: Plan, step: int, rank: int, device: str) -> Tensor:
     """Return the tokens of each micro-batch that this rank trains on at this step."""
     return models.tokens(f"step {step} rank {rank}", (plan.accum, ROWS, LENGTH), device)

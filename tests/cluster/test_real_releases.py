@@ -1,5 +1,7 @@
 """The checks as jobs of a real Slurm, on real releases."""
 
+from pathlib import Path
+
 from support.stack import SHARED
 from support.tool import eventually
 
@@ -9,7 +11,7 @@ ON_THE_SECOND_NODE = """
 import os
 from dataclasses import dataclass
 from harness.stack import deepspeed
-from zero import Zero
+from _bundled.zero import Zero
 
 @dataclass(frozen=True)
 class Planted(Zero):
@@ -42,6 +44,9 @@ def test_a_bisect_names_the_fix_although_a_job_is_requeued(real, slurm):
 
 def test_cases_pass_on_two_nodes_and_a_fault_on_the_second_fails(real):
     real.write("mine/planted.py", ON_THE_SECOND_NODE)
+    real.write(
+        "mine/_bundled.py", (Path(__file__).parents[1] / "real/planted/_bundled.py").read_text()
+    )
     real.write("version_matrix.toml", "checks = ['mine']")
     cases = f"{ADAMW} or hpz or hsdp_by_node or planted"
     stack = ["deepspeed==0.20.3", "transformers==5.27.1", "--as-of=2026-12-24", "--rerun"]

@@ -46,7 +46,7 @@ def test_the_gpu_checks_decide_rightly_without_their_kernels(planted):
 
 @pytest.mark.slow
 def test_an_op_is_built_once_for_each_state_of_its_sources(planted):
-    run = planted("compiled")
+    run = planted("building")
     logs = [(run.out / result["log_file"]).read_text() for result in run.results]
     ops = [re.findall(r"driftbisect: (tiny-\w+) (built|from the cache)", log) for log in logs]
     assert run.code == 0
@@ -113,8 +113,9 @@ def test_a_files_settings_are_applied_or_named(real):
 
 @pytest.mark.slow
 def test_trainer_takes_more_rows_than_the_model_has_tokens(real):
-    check = "from trainer import Epochs\nFULL = [Epochs('plain', accum=4, rows=96, ranks=1)]"
+    check = "from _bundled.trainer import Epochs\nFULL = [Epochs('plain', 4, rows=96, ranks=1)]"
     real.write("mine/many_rows.py", check)
+    real.write("mine/_bundled.py", (Path(__file__).parent / "planted/_bundled.py").read_text())
     real.write("version_matrix.toml", "checks = ['mine']")
     run = real("check", "deepspeed==0.14.1", "-k", "many_rows", *SHARED)
     assert [result["outcome"] for result in run.results] == ["pass"]

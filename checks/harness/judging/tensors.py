@@ -48,15 +48,19 @@ def compare(reference: Trace, control: Trace, subjects: Sequence[Trace], dtype: 
     """
     main = next(iter(reference.steps))
     verdicts = []
+    off: dict[str, float] = {}
     for quantity in reference.steps:
         for rank, subject in enumerate(subjects):
             if quantity == main or quantity in subject.steps:
                 where = f" on rank {rank}" if rank else ""
                 verdicts.append(_judge(quantity, reference, control, subject, dtype, where))
+                if verdicts[-1].outcome == "mismatch":
+                    off[quantity] = max(off.get(quantity, 0.0), verdicts[-1].error or math.inf)
     for outcome in ("mismatch", "skip"):
         for verdict in verdicts:
             if verdict.outcome == outcome:
                 verdict.message = "; ".join(filter(None, [verdict.message, subjects[0].remark]))
+                verdict.errors = off if all(map(math.isfinite, off.values())) else {}
                 return verdict
     return max(verdicts[: len(subjects)], key=lambda verdict: verdict.error or 0.0)
 

@@ -28,6 +28,8 @@ class Verdict:
     warnings: list[str] = field(default_factory=list)
     # For a mismatch, the error of each of the tensors that are furthest off.
     tensors: dict[str, float] = field(default_factory=dict)
+    # For a mismatch, the error of each quantity that is off. It is empty unless each has one.
+    errors: dict[str, float] = field(default_factory=dict)
     # For a whole training run: its figures, and then those of its baselines.
     training: list[dict[str, Any]] = field(default_factory=list)
     # The name of the case's trace file, if the request asked for traces and the subject ran.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import itertools
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -21,16 +22,20 @@ class Entry:
     title: Title
     # The file's function that returns more cases when it is called inside a stack.
     discover: Callable[[], Iterable[Case]] | None = None
+    # Patterns for installed files. A comparison adds the case if such a file has changed.
+    on_change: tuple[str, ...] = ()
 
 
 def load(files: Iterable[Path]) -> dict[str, Entry]:
-    """Return the cases of these check files by id. Each file lists its own in FULL and QUICK."""
+    """Return by id the cases that these check files list in FULL, QUICK and ON_CHANGE."""
     entries: dict[str, Entry] = {}
     for file in files:
         try:
             module = _import(file)
             quick = list(getattr(module, "QUICK", []))
-            cases = [(case_id(file, case), case) for case in [*module.FULL, *quick]]
+            on_change = {key: list(one) for key, one in getattr(module, "ON_CHANGE", {}).items()}
+            listed = itertools.chain(module.FULL, quick, *on_change.values())
+            cases = [(case_id(file, case), case) for case in listed]
         except Exception as error:
             raise BrokenCheck(f"cannot load {file}: {type(error).__name__}: {error}") from error
         discover = getattr(module, "discover", None)
@@ -38,7 +43,9 @@ def load(files: Iterable[Path]) -> dict[str, Entry]:
         if not isinstance(title, Title):
             title = Title(file.stem)
         for name, case in cases:
-            first = entries.setdefault(name, Entry(case, file, case in quick, title, discover))
+            patterns = tuple(pattern for pattern, chosen in on_change.items() if case in chosen)
+            entry = Entry(case, file, case in quick, title, discover, patterns)
+            first = entries.setdefault(name, entry)
             if first.file != file:
                 raise BrokenCheck(f"{first.file} and {file} both define {name}")
             if first.case != case:

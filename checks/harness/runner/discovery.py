@@ -42,7 +42,9 @@ def find(entries: dict[str, Entry], device: str) -> tuple[dict[str, Entry], dict
             failures[file.stem] = reply
         elif isinstance(reply, list):
             for case in reply:
-                found.setdefault(case_id(file, case), replace(entry, case=case, quick=False))
+                found.setdefault(
+                    case_id(file, case), replace(entry, case=case, quick=False, on_change=())
+                )
         else:
             how = errors.from_exit(reply).message if isinstance(reply, Exited) else reply
             log = workers.log.decode(errors="replace")

@@ -24,8 +24,10 @@ from driftbisect.probes.calibration import calibrate, needs_baseline
 from driftbisect.probes.prober import Prober
 from driftbisect.search.bisection import Boundary
 from driftbisect.stacks.builder import StackBuilder
+from driftbisect.stacks.partial_upgrades import changed_packages
 from driftbisect.util.errors import Error
 from driftbisect.util.text import count, some
+from driftbisect.workloads.changes import Changes
 from driftbisect.workloads.command import miniature
 from driftbisect.workloads.command.exit_status import CASE as JOB
 
@@ -63,7 +65,7 @@ class Comparison:
         self._note = prober.recorder.note
         old = self._axis.variant(OLD)
         self.bisector = Bisector(self._axis, prober, calibrate(prober, names[OLD], old))
-        self._cases = prober.discover(old, list(prober.workload.cases))
+        self._cases = prober.discover(old, prober.workload.for_changes(self._changes()))
         require_comparable(self.bisector, ENDS, self._cases)
         # Why the upgrade cannot be called safe, although no difference is confirmed.
         self.doubts = record_costs(self.bisector, ENDS, self._cases)
@@ -161,6 +163,15 @@ class Comparison:
     def _is_downgraded(self, finding: Finding) -> bool:
         old, new = (stack.version(finding.name) for stack in self._axis.pair)
         return old is not None and new is not None and new < old
+
+    def _changes(self) -> Changes:
+        old, new = pair = self._axis.pair
+        environments = self.bisector.prober.environments
+        return Changes(
+            changed_packages(pair),
+            frozenset(old.versions.keys() & new.versions.keys()),
+            lambda: [environments.get(self._axis.variant(end)) for end in ENDS],
+        )
 
     def _installed(self) -> list[Packages]:
         """Return the new stack's packages. The old one is installed only for those it alone has."""

@@ -1,6 +1,5 @@
 """Names the functions behind a finding: those that a job ran and that differ, or that grew."""
 
-import contextlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,11 +16,13 @@ from driftbisect.workloads.command.tracing.changed_code import WatchedRun
 
 def name_code(found: Found) -> None:
     """Run the job once more on each of the two stacks, and give the finding its changed code."""
-    with contextlib.suppress(Unbuildable, NotTheStack):  # the finding stands without it
+    try:
         if found.finding.costs:
             found.finding.changed_code = _that_grew(found)
         elif found.finding.axis == "package":
             found.finding.changed_code = _near_the_divergence(found)
+    except (Unbuildable, NotTheStack) as problem:  # the finding stands without it
+        found.bisector.prober.recorder.note(f"The functions could not be named. {problem}")
 
 
 def _that_grew(found: Found) -> list[ChangedFunction]:

@@ -14,6 +14,8 @@ from driftbisect.util.redact import clean
 from driftbisect.util.text import count
 
 Kind = Literal["regression", "fix", "change"]
+# An error has fallen clearly if it is at most this share of what it was.
+CLEARLY_LESS = 0.5
 
 
 class Runs(Model):
@@ -41,7 +43,17 @@ class Change(Model):
         return self.distance.cost if self.distance else None
 
     @property
+    def is_less_wrong(self) -> bool:
+        """Whether a failure remains, with each quantity clearly nearer to the reference."""
+        before, after = self.before.check.errors, self.after.check.errors
+        if not after or self.before.outcome != "mismatch":
+            return False
+        return all(error <= CLEARLY_LESS * before.get(name, 0.0) for name, error in after.items())
+
+    @property
     def kind(self) -> Kind:
+        if self.is_less_wrong:
+            return "fix"
         if self.distance and self.distance.right_side:
             return "fix" if self.distance.right_side == "new" else "regression"
         is_traced = self.distance and self.distance.divergence
@@ -152,8 +164,8 @@ class Finding(Model):
 
 
 def by_kind(changes: Iterable[Change]) -> list[list[Change]]:
-    """Group the changes that can be one finding: of one kind, and all of cost or none."""
+    """Group the changes that can be one finding: those that one word describes."""
     groups = defaultdict(list)
     for change in changes:
-        groups[change.kind, bool(change.cost)].append(change)
+        groups[change.kind, bool(change.cost), change.is_less_wrong].append(change)
     return list(groups.values())

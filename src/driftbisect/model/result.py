@@ -89,6 +89,8 @@ class CheckDetails(Model):
     adapters: list[str] = []
     # For a mismatch, the errors of the tensors that are furthest off.
     tensors: dict[Text, float | None] = {}
+    # For a mismatch, the error of each quantity that is off. It is empty unless each has one.
+    errors: dict[Text, float] = {}
     # The training run under test, and then the runs that it was compared with.
     training: list[Training] = []
     # For a case of the user's config file, the case of the bundled file that is most like it.

@@ -52,6 +52,8 @@ def headline(finding: Finding) -> str:
     """Name the change and what it follows, as in "BROKEN in deepspeed 0.14.1"."""
     # A metric that moved may have moved for the better, so it is not called broken.
     verb = _VERBS[finding.kind if finding.has_a_right_side else "change"]
+    if any(change.is_less_wrong for change in finding.changes):
+        verb = "BETTER"
     verb = " and ".join(dict.fromkeys(cost.word for cost in finding.costs)) or verb
     if finding.axis == "package":
         return f"{verb} in {release(finding)}"

@@ -26,6 +26,8 @@ def issue(finding: Finding) -> str:
     failure = change.before if finding.kind == "fix" else change.after
     release = f"{finding.name} {finding.after}"
     when = f"fixed in {release}" if finding.kind == "fix" else f"since {release}"
+    if change.is_less_wrong:
+        when = f"less so since {release}"
     blocks = ["# " + markdown.text(f"{finding.title[:200]}, {when}")]
     blocks += markdown.finding_blocks(finding)
     if change.cost:

@@ -19,9 +19,6 @@ def record(state: State, finding: Finding, stack: Stack, device: str, results: R
     Only the cases that fail on the stack are followed afterwards. One that merely moved has no
     right value to return to, so it is announced once.
     """
-    if finding.kind == "fix":
-        _credit_saving(state, finding, stack, device)
-        return
     failing = {
         case: results[case].signature
         for case in finding.cases
@@ -31,6 +28,9 @@ def record(state: State, finding: Finding, stack: Stack, device: str, results: R
     for regression, _ in _covering(state, stack, device):
         for case in failing.keys() & regression.failing.keys():
             regression.failing[case] = failing[case]
+    if finding.kind == "fix":
+        _credit_saving(state, finding, stack, device)
+        return
 
     last_bad = str(max(Version(finding.after), stack.version(finding.name) or Version("0")))
     new = Regression(

@@ -10,6 +10,7 @@ from driftbisect.machine.hardware import Hardware
 from driftbisect.model import library
 from driftbisect.model.result import Result
 from driftbisect.model.wording import Wording
+from driftbisect.workloads.changes import Changes
 from driftbisect.workloads.command.options import CommandOptions
 
 MOST_PROBES = 4
@@ -71,6 +72,10 @@ class Workload(Protocol):
     def discover(self, install: Callable[[], Environment], cases: list[str]) -> list[str]:
         """Return the cases, with those that their checks only find inside an installed stack."""
         return cases
+
+    def for_changes(self, changes: Changes) -> list[str]:
+        """Return the cases to run on two stacks that differ in this way."""
+        return list(self.cases)
 
     def library_options(self, install: Callable[[], Environment], package: str) -> set[str]:
         """Return the options that the installed package offers, as in "Accelerator.cpu"."""

@@ -8,7 +8,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from drift import Adapter, Model, Tokenizer
+from _bundled.drift import Adapter, Model, Tokenizer
+
 from harness.cases import SavedCase
 from harness.stack import torch
 

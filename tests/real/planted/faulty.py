@@ -3,25 +3,25 @@
 from dataclasses import dataclass
 
 import _faults
+from _bundled.accelerator import Accelerator
+from _bundled.accumulation import Accumulation
+from _bundled.attention import Attention, Autocast
+from _bundled.buffers import Buffers
+from _bundled.checkpointing import Checkpointing
+from _bundled.convergence import Convergence
+from _bundled.dataloader import Dataloader
+from _bundled.ddp import Ddp
+from _bundled.generate import Generate
+from _bundled.lora import Lora
+from _bundled.moe import Moe
+from _bundled.resume import Resume
+from _bundled.rlhf import Rlhf
+from _bundled.stream import Stream
+from _bundled.tensor_parallel import TensorParallel
+from _bundled.trainer import Epochs, Steps
+from _bundled.zero import Zero
 
-from accelerator import Accelerator
-from accumulation import Accumulation
-from attention import Attention, Autocast
-from buffers import Buffers
-from checkpointing import Checkpointing
-from convergence import Convergence
-from dataloader import Dataloader
-from ddp import Ddp
-from generate import Generate
 from harness import Case
-from lora import Lora
-from moe import Moe
-from resume import Resume
-from rlhf import Rlhf
-from stream import Stream
-from tensor_parallel import TensorParallel
-from trainer import Epochs, Steps
-from zero import Zero
 
 IN_TRAINING = "dropped_all_reduce scaled_gradient repeated_row one_tensor_left_out"
 IN_DECODING = "shifted_position visible_padding"

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import _faults
+from _bundled.hybrid import Hybrid
+from _bundled.injection import ARCHITECTURES, Injection
 
 from harness import ds_config, engines, grid
-from hybrid import Hybrid
-from injection import ARCHITECTURES, Injection
 
 
 class Planted:

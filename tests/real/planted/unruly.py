@@ -4,8 +4,9 @@ import os
 import time
 from dataclasses import dataclass
 
+from _bundled.zero import Zero
+
 from harness.stack import deepspeed, torch
-from zero import Zero
 
 
 def patch(rank, device):

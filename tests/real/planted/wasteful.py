@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from _bundled.memory import Adapter, Checkpointing, Fsdp, Steady, Zero
+
 from harness import Case, models
 from harness.stack import accelerate, deepspeed, torch, transformers
-from memory import Adapter, Checkpointing, Fsdp, Steady, Zero
 
 KEPT = []
 

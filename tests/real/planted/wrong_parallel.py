@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from functools import partialmethod
 
 import _faults
+from _bundled import (
+    optimizers,
+    pipeline_stages,
+    saving,
+    schedules,
+    sequence_parallel,
+    tensor_parallel,
+)
+from _bundled.fsdp import Fsdp
 
-import optimizers
-import pipeline_stages
-import saving
-import schedules
-import sequence_parallel
-import tensor_parallel
-from fsdp import Fsdp
 from harness import Case
 from harness.libraries.accelerate import fsdp as launcher
 from harness.stack import accelerate, deepspeed, dist, torch, transformers

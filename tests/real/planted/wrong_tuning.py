@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 
-from dpo import Dpo, Grouping
-from evaluation import Gathering, Loss, Predictions
-from grpo import Grpo
+from _bundled.dpo import Dpo, Grouping
+from _bundled.evaluation import Gathering, Loss, Predictions
+from _bundled.grpo import Grpo
+from _bundled.packing import Flattened, Labels, Packed
+from _bundled.sft import Sft
+from _bundled.tokenizer import Tokenizer
+from _bundled.tuning import Tuning
+
 from harness import Case
 from harness.stack import accelerate, peft, torch, transformers, trl
-from packing import Flattened, Labels, Packed
-from sft import Sft
-from tokenizer import Tokenizer
-from tuning import Tuning
 
 
 def after(owner, name, change):

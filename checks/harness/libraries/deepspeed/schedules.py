@@ -19,8 +19,6 @@ class Schedule:
     params: dict[str, Any]
     # A function of the step and the parameter group, both counted from 0.
     rate: Callable[[int, int], float]
-    # A parameter that is left out, so that the scheduler takes it from the optimizer.
-    inherited: str = ""
 
     @property
     def section(self) -> dict[str, Any]:
@@ -82,11 +80,11 @@ SCHEDULES = {
         {**_WARMUP, **_BOUNDS},
         lambda step, group: _between(LOW[group], HIGH[group], _linear(step)),
     ),
+    # With no peak given, it is the optimizer's own rate.
     "warmup_to_own": Schedule(
         "WarmupLR",
         _WARMUP,
         lambda step, group: OWN[group] * _linear(step),
-        inherited="warmup_max_lr",
     ),
     "log_warmup": Schedule(
         "WarmupLR",

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...stack import Tensor, peft
-from ..transformers import saved_model
+from ..transformers import saved_model, tiny_models
 from ..transformers.saved_model import Loaded
 
 # The arguments of LoraConfig that change arithmetic.
@@ -28,7 +28,7 @@ def save(folder: Path, base: Path, option: str) -> None:
     arguments = {"target_modules": "all-linear", **OPTIONS.get(option, {})}
     config = peft.LoraConfig(r=4, lora_alpha=8, task_type="CAUSAL_LM", **arguments)
     model = peft.get_peft_model(saved_model.from_pretrained(base, "cpu"), config)
-    saved_model.fill({name: w for name, w in model.named_parameters() if w.requires_grad})
+    tiny_models.fill({name: w for name, w in model.named_parameters() if w.requires_grad})
     model.save_pretrained(str(folder))
 
     # The base's path, and the order of a set, would make the files of two runs differ.

@@ -6,37 +6,25 @@ No quantity depends on the names of parameters, which releases change.
 from __future__ import annotations
 
 import contextlib
-import importlib
 import inspect
 import json
-import random
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ... import decoding, models, settings, shrinking
 from ...cases import Skip
-from ...stack import Model, Tensor, np, torch, transformers
+from ...stack import Model, Tensor, torch, transformers
+from . import tiny_models
+from .tiny_models import start_afresh
 
-SIZE = shrinking.Size()
-BLUEPRINT = models.Blueprint(hidden=SIZE.hidden)
-MOST_PARAMETERS = 1_500_000
 # The prompt ends just short of the original context length, and decoding goes past it.
 PROMPT, NEW = shrinking.ORIGINAL_POSITIONS - 2, 5
 SHORT = 12
 # The length of the gradient step. It changes the logits by about a tenth.
 STEP = 0.1
-# Sizes that some default configs leave unset, although their models need them.
-_UNSET_SIZES = {
-    "head_dim": SIZE.hidden // shrinking.HEADS,
-    "num_key_value_heads": shrinking.HEADS,
-    "n_routed_experts": shrinking.EXPERTS,
-    "n_shared_experts": 1,
-    "num_experts_per_tok": 2,
-    "attn_layer_indices": [1],
-}
 
 
 @dataclass
@@ -46,28 +34,9 @@ class Loaded:
     eager: Model
 
 
-def causal_architectures() -> list[str]:
-    """Return the model types that AutoModelForCausalLM knows on this stack."""
-    auto = importlib.import_module("transformers.models.auto.modeling_auto")
-    return sorted(auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
-
-
 def save_default(folder: Path, architecture: str) -> None:
     """Save a tiny model with the architecture's default options, as this stack writes them."""
-    defaults = models.config_from({"model_type": architecture}).to_dict()
-    fields = shrinking.shrink(
-        {**defaults, "model_type": architecture}, replace(SIZE, every_window=True)
-    )
-    fields.update({k: size for k, size in _UNSET_SIZES.items() if fields.get(k, size) is None})
-    common = transformers.PretrainedConfig().to_dict().items()
-    for name, nested in fields.items():
-        if name.endswith("_config") and nested:  # some refuse the fields that every config has
-            fields[name] = {
-                key: value for key, value in nested.items() if (key, value) not in common
-            }
-    if "is_decoder" in fields:
-        fields["is_decoder"] = True  # or BERT and its kin are not causal
-    _save(folder, fields)
+    _save(folder, tiny_models.fields_of(architecture))
 
 
 def save(folder: Path, fields: dict[str, Any]) -> None:
@@ -76,22 +45,26 @@ def save(folder: Path, fields: dict[str, Any]) -> None:
     Saving would write them in this stack's spelling, and add its defaults. A published file has
     neither, and it is such a file that must keep its meaning.
     """
-    fields = _save(folder, models.shrunk(fields, SIZE))
+    fields = _save(folder, models.shrunk(fields, tiny_models.SIZE))
     (folder / "config.json").write_text(json.dumps(fields, indent=2))
 
 
 def _save(folder: Path, fields: dict[str, Any]) -> dict[str, Any]:
     """Save the model, or else its nested text model. Return the fields of what was saved."""
     try:
-        model = _build(fields)
+        model = tiny_models.build(transformers.AutoModelForCausalLM.from_config, fields)
     except (AttributeError, ValueError):
         text = models.text_model(fields)
         if not text:
             raise
         return _save(folder, text)
+    write(folder, model)
+    return fields
+
+
+def write(folder: Path, model: Model) -> None:
     with _hiding("deepspeed"):
         model.save_pretrained(folder)
-    return fields
 
 
 @contextlib.contextmanager
@@ -108,52 +81,6 @@ def _hiding(package: str) -> Iterator[None]:
     finally:
         if modules[package] is None:
             del modules[package]
-
-
-def _build(fields: dict[str, Any]) -> Model:
-    start_afresh()
-    with _refusing_a_large_model():
-        model = transformers.AutoModelForCausalLM.from_config(models.config_from(fields))
-    fill(dict(model.named_parameters()))
-    # A saved buffer of zeros, such as a router's bias, would look the same if it were not loaded.
-    saved = model.state_dict()
-    buffers = {name: buffer for name, buffer in model.named_buffers() if name in saved}
-    fill({name: b for name, b in buffers.items() if b.is_floating_point() and not b.any()})
-    return model
-
-
-@contextlib.contextmanager
-def _refusing_a_large_model() -> Iterator[None]:
-    """Stop a model that did not shrink while it is being built, before it fills the memory."""
-    sizes = []
-
-    def count(module: Model, name: str, parameter: Tensor) -> None:
-        sizes.append(parameter.numel())
-        if sum(sizes) > MOST_PARAMETERS:
-            where = f"{type(module).__name__}.{name} has the shape {list(parameter.shape)}"
-            raise Skip(f"the architecture cannot be built small: {where}")
-
-    with torch.nn.modules.module.register_module_parameter_registration_hook(count):
-        yield
-
-
-def fill(tensors: dict[str, Tensor]) -> None:
-    """Give the tensors seeded values. None stays zero or one, as some do when initialised."""
-    for name, tensor in tensors.items():
-        tensor.data.copy_(models.weights(name, tuple(tensor.shape), BLUEPRINT))
-
-
-def start_afresh() -> None:
-    """Make what follows repeatable, even if it draws weights that the stack failed to load."""
-    seed = int(models.generator("drift").randint(2**31))
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed(seed)
-    # This also fills memory that nothing has written with NaN.
-    torch.set_deterministic_debug_mode("warn")
-    torch.backends.cudnn.allow_tf32 = False
 
 
 def load(folder: Path, device: str) -> Loaded:
@@ -175,12 +102,12 @@ def from_pretrained(folder: Path, device: str, **options: Any) -> Model:
     return auto.from_pretrained(str(folder), trust_remote_code=False, **options).to(device).eval()
 
 
-def nudge(loaded: Loaded) -> None:
+def nudge(*loaded: Model) -> None:
     """Move each weight by about one unit in its last place, so that all rounding falls anew.
 
     A run in float64 would not do: most models compute some parts in float32 whatever their dtype.
     """
-    for model in {loaded.model, loaded.eager}:
+    for model in set(loaded):
         signs = torch.Generator().manual_seed(settings.SEED)
         for weight in model.parameters():
             up = torch.rand(weight.shape, generator=signs) < 0.5
@@ -247,6 +174,22 @@ def gradients(loaded: Loaded, device: str) -> dict[str, Tensor]:
             weight.data, weight.grad = original, None
 
 
+def optional_output(name: str) -> Callable[[Loaded, str], dict[str, Tensor]]:
+    """Return the quantity for an output that each layer gives on request, as in "attentions"."""
+
+    def quantity(loaded: Loaded, device: str) -> dict[str, Tensor]:
+        with torch.no_grad():
+            row = _text(device).tokens[:1, :SHORT]
+            layers = _forward(loaded.eager, row, **{f"output_{name}": True})[name]
+        return {f"layer {number}": tensor for number, tensor in enumerate(layers)}
+
+    return quantity
+
+
+OPTIONAL_OUTPUTS: dict[str, Callable[[Any, Any], Any]] = {
+    name.replace("_", " "): optional_output(name)
+    for name in ("hidden_states", "attentions", "router_logits")
+}
 QUANTITIES = {
     "logits": logits,
     "loss": loss,

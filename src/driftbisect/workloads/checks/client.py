@@ -26,6 +26,7 @@ from driftbisect.util import paths
 from driftbisect.util.errors import UsageError
 from driftbisect.workloads import causes
 from driftbisect.workloads.base import Case, Workload
+from driftbisect.workloads.changes import Changes
 from driftbisect.workloads.checks import harness_process
 from driftbisect.workloads.checks.harness_process import START_SECONDS, HarnessDied
 from driftbisect.workloads.checks.options import CheckOptions
@@ -87,7 +88,7 @@ class Checks(Workload):
         sources = paths.digest([(file.name, file.read_bytes()) for file in sorted(shared)])
         self._fingerprints = {
             file: paths.digest(sources, Path(file).name, Path(file).read_bytes())
-            for file in {case.file for case in self._listed.values()}
+            for file in {case.file for case in self._catalogue.values()}
         }
         self.cases = self._described(self._listed)
 
@@ -140,6 +141,30 @@ class Checks(Workload):
         self._listed |= found
         self.cases = {**self.cases, **self._described(found)}
         return [*(case for case in cases if self._listed[case].file not in files), *found]
+
+    def for_changes(self, changes: Changes) -> list[str]:
+        """Add the cases that ask for a changed file, and drop those that no change can reach."""
+        if not self._selection.is_by_change:
+            return list(self.cases)
+        touched = [
+            name
+            for name, case in self._catalogue.items()
+            if changes.on_both.issuperset(case.needs)
+            and not changes.packages.isdisjoint(case.needs)
+            if changes.touch(case.on_change)
+        ]
+        self._listed |= self._selection.choose(self._catalogue, touched)
+        self.cases = self._described(self._listed)
+        self.unselected -= self._listed.keys()
+        # Any library may use a package that is not itself one, and a user's check may use anything.
+        if not changes.packages.issubset(self._selection.libraries):
+            return list(self.cases)
+        reached = [
+            name
+            for name, case in self._listed.items()
+            if not (self._is_bundled(name) and changes.packages.isdisjoint(case.needs))
+        ]
+        return reached or list(self.cases)
 
     def library_options(self, install: Callable[[], Environment], package: str) -> set[str]:
         by_class = harness_process.ask_inside(install(), self._request | {"options": package})

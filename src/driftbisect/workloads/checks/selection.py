@@ -18,6 +18,8 @@ class ListedCase(BaseModel):
 
     file: str
     quick: bool
+    # Patterns for installed files. A comparison adds the case if such a file has changed.
+    on_change: list[str] = []
     needs: list[str]
     # Those that the check itself names. The harness needs the others.
     tests: list[str]
@@ -56,9 +58,18 @@ class Selection:
         is_default = self.suite == "quick" and self.options.expression is None
         return frozenset(n for n, one in self.libraries.items() if is_default and one.only_if_asked)
 
-    def choose(self, cases: Mapping[str, ListedCase]) -> Cases:
-        """Return the selected cases. Raise an error that says why, if there are none."""
-        names = self._matching(cases)
+    @property
+    def is_by_change(self) -> bool:
+        """Whether this is a comparison in which the user has chosen no cases."""
+        is_chosen = self.options.suite or self.options.expression is not None
+        return self.packages is not None and not is_chosen
+
+    def choose(self, cases: Mapping[str, ListedCase], touched: Collection[str] = ()) -> Cases:
+        """Return the selected cases. Raise an error that says why, if there are none.
+
+        The `touched` cases count as part of the quick suite.
+        """
+        names = self._matching(cases, touched)
         if self.packages is not None and self.options.expression is None:
             names = [name for name in names if self._tests_one_of(cases[name], self.packages)]
             if not names:
@@ -80,8 +91,10 @@ class Selection:
             if case.discovers and self.suite == "full" and case_id.labels(name)[0] in named
         }
 
-    def _matching(self, cases: Mapping[str, ListedCase]) -> list[str]:
-        in_suite = [name for name, case in cases.items() if self.suite == "full" or case.quick]
+    def _matching(self, cases: Mapping[str, ListedCase], touched: Collection[str]) -> list[str]:
+        in_suite = [
+            n for n, case in cases.items() if self.suite == "full" or case.quick or n in touched
+        ]
         if self.options.expression is not None or self.options.suite:
             return case_id.select(self.options.expression or "", in_suite)
 

@@ -1,0 +1,64 @@
+"""Lets liger-kernel's kernels run in Triton's interpreter."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ...stack import np
+
+_FUNCTIONS: dict[str, Callable[[Any], Any]] = {
+    "tanh": lambda x: np.tanh(x),
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+}
+
+
+def interpreted_libdevice() -> bool:
+    """Supply the functions of CUDA's maths library, for which the interpreter has only stubs."""
+    stubs = [
+        (module, name)
+        for path, module in list(sys.modules.items())
+        if path.startswith("liger_kernel.")
+        for name in _FUNCTIONS
+        if "libdevice" in getattr(vars(module).get(name), "__module__", "")
+    ]
+    for module, name in stubs:
+        setattr(module, name, _on_blocks(_FUNCTIONS[name]))
+    return bool(stubs)
+
+
+def interpreted_floats() -> bool:
+    """Give a kernel its float arguments as blocks, as Triton's compiler does."""
+    language = importlib.import_module("triton.language")
+    interpreter: Any = importlib.import_module("triton.runtime.interpreter")
+    usual = interpreter._implicit_cvt
+    if not isinstance(usual(0.5), float):
+        return False
+
+    def convert(argument: Any) -> Any:
+        if not isinstance(argument, float):
+            return usual(argument)
+        handle = interpreter.TensorHandle(np.array([argument], np.float32), language.float32)
+        return language.tensor(handle, language.float32)
+
+    interpreter._implicit_cvt = convert
+    return True
+
+
+def no_autotuning() -> bool:
+    """Take a kernel's first configuration. To time them all, Triton needs a GPU."""
+    tuner: Any = importlib.import_module("triton.runtime.autotuner").Autotuner
+    tuner._bench = lambda *_, **__: [0.0, 0.0, 0.0]
+    return True
+
+
+def _on_blocks(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """The interpreter holds a block's values as a numpy array, in the block's handle."""
+    block = importlib.import_module("triton.language").tensor
+
+    def apply(x: Any) -> Any:
+        return block(type(x.handle)(function(x.handle.data), x.handle.dtype), x.type)
+
+    return apply
