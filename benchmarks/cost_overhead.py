@@ -1,7 +1,8 @@
 """What --cost adds to a job's time: python benchmarks/cost_overhead.py PIN...
 
 The pins give a stack with torch. Whole runs differ by more than is to be shown here. So the
-measured job starts a twin without the startup hook, and the two take their steps in turns.
+measured job starts twins, one without the startup hook, which take their steps in turns. The error
+is that between eight such pairs.
 """
 
 import shlex
@@ -17,56 +18,50 @@ from driftbisect.model.report import Report
 from driftbisect.reports.recorder import ReportRecorder
 from driftbisect.workloads.command.options import CommandOptions
 
-JOB = """
-import os, statistics, subprocess, sys, time, torch
+STEPS = """
+import os, sys, time, torch
 torch.set_num_threads(1)  # or the threads of the one that waits would spin
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 device = "cuda" if torch.cuda.is_available() else "cpu"
 wait = torch.cuda.synchronize if device == "cuda" else int
-plain = {n: v for n, v in os.environ.items() if not n.startswith("DRIFTBISECT_")}
-plain["PYTHONPYCACHEPREFIX"] = os.environ.get("DRIFTBISECT_BYTECODE", "")
 layer = torch.nn.TransformerEncoderLayer
 models = {
     "4 wide layers": torch.nn.Sequential(*(layer(256, 4, 1024) for _ in range(4))),
     "24 narrow layers": torch.nn.Sequential(*(layer(16, 4, 16) for _ in range(24))),
 }
 optimizers = {n: torch.optim.AdamW(m.to(device).parameters()) for n, m in models.items()}
-
-def step(name):
+for name in map(str.strip, sys.stdin):
     started, model = time.perf_counter(), models[name]
     model(torch.ones(32, 2, model[0].linear1.in_features, device=device)).sum().backward()
     optimizers[name].step()
     optimizers[name].zero_grad()
     wait()
-    return time.perf_counter() - started
+    print(time.perf_counter() - started, flush=True)
+"""
+JOB = f"""
+import os, statistics, subprocess, sys
+# Whether malloc gives memory back after each step is luck, and changes a step's time by a tenth.
+hooked = os.environ | dict.fromkeys(["MALLOC_TRIM_THRESHOLD_", "MALLOC_TOP_PAD_"], "500000000")
+plain = {{n: v for n, v in hooked.items() if not n.startswith("DRIFTBISECT_")}}
+plain["PYTHONPYCACHEPREFIX"] = os.environ.get("DRIFTBISECT_BYTECODE", "")
+pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+ratios = {{"4 wide layers": [], "24 narrow layers": []}}
 
-def imports(variables):
-    started = time.perf_counter()
-    subprocess.run([sys.executable, "-c", "import torch"], env=variables)
-    return time.perf_counter() - started
+def step(process, name):
+    print(name, file=process.stdin, flush=True)
+    return float(process.stdout.readline())
 
-def say(what, turns):
-    ratios = [measured / alone for measured, alone in turns]
-    error = statistics.stdev(ratios) / len(ratios) ** 0.5
-    each = statistics.median(alone for _, alone in turns) * 1e3
-    print(f"{what}, {each:.0f} ms: {statistics.median(ratios):.3f} times, +- {2 * error:.3f}")
-
-if sys.argv[1:]:
-    for line in sys.stdin:
-        print(step(line.strip()), flush=True)
-    sys.exit()
-pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-twin = subprocess.Popen([sys.executable, __file__, "twin"], env=plain, **pipes)
-
-def turn(name):
-    measured = step(name)
-    print(name, file=twin.stdin, flush=True)
-    return measured, float(twin.stdout.readline())
-
-for name in models:
-    say(f"a step of {name}", [turn(name) for _ in range(205)][5:])
-twin.communicate()
-say("importing torch", [(imports(None), imports(plain)) for _ in range(5)])
+for _ in range(8):
+    command = [sys.executable, "-c", {STEPS!r}]
+    twins = [subprocess.Popen(command, env=variables, **pipes) for variables in (hooked, plain)]
+    for name in ratios:
+        turns = [[step(twin, name) for twin in twins] for _ in range(45)][5:]
+        ratios[name].append(statistics.median(measured / alone for measured, alone in turns))
+    for twin in twins:
+        twin.communicate()
+for name, found in ratios.items():
+    error = statistics.stdev(found) / len(found) ** 0.5
+    print(f"a step of {{name}}: {{statistics.mean(found):.3f}} times, +- {{2 * error:.3f}}")
 """
 
 

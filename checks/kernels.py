@@ -209,6 +209,12 @@ FLASH = grid(
 FULL = [
     *OF_OPERATIONS,
     *grid(Patched, architecture=ARCHITECTURES, patched=WAYS, dtype=DTYPES),
+    *grid(
+        Patched,
+        architecture=among(["llava", "paligemma", "smolvlm"]),
+        patched=WAYS,
+        dtype=DTYPES[:1],
+    ),
     *FLASH,
 ]
 QUICK = grid(Patched, architecture=ARCHITECTURES[:1], patched=["instance"], dtype=DTYPES)

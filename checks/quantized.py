@@ -322,5 +322,11 @@ QUICK = [
     Qlora("qlora", "nf4", "fp32"),
 ]
 # Ratios of bf16 values often lie midway between two of FP4's, so that neither is the nearest.
-FULL = [*OF_THE_LIBRARY, *QUICK, Qlora("qlora", "nf4", "bf16"), Qlora("qlora", "fp4", "fp32")]
+FULL = [
+    *grid(Optimizer, what=["optimizer"], name=["LAMB8bit", "LARS8bit"]),
+    *OF_THE_LIBRARY,
+    *QUICK,
+    Qlora("qlora", "nf4", "bf16"),
+    Qlora("qlora", "fp4", "fp32"),
+]
 ON_CHANGE = {"bitsandbytes/*": OF_THE_LIBRARY}

@@ -70,3 +70,12 @@ def test_an_upgrade_is_red_for_what_it_brings_in_and_lists_what_it_mends(tool):
     back = tool("audit", "HEAD:requirements.txt", "--since", "requirements.txt")
     assert (back.code, [bug["id"] for bug in back.report["mended"]]) == (0, list(found))
     assert "MENDED zero2-accumulation" in back.stdout
+
+
+def test_a_bug_of_cost_is_named_with_its_ratio(tool):
+    tool.write("old.txt", "datasets==3.2.0\n")
+    tool.write("new.txt", "datasets==3.3.0\n")
+    run = tool("audit", "new.txt", "--since", "old.txt")
+    found = {bug["id"]: bug for bug in run.report["advisories"]}
+    assert (run.code, found["filter-slow"]["fixed_in"]) == (1, "3.3.1")
+    assert found["filter-slow"]["summary"].startswith("SLOWER, 26 times in one job: filter()")

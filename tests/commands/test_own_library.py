@@ -113,3 +113,21 @@ def test_a_mistake_in_its_files_is_named(project, file, text, cause):
     project.write(file, text)
     run = project("list", "--library-config", "conf/ours.yaml")
     assert (run.code, cause in run.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "options", "code"),
+    [("abacus*", [], 1), ("abacus/other.py", [], 0), ("abacus*", ["--suite=quick"], 0)],
+)
+def test_a_changed_file_adds_the_cases_that_ask_for_it(project, index, pattern, options, code):
+    index.add("abacus", "1.0", SOUND)
+    index.add("abacus", "1.1", BROKEN, date="2024-02-01")
+    lists = f"""
+settings.CONFIGS["abacus"] |= {{"none": {{"beads": 0}}, "seven": {{"beads": 7}}}}
+QUICK = [Adding("none", carry=False)]
+ON_CHANGE = {{"{pattern}": [Adding("seven", carry=True)]}}
+"""
+    project.write("mine/adding.py", CHECK.replace("configs=(self.file,)", "") + lists)
+    project.write("new.txt", "abacus==1.1")
+    run = project("compare", "requirements.txt", "new.txt", "--no-blame", *options)
+    assert (run.code, "adding[seven,carry]" in run.by_case) == (code, bool(code))

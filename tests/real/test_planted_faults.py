@@ -1,4 +1,4 @@
-"""The checks of splitting, saving, scheduling, fine-tuning and memory, on real releases."""
+"""Checks with deliberate faults in their libraries, on real releases."""
 
 from pathlib import Path
 
@@ -26,7 +26,7 @@ fsdp_config:
 def right_outcome(case):
     if case.endswith(",none]"):
         return "pass"
-    is_switched_off = case.endswith((",falls_back_to_ddp]", ",no_checkpointing]"))
+    is_switched_off = case.endswith((",falls_back_to_ddp]", ",no_checkpointing]", ",switched_off]"))
     return "skip" if is_switched_off else "mismatch"
 
 
@@ -36,6 +36,13 @@ def right_outcome(case):
         pytest.param(["deepspeed==0.14.1", *SHARED], "wrong_parallel[old_", id="old"),
         pytest.param(RECENT, "wrong_parallel and not old_", id="recent", marks=pytest.mark.slow),
         pytest.param(["deepspeed==0.14.1", *SHARED], "wasteful", id="memory"),
+        pytest.param(["deepspeed==0.14.1", *SHARED], "wrong_models[old_", id="models"),
+        pytest.param(
+            [*RECENT, "liger-kernel==0.8.7", "bitsandbytes==0.51.0"],
+            "wrong_models",
+            id="kernels",
+            marks=pytest.mark.slow,
+        ),
         pytest.param(RECENT, "wrong_tuning", id="tuning", marks=pytest.mark.slow),
     ],
 )

@@ -7,6 +7,7 @@
     crash:X, wrong:X        a crash or a mismatch with the signature X, and no values
     a number                a pass that computed this value
     off:NUMBER              a mismatch that computed this value
+    off:NUMBER:ERROR:ERROR  the same, with the errors of one or two quantities
 
 It may raise Unbuildable. Release N of a package has the version 1.N, and values within 1% agree.
 """
@@ -53,7 +54,11 @@ def _result(case, word):
         outcome = "crash" if kind == "crash" else "mismatch"
         return Result(case=case, outcome=outcome, signature=rest or kind, message=rest or kind)
     if kind == "off":
-        return Result(case=case, outcome="mismatch", signature="value off", trace=rest)
+        value, *errors = rest.split(":")
+        errors = dict(zip(["value", "loss"], map(float, errors), strict=False))
+        return Result(
+            case=case, outcome="mismatch", signature="value off", trace=value, errors=errors
+        )
     return Result(case=case, outcome="pass", trace=kind)
 
 
@@ -97,6 +102,7 @@ class TableProber:
             cases=dict.fromkeys(cases, Case((), "", Wording(subject="a table"))),
             hardware=Hardware("cpu", "a processor", ""),
             job=CommandOptions(),
+            for_changes=lambda changes: list(cases),
         )
 
     @property

@@ -29,8 +29,7 @@ class Changes:
         """Return each file of the changed packages, with the hash that its installer recorded."""
         installed = environment.packages()
         return {
-            (str(file), file.hash.value)
+            (str(file), file.hash.value if file.hash else installed[name].version)
             for name in self.packages & installed.keys()
             for file in installed[name].files or ()
-            if file.hash
         }

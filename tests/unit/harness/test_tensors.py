@@ -42,6 +42,12 @@ def test_one_small_wrong_tensor_does_not_hide_in_the_total():
     assert "1 of 2 tensors, most of all small" in verdict.message
 
 
+def test_a_mismatch_gives_the_error_of_each_quantity_that_is_off_if_all_have_one():
+    assert judge(trace(1.1), trace(1.2)).errors == pytest.approx({"weights": 0.2})
+    assert judge(trace(1.1, loss=1.5)).errors == pytest.approx({"weights": 0.1, "loss": 0.5})
+    assert judge(trace(1.1, loss=np.nan)).errors == {}
+
+
 def test_every_rank_is_judged():
     assert "on rank 1" in judge(trace(), trace(2.0)).message
 

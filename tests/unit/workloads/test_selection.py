@@ -1,3 +1,5 @@
+from unittest.mock import MagicMock, Mock
+
 import pytest
 
 from driftbisect.config import matrix_file
@@ -7,6 +9,7 @@ from driftbisect.model.variant import ConfigFile
 from driftbisect.util import paths
 from driftbisect.util.errors import Error, UsageError
 from driftbisect.workloads import base
+from driftbisect.workloads.changes import Changes
 from driftbisect.workloads.checks.client import Checks
 from driftbisect.workloads.checks.of_a_config import ChecksOfAConfig
 from driftbisect.workloads.checks.options import CheckOptions
@@ -79,6 +82,34 @@ def test_a_comparison_runs_only_what_reaches_the_teams_packages_and_files():
 
     with pytest.raises(Error, match="No check covers any of these packages: flask"):
         chosen("flask")
+
+
+def for_a_change(changed, files, **options):
+    """Return the cases for stacks of the usual libraries, of which these files differ."""
+    held = frozenset({"numpy", "torch", "transformers", "accelerate", "datasets", "deepspeed"})
+
+    def environment(release):
+        listed = [MagicMock(hash=Mock(value=release), __str__=lambda _, f=f: f) for f in files]
+        return Mock(packages=lambda: {name: Mock(files=listed) for name in changed})
+
+    checks = Checks(CheckOptions(**options), ProjectChecks(), hardware.detect("cpu"), None, held)
+    return checks.for_changes(Changes(frozenset(changed), held, lambda: map(environment, "12")))
+
+
+def test_a_change_of_one_library_runs_its_cases_and_those_about_its_changed_files():
+    of_datasets = for_a_change(["datasets"], ["datasets/iterable_dataset.py"])
+    assert {case.partition("[")[0] for case in of_datasets} == {"stream"}
+    assert set(for_a_change(["datasets"], ["datasets/hub.py"])) < set(of_datasets)
+
+
+def test_a_change_of_any_other_package_drops_no_case():
+    assert "drift[llama]" in for_a_change(["datasets", "safetensors"], [])
+
+
+def test_a_changed_file_adds_nothing_that_the_teams_own_config_rules_out():
+    gate, changed = "moe[gate,top3,capacity1.0]", (["deepspeed"], ["deepspeed/moe/layer.py"])
+    assert gate in for_a_change(*changed)
+    assert gate not in for_a_change(*changed, ds_configs=(paths.DATA / "ds_configs/zero3.json",))
 
 
 def test_two_files_to_blame_share_the_cases_that_differ_only_in_what_the_files_set(tmp_path):

@@ -190,7 +190,7 @@ OPTIONAL_OUTPUTS: dict[str, Callable[[Any, Any], Any]] = {
     name.replace("_", " "): optional_output(name)
     for name in ("hidden_states", "attentions", "router_logits")
 }
-QUANTITIES = {
+QUANTITIES: dict[str, Callable[[Any, Any], Any]] = {
     "logits": logits,
     "loss": loss,
     "gradients": gradients,

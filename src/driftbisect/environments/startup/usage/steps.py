@@ -19,7 +19,8 @@ from .records import WARM_UP
 # A job takes at least this many steps after its warm-up.
 FEWEST_STEPS = 10
 # Of quicker steps, only some get a look at the memory, and their records are written together.
-SECONDS_BETWEEN_LOOKS = 0.04
+# A job may end after its first steps, so those are looked at more often.
+SECONDS_BETWEEN_LOOKS, SECONDS_BETWEEN_FIRST_LOOKS = 0.2, 0.04
 
 
 def watch(torch: Any) -> None:
@@ -60,7 +61,9 @@ class _Timer:
         event = cuda and cuda.Event(enable_timing=True)
         if event:
             event.record()
-        if now - self._looked < SECONDS_BETWEEN_LOOKS:
+        has_enough = self._steps > WARM_UP + FEWEST_STEPS
+        pause = SECONDS_BETWEEN_LOOKS if has_enough else SECONDS_BETWEEN_FIRST_LOOKS
+        if now - self._looked < pause:
             self._waiting.append((records.new("step"), event))
         else:
             self._waiting.append((process.look("step"), event))
