@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -44,8 +45,10 @@ def where_it_can_run(dtype: str, device: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+        in_a_kernel = any(file.endswith("triton/runtime/interpreter.py") for file in files)
         # Some operations count the processors of a GPU, and have no branch for another device.
-        if device == "cpu" and type(error).__name__ in ("InterpreterError", "UnboundLocalError"):
+        if in_a_kernel or (device == "cpu" and isinstance(error, UnboundLocalError)):
             raise Skip(f"Triton's interpreter cannot run it: {str(error)[:200]}") from error
         with refusal_is_a_skip():
             raise

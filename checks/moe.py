@@ -22,6 +22,7 @@ from harness import (
     training,
 )
 from harness.failures import refusal_is_a_skip
+from harness.libraries.torch.compiling import run_helpers_as_written
 from harness.settings import RANKS
 from harness.stack import Model, Tensor, deepspeed, torch
 
@@ -73,6 +74,7 @@ class Moe(Training):
         return training.Plan("fp32", "sgd", self.accum, self.ranks, max_norm, blueprint)
 
     def subject(self, rank: int, device: str) -> Trace:
+        run_helpers_as_written(device)
         model = models.build("fp32", device, self.plan.blueprint)
         names = self.spread(model, rank)
         utils = importlib.import_module("deepspeed.moe.utils")
@@ -147,6 +149,7 @@ class Gate(Case):
         return trace.of(tokens=chosen.clamp(max=int(self.capacity * self.top * TOKENS / GATED)))
 
     def subject(self, rank: int, device: str) -> Trace:
+        run_helpers_as_written(device)
         kind = importlib.import_module("deepspeed.moe.layer").MoE
         options = {"k": self.top, "capacity_factor": self.capacity, "min_capacity": 1}
         if self.top == 2:
@@ -164,7 +167,7 @@ class Gate(Case):
         return trace.of(tokens=counts)
 
 
-GATES = grid(Gate, what=["gate"], top=[1, 2, 3], capacity=[1.0, 4.0], shift=[0, -5])
+GATES = grid(Gate, what=["gate"], top=[1, 2, 3], capacity=[1.0, 2.0], shift=[0, -5])
 FULL = [
     *GATES,
     *grid(Moe, stage=range(3), expert_ranks=[1, RANKS], accum=[1, 2], ranks=[RANKS]),

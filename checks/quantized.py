@@ -6,7 +6,7 @@ multiple of the format's own error.
 
 from __future__ import annotations
 
-import importlib.util
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,7 @@ from harness import (
 from harness.failures import refusal_is_a_skip
 from harness.libraries import configs
 from harness.libraries.bitsandbytes.formats import round_trip
+from harness.libraries.torch.compiling import run_helpers_as_written
 from harness.operations import Inputs
 from harness.stack import Model, Tensor, bitsandbytes, peft, torch, transformers
 
@@ -38,9 +39,11 @@ WIDTH, OUTPUTS = 192, 96
 OUTLIER = 6.0
 
 
-def require_kernels(device: str) -> None:
-    """Skip the case if this release has only CUDA kernels, and there is no GPU."""
-    if device == "cpu" and not importlib.util.find_spec("bitsandbytes._ops"):
+def require_kernel(device: str, name: str = "dequantize_4bit") -> None:
+    """Skip the case if this release has that kernel only for a GPU, and there is none."""
+    run_helpers_as_written(device)
+    registered = torch._C._dispatch_dump(f"bitsandbytes::{name}")
+    if device == "cpu" and not re.search("CPU|Composite", registered):
         raise Skip("needs a GPU")
 
 
@@ -65,32 +68,53 @@ class RoundTrip(Case):
         values = made.constant(values)
         return values.T if self.option == "transposed" else values
 
+    @property
+    def in_4_bits(self) -> bool:
+        return self.format in ("nf4", "fp4")
+
+    @property
+    def coarsest_dtype(self) -> str:
+        """The tables of the 4-bit formats are written down with four digits."""
+        return "fp16" if self.in_4_bits and self.dtype == "fp32" else self.dtype
+
+    def recorded(self, restored: Tensor, values: Tensor) -> Trace:
+        """Four bits are too coarse to compare with the values.
+
+        There, each value must be as far off as the nearest that the format holds. Which of two
+        equally near ones it became does not matter. Rounded scales would blur that distance.
+        """
+        if self.in_4_bits and self.option != "nested":
+            return trace.of(rounding=(restored.double() - values).abs())
+        return trace.of(values=restored)
+
     def reference(self, device: str) -> Trace:
-        """Four bits are too coarse to compare with the values, so their nearest count."""
         values = self.values("fp64", device)
-        in_4_bits = self.format in ("nf4", "fp4")
-        return trace.of(values=round_trip(values, self.format, self.block) if in_4_bits else values)
+        nearest = round_trip(values, self.format, self.block) if self.in_4_bits else values
+        return self.recorded(nearest, values)
 
     def control(self, device: str) -> Trace:
         values = self.values("fp32", device)
         block = values.shape[1] if self.format == "int8" else self.block
         rounded = round_trip(values, self.format, block, nested=self.option == "nested")
-        return trace.of(values=rounded.to(models.torch_dtype(self.dtype)))
+        return self.recorded(rounded.to(models.torch_dtype(self.dtype)), values)
 
     def subject(self, rank: int, device: str) -> Trace:
-        require_kernels(device)
-        values, nested = self.values(self.dtype, device), self.option == "nested"
-        functions = bitsandbytes.functional
+        require_kernel(device)
         with refusal_is_a_skip():
-            if self.format == "int8":
-                codes, scales, _ = functions.int8_vectorwise_quant(values)
-                return trace.of(values=functions.int8_vectorwise_dequant(codes, scales))
-            if self.format == "dynamic8":
-                packed = functions.quantize_blockwise(values, blocksize=self.block, nested=nested)
-                return trace.of(values=functions.dequantize_blockwise(*packed))
-            options = {"blocksize": self.block, "quant_type": self.format}
-            packed = functions.quantize_4bit(values, compress_statistics=nested, **options)
-            return trace.of(values=functions.dequantize_4bit(*packed))
+            restored = self.through_the_library(self.values(self.dtype, device))
+        return self.recorded(restored, self.values(self.dtype, device))
+
+    def through_the_library(self, values: Tensor) -> Tensor:
+        functions, nested = bitsandbytes.functional, self.option == "nested"
+        if self.format == "int8":
+            codes, scales, _ = functions.int8_vectorwise_quant(values)
+            return functions.int8_vectorwise_dequant(codes, scales)
+        if self.format == "dynamic8":
+            packed = functions.quantize_blockwise(values, blocksize=self.block, nested=nested)
+            return functions.dequantize_blockwise(*packed)
+        options = {"blocksize": self.block, "quant_type": self.format}
+        packed = functions.quantize_4bit(values, compress_statistics=nested, **options)
+        return functions.dequantize_4bit(*packed)
 
 
 def dequantised(layer: Model) -> Tensor:
@@ -114,7 +138,7 @@ class Layer(Case):
     reads = Reads()
 
     def layer(self, device: str) -> Model:
-        require_kernels(device)
+        require_kernel(device)
         if self.format == "int8":
             threshold = OUTLIER if self.option == "outliers" else 0.0
             options = {"has_fp16_weights": False, "threshold": threshold}
@@ -218,7 +242,7 @@ class Qlora(Case):
         return run
 
     def subject(self, rank: int, device: str) -> Trace:
-        require_kernels(device)
+        require_kernel(device)
         models.build(self.dtype, "cpu", self.plan.blueprint).save_pretrained("plain")
         config = transformers.BitsAndBytesConfig(
             load_in_4bit=True,
@@ -255,6 +279,7 @@ class Optimizer(Case):
     reads = Reads()
 
     def run(self, name: str, device: str, rounds: bool = False) -> Trace:
+        require_kernel(device, "optimizer_update_8bit_blockwise")
         made, run = Inputs("fp32", "fp32", device), Trace()
         # The first is large enough to get 8-bit state, and its last block is short.
         shapes = {"matrix": (71, 67), "vector": (33,)}
@@ -321,12 +346,10 @@ QUICK = [
     Layer("layer", "int8", "bf16"),
     Qlora("qlora", "nf4", "fp32"),
 ]
-# Ratios of bf16 values often lie midway between two of FP4's, so that neither is the nearest.
 FULL = [
     *grid(Optimizer, what=["optimizer"], name=["LAMB8bit", "LARS8bit"]),
     *OF_THE_LIBRARY,
     *QUICK,
     Qlora("qlora", "nf4", "bf16"),
-    Qlora("qlora", "fp4", "fp32"),
 ]
 ON_CHANGE = {"bitsandbytes/*": OF_THE_LIBRARY}

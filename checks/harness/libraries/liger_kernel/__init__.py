@@ -22,6 +22,7 @@ LIBRARY = Library(
     cpu_adapters=(
         adapters.interpreted_libdevice,
         adapters.interpreted_floats,
+        adapters.interpreted_memory,
         adapters.no_autotuning,
     ),
     # It patches these modules.

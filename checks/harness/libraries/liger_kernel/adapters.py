@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import sys
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from ...stack import np
@@ -44,6 +46,40 @@ def interpreted_floats() -> bool:
         return language.tensor(handle, language.float32)
 
     interpreter._implicit_cvt = convert
+    return True
+
+
+def interpreted_memory() -> bool:
+    """Load and store in Python, if the interpreter's own code was built for another numpy.
+
+    That code then moves no bytes, and says nothing.
+    """
+    interpreter: Any = importlib.import_module("triton.runtime.interpreter")
+    one = np.ones(1, np.float32)
+    address = np.array([one.ctypes.data], np.uint64)
+    if interpreter._interpreter.load(address, one > 0, 0 * one, one.dtype) == one:
+        return False
+
+    def memory_at(addresses: Any, dtype: Any) -> tuple[Any, Any]:
+        """Return an array over the memory that they span, and their places in it."""
+        first, size = int(addresses.min()), np.dtype(dtype).itemsize
+        span = ctypes.c_char * (int(addresses.max()) - first + size)
+        return np.frombuffer(span.from_address(first), dtype), (addresses - first) // size
+
+    def load(addresses: Any, mask: Any, other: Any, dtype: Any) -> Any:
+        values, mask = other.astype(dtype), mask.astype(bool)
+        if mask.any():
+            memory, places = memory_at(addresses[mask], dtype)
+            values[mask] = memory[places]
+        return values
+
+    def store(addresses: Any, values: Any, mask: Any) -> None:
+        if (mask := mask.astype(bool)).any():
+            memory, places = memory_at(addresses[mask], values.dtype)
+            memory[places] = values[mask]
+
+    # It has no atomic operations, so a kernel that uses one fails, and its case is a skip.
+    interpreter._interpreter = SimpleNamespace(load=load, store=store)
     return True
 
 

@@ -53,6 +53,8 @@ class Head:
     def batch(self, model: Model) -> tuple[Batch, Batch]:
         """Return the model's inputs and its labels, on its device."""
         given = inputs(model)
+        if "MASKED_LM" in self.mappings and "input_ids" not in given:
+            raise Skip("the check has labels only for text")
         if "MULTIPLE_CHOICE" in self.mappings:
             given = {name: torch.stack([x, x.roll(1, 0)], 1) for name, x in given.items()}
         return _on(model.device, given), _on(model.device, self.labels())
@@ -165,14 +167,13 @@ def _span(outputs: Any, batch: Batch) -> Tensor:
 _CLASSES = {"num_labels": CLASSES}
 _SEVERAL_CLASSES = {**_CLASSES, "problem_type": "multi_label_classification"}
 _OF_ROWS = ("SEQUENCE_CLASSIFICATION", "IMAGE_CLASSIFICATION")
-_WORDS = _of_each_token(models.VOCABULARY - 1)
 _ANSWER = _of_each_token(models.VOCABULARY - 1, prompt=3)
 _SEVERAL = _of_each_row([1.0, 0, 1, 0, 0], [0, 0, 0, 0, 1], [1, 1, 1, 0, 1])
 HEADS = {
     "causal": Head(("CAUSAL_LM",), _ANSWER, _next_token),
     "masked": Head(("MASKED_LM",), _ANSWER, _in_place),
-    "seq2seq": Head(("SEQ_TO_SEQ_CAUSAL_LM", "SPEECH_SEQ_2_SEQ"), _WORDS, _next_token),
-    "image_to_text": Head(("IMAGE_TEXT_TO_TEXT", "VISION_2_SEQ"), _WORDS, _next_token),
+    "seq2seq": Head(("SEQ_TO_SEQ_CAUSAL_LM", "SPEECH_SEQ_2_SEQ"), _ANSWER, _next_token),
+    "image_to_text": Head(("IMAGE_TEXT_TO_TEXT", "VISION_2_SEQ"), _ANSWER, _next_token),
     "classes": Head(
         (*_OF_ROWS, "AUDIO_CLASSIFICATION"), _of_each_row(4, 0, 2), _in_place, _CLASSES
     ),
@@ -183,7 +184,8 @@ HEADS = {
     "choice": Head(("MULTIPLE_CHOICE",), _of_each_row(1, 0, 0), _in_place),
 }
 _OTHER_LOSSES = {
-    **dict.fromkeys(["xlm", "xlnet", "cpmant"], "it predicts masked tokens"),
+    **dict.fromkeys(["xlm", "xlnet", "cpmant", "gptsan-japanese"], "it predicts masked tokens"),
+    "switch_transformers": "it adds the losses of its routers",
     **dict.fromkeys(["prophetnet", "xlm-prophetnet"], "it predicts several tokens ahead"),
 }
 # For each head, widely used architectures of each kind that has it.

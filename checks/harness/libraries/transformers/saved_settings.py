@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import json
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,10 @@ def chosen_tokens(loaded: Loaded, device: str) -> Tensor:
     )
 
 
-OF_GENERATION = {"chances": first_chances, "tokens": chosen_tokens}
+OF_GENERATION: dict[str, Callable[[Any, Any], Any]] = {
+    "chances": first_chances,
+    "tokens": chosen_tokens,
+}
 
 
 def save_processor(folder: Path, name: str, model: str | None) -> None:
