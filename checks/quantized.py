@@ -52,7 +52,8 @@ class RoundTrip(Case):
     what: str
     format: str
     dtype: str
-    # "strided", "transposed", "ragged" (the last block is short), "zeros" or "nested".
+    # "strided", "transposed", "zeros", "nested", "ragged" (the last block is short), or "across"
+    # (blocks go on past the ends of rows).
     option: str = ""
     block: int = BLOCK
 
@@ -61,7 +62,7 @@ class RoundTrip(Case):
 
     def values(self, precision: str, device: str) -> Tensor:
         made = Inputs(self.dtype, precision, device, strided=self.option == "strided")
-        rows, width = (37, 131) if self.option == "ragged" else (40, 512)
+        rows, width = {"ragged": (37, 131), "across": (40, 176)}.get(self.option, (40, 512))
         values = made.normal("values", rows, width) * torch.linspace(0.5, 2, rows)[:, None]
         if self.option == "zeros":
             values[3] = 0.0
@@ -322,7 +323,7 @@ def discover() -> list[Case]:
 
 
 DTYPES = ["fp32", "bf16"]
-LAYOUTS = ["", "strided", "transposed", "ragged", "zeros"]
+LAYOUTS = ["", "strided", "transposed", "ragged", "across", "zeros"]
 TRIP, LAYER = {"what": ["trip"]}, {"what": ["layer"]}
 OF_THE_LIBRARY = [
     *grid(

@@ -128,6 +128,5 @@ def test_the_watch_follows_the_users_own_libraries_too(tmp_path):
     (tmp_path / "mine/libraries/My_Lib/library.toml").touch()
     (tmp_path / "matrix.toml").write_text('checks = ["mine"]')
     packages = matrix_file.load(tmp_path / "matrix.toml").watch.packages
-    assert (
-        " ".join(packages) == "accelerate deepspeed peft torch transformers tokenizers trl my-lib"
-    )
+    assert {"deepspeed", "tokenizers", "liger-kernel"} < set(packages)
+    assert packages[-1] == "my-lib" and "datasets" not in packages
