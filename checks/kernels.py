@@ -95,10 +95,8 @@ class Patched(Case):
     reads = Reads()
 
     def model(self, precision: str, device: str) -> Model:
-        fields = tiny_models.fields_of(self.architecture)
-        head = (
-            "causal" if fields["model_type"] in HEADS["causal"].architectures() else "image_to_text"
-        )
+        architecture = tiny_models.fields_of(self.architecture)["model_type"]
+        head = "causal" if architecture in HEADS["causal"].architectures() else "image_to_text"
         # Fused experts have no float64.
         options = {"experts_implementation": "eager"} if precision == "fp64" else {}
         model = HEADS[head].build(self.architecture, device, **options)
@@ -185,8 +183,12 @@ class Flash(Case):
 
 def discover() -> list[Case]:
     """Return a case for each operation of the stack's liger-kernel, and each model it patches."""
-    names = [name for name in dir(liger("functional")) if name.startswith("liger_")]
-    patched = [] if settings.MODEL else sorted(liger("monkey_patch").MODEL_TYPE_TO_APPLY_LIGER_FN)
+    try:
+        functional, patches = liger("functional"), liger("monkey_patch")
+    except Exception:
+        return []  # the listed cases meet the same error, and report it
+    names = [name for name in dir(functional) if name.startswith("liger_")]
+    patched = [] if settings.MODEL else sorted(patches.MODEL_TYPE_TO_APPLY_LIGER_FN)
     return [
         *(Operation(name.removeprefix("liger_"), "fp32") for name in names),
         *grid(Patched, architecture=patched, patched=WAYS, dtype=DTYPES),
@@ -196,6 +198,7 @@ def discover() -> list[Case]:
 DTYPES = ["fp32", "bf16"]
 WAYS = ["classes", "instance"]
 ARCHITECTURES = among(["llama", "qwen2", "mistral", "gemma2", "phi3"])
+WITH_VISION = among(["llava", "paligemma", "smolvlm"])
 OF_OPERATIONS = [
     Operation(name, dtype, option)
     for name, operation in OPERATIONS.items()
@@ -212,12 +215,7 @@ FLASH = grid(
 FULL = [
     *OF_OPERATIONS,
     *grid(Patched, architecture=ARCHITECTURES, patched=WAYS, dtype=DTYPES),
-    *grid(
-        Patched,
-        architecture=among(["llava", "paligemma", "smolvlm"]),
-        patched=WAYS,
-        dtype=DTYPES[:1],
-    ),
+    *grid(Patched, architecture=WITH_VISION, patched=WAYS, dtype=DTYPES[:1]),
     *FLASH,
 ]
 QUICK = grid(Patched, architecture=ARCHITECTURES[:1], patched=["instance"], dtype=DTYPES)

@@ -46,6 +46,8 @@ class Library(Table):
     is_tool: bool = False
     # Whether the quick suite leaves it out of a stack that does not ask for it.
     only_if_asked: bool = False
+    # Whether every selection of cases does. It may not exist on a stack's date, or on its device.
+    only_if_pinned: bool = False
     # Packages that are used with it, and matter as much to a reader.
     companions: list[Package] = []
     # The packages that the watch follows by default, if not just the library's own.

@@ -59,6 +59,12 @@ def test_trl_is_installed_only_for_cases_that_were_asked_for(expression, has_trl
     assert any(case.startswith("sft") for case in base.usual_cases(checks, asked_for=["trl"]))
 
 
+def test_no_selection_adds_a_library_that_an_older_stack_or_a_cpu_cannot_have():
+    checks = Checks(CheckOptions(suite="full"), ProjectChecks(), hardware.detect("cpu"), None)
+    assert {"liger-kernel", "bitsandbytes", "flash-attn"}.isdisjoint(base.requirements(checks))
+    assert "kernels[rope,fp32]" in base.usual_cases(checks, asked_for=["liger-kernel"])
+
+
 def test_quick_holds_the_whole_two_rank_grid():
     quick = cases()
     assert sum(case.startswith("zero") and case.endswith("accum4,ranks2]") for case in quick) == 24

@@ -56,7 +56,11 @@ class Selection:
     def only_if_asked(self) -> frozenset[str]:
         """The libraries that are not added to a stack for the sake of the selected cases."""
         is_default = self.suite == "quick" and self.options.expression is None
-        return frozenset(n for n, one in self.libraries.items() if is_default and one.only_if_asked)
+        return frozenset(
+            name
+            for name, one in self.libraries.items()
+            if one.only_if_pinned or (is_default and one.only_if_asked)
+        )
 
     @property
     def is_by_change(self) -> bool:
