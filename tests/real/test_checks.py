@@ -64,6 +64,7 @@ def test_every_planted_fault_is_caught(planted):
     # test_planted_faults.py plants faults in these.
     checks -= {"dpo", "evaluation", "grpo", "packing", "sft", "tokenizer", "tuning"}
     checks -= {"fsdp", "optimizers", "pipeline_stages", "saving", "schedules", "sequence_parallel"}
+    checks -= {"compiled", "kernels", "loading", "losses", "memory", "quantized"}
     assert {f"faulty[{check},none]" for check in checks} <= outcomes.keys()
 
 

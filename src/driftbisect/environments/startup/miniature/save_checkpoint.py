@@ -37,7 +37,7 @@ def main() -> None:
                 else adapter
             ),
         )
-    harness.module("libraries.transformers.saved_model").fill(dict(model.named_parameters()))
+    harness.module("libraries.transformers.tiny_models").fill(dict(model.named_parameters()))
     dtype = fields.get("dtype") or fields.get("torch_dtype")
     if dtype and not adapter:
         model.to(getattr(torch, dtype))
