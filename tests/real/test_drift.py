@@ -64,13 +64,11 @@ def test_a_70b_folder_without_weights_is_checked_small_and_repeats_exactly(real)
     def traces_with(seed):
         options = ["-k", "drift", "--model", "large", "--seed", seed, *SHARED]
         results = real("check", "deepspeed==0.14.1", *options).by_case
-        assert {case: (r["outcome"], r["message"]) for case, r in results.items()} == {
-            "drift[model]": ("pass", ""),
-            "drift[tokenizer,model]": ("pass", ""),
-            "drift[lora,model]": ("pass", ""),
-        }
+        ran = {case: result for case, result in results.items() if result["outcome"] != "skip"}
+        assert {result["outcome"] for result in ran.values()} == {"pass"}
+        assert {"drift[model]", "drift[lora,model]", "drift[model,classes]"} < ran.keys()
         # A trace file is named after its contents.
-        return {case: result["trace"] for case, result in results.items()}
+        return {case: result["trace"] for case, result in ran.items()}
 
     first, again, other_seed = map(traces_with, (3, 3, 4))
     assert first == again

@@ -87,10 +87,16 @@ class Workload(Protocol):
 
 
 def requirements(workload: Workload, cases: Iterable[str] | None = None) -> list[str]:
-    """Return the packages that these cases need. The default is the `usual_cases`."""
-    chosen = usual_cases(workload) if cases is None else cases
+    """Return the packages that these cases need.
+
+    The default is what any selected case needs, without the packages that must be asked for.
+    """
+    if cases is None:
+        needs = {n for c in workload.cases.values() for n in set(c.needs) - c.only_if_asked}
+    else:
+        needs = {name for case in cases for name in workload.cases[case].needs}
     # Many releases import setuptools without declaring it.
-    names = {"setuptools", *(name for case in chosen for name in workload.cases[case].needs)}
+    names = {"setuptools", *needs}
     # uv favours what comes first, and the newest companion is often too new for its library.
     companions = {name for one in library.find().values() for name in one.companions}
     return sorted(names, key=lambda name: (name in companions, name))

@@ -63,6 +63,8 @@ def test_no_selection_adds_a_library_that_an_older_stack_or_a_cpu_cannot_have():
     checks = Checks(CheckOptions(suite="full"), ProjectChecks(), hardware.detect("cpu"), None)
     assert {"liger-kernel", "bitsandbytes", "flash-attn"}.isdisjoint(base.requirements(checks))
     assert "kernels[rope,fp32]" in base.usual_cases(checks, asked_for=["liger-kernel"])
+    qlora = Checks(CheckOptions(expression="qlora"), ProjectChecks(), hardware.detect("cpu"), None)
+    assert "peft" in base.requirements(qlora)
 
 
 def test_quick_holds_the_whole_two_rank_grid():
