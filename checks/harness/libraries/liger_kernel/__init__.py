@@ -19,6 +19,7 @@ LIBRARY = Library(
     modules=("liger_kernel", "liger_kernel.transformers.functional"),
     after=("transformers",),
     variables=_variables,
+    cpu_import_adapters=(adapters.no_amd_module,),
     cpu_adapters=(
         adapters.interpreted_libdevice,
         adapters.interpreted_floats,

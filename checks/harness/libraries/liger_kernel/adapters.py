@@ -17,6 +17,18 @@ _FUNCTIONS: dict[str, Callable[[Any], Any]] = {
 }
 
 
+def no_amd_module() -> bool:
+    """Where it finds no GPU, one release asks `torch.hip`, which does not exist."""
+    try:
+        importlib.import_module("liger_kernel.transformers.functional")
+    except AttributeError as error:
+        if "has no attribute 'hip'" not in str(error):
+            raise
+        vars(importlib.import_module("torch"))["hip"] = SimpleNamespace(is_available=lambda: False)
+        return True
+    return False
+
+
 def interpreted_libdevice() -> bool:
     """Supply the functions of CUDA's maths library, for which the interpreter has only stubs."""
     stubs = [
