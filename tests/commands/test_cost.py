@@ -54,6 +54,13 @@ def test_a_larger_release_is_red_and_its_function_is_named(tool, releases):
     assert run.stderr.index("LARGER in lib 1.1") > run.stderr.index("NOT SAFE")
 
 
+def test_a_profile_goes_on_while_python_waits_for_its_program(tool, releases):
+    releases((1, 0), (1, 200), pause=0.1)
+    late = "--run=(sleep 0.5; cat job.py) | python -"
+    run = tool("compare", "0.txt", "1.txt", "--cost", late, "--python", PYTHON)
+    assert [code["function"] for code in run.report["findings"][0]["changed_code"]] == ["work"]
+
+
 @pytest.mark.parametrize(
     ("hours", "options", "code", "kinds"),
     [(1.05, [], 0, []), (1.05, ["--cost-limit=2%"], 1, ["slower"]), (0.5, [], 0, ["better"])],

@@ -44,7 +44,8 @@ def _sample(thread: int, file: str) -> None:
     """Write a line for each sample. The first sample of a stack gives its frames too."""
     numbers: dict[tuple[tuple[str, int, str], ...], int] = {}
     started = time.monotonic()
-    while frame := sys._current_frames().get(thread):
+    while True:
+        frame = sys._current_frames().get(thread)  # there is none while Python loads the program
         frames = _frames(frame) if process.is_at_work() else ()
         del frame  # it would keep the function's tensors alive
         sample: records.Record = {"time": time.monotonic()}
