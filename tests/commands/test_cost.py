@@ -56,7 +56,8 @@ def test_a_larger_release_is_red_and_its_function_is_named(tool, releases):
 
 def test_a_profile_goes_on_while_python_waits_for_its_program(tool, releases):
     releases((1, 0), (1, 200), pause=0.1)
-    late = "--run=(sleep 0.5; cat job.py) | python -"
+    pipe = '"$DRIFTBISECT_OUTPUT/job.py"'
+    late = f"--run=mkfifo {pipe}; (sleep 0.7; cat job.py > {pipe}) & python {pipe}; rm {pipe}"
     run = tool("compare", "0.txt", "1.txt", "--cost", late, "--python", PYTHON)
     assert [code["function"] for code in run.report["findings"][0]["changed_code"]] == ["work"]
 
