@@ -62,11 +62,7 @@ class Buffers(Training):
 
 
 def buffers_of(model: Model) -> Trace:
-    """Record the floating-point buffers.
-
-    Scalars are left out: they are the fill values of masks, which are meant to follow the dtype.
-    """
-    found = {name: b for name, b in model.named_buffers() if b.is_floating_point() and b.ndim}
+    found = models.float_buffers(model)
     if not found:
         raise Skip("the model has no buffers")
     return trace.of(buffers=found)

@@ -13,7 +13,6 @@ from typing import Any
 from harness import (
     Case,
     Reads,
-    Skip,
     Title,
     Trace,
     decoding,
@@ -45,7 +44,7 @@ SAVING: dict[str, dict[str, Any]] = {
 def whole(model: Model) -> dict[str, Tensor]:
     """Return the parameters under each of their names, and the buffers that hold numbers."""
     named = dict(model.named_parameters(remove_duplicate=False))
-    named |= {n: b for n, b in model.named_buffers() if b.is_floating_point() and b.ndim}
+    named |= models.float_buffers(model)
     partitioned = [tensor for tensor in model.parameters() if hasattr(tensor, "ds_id")]
     if not partitioned:
         return named
@@ -78,8 +77,7 @@ class Way(Case):
         plan = training.Plan("fp32", "sgd", 1, self.ranks)
         with engines.loading_for_zero(ds_config.for_stage(3, plan)):
             model = self.build_or_load(kind, config)
-        if not hasattr(next(model.parameters()), "ds_id"):
-            raise Skip("transformers did not use zero.Init")
+        engines.prove_zero_init(model)
         return model
 
     def build_or_load(self, kind: Any, config: Any) -> Model:

@@ -141,7 +141,7 @@ class Gate(Case):
 
     def logits(self, device: str) -> Tensor:
         """Some experts are much more popular than others."""
-        noise = torch.tensor(models.generator("gate").standard_normal((TOKENS, GATED)))
+        noise = models.normal("gate", TOKENS, GATED)
         return (noise + torch.linspace(-1, 1, GATED) + self.shift).float().to(device)
 
     def plain(self, precision: str, device: str) -> Trace:

@@ -63,7 +63,7 @@ class RoundTrip(Case):
     def values(self, precision: str, device: str) -> Tensor:
         made = Inputs(self.dtype, precision, device, strided=self.option == "strided")
         rows, width = {"ragged": (37, 131), "across": (40, 176)}.get(self.option, (40, 512))
-        values = made.normal("values", rows, width) * torch.linspace(0.5, 2, rows)[:, None]
+        values = models.normal("values", rows, width) * torch.linspace(0.5, 2, rows)[:, None]
         if self.option == "zeros":
             values[3] = 0.0
         values = made.constant(values)
@@ -153,14 +153,14 @@ class Layer(Case):
                 quant_type=self.format,
             )
         made = Inputs(self.dtype, self.dtype, "cpu")
-        layer.weight.data = made.constant(0.1 * made.normal("weight", OUTPUTS, WIDTH))
-        layer.bias.data = made.constant(made.normal("bias", OUTPUTS))
+        layer.weight.data = made.constant(0.1 * models.normal("weight", OUTPUTS, WIDTH))
+        layer.bias.data = made.constant(models.normal("bias", OUTPUTS))
         with refusal_is_a_skip():
             return layer.to(device)  # which quantises it
 
     def run(self, function: Any, precision: str, device: str) -> Trace:
         made = Inputs(self.dtype, precision, device, strided=self.option == "strided")
-        values = made.normal("x", *((1, 1) if self.option == "one_row" else (3, 7)), WIDTH)
+        values = models.normal("x", *((1, 1) if self.option == "one_row" else (3, 7)), WIDTH)
         if self.option == "outliers":
             values[0, 2, [5, 90]] = 5 * OUTLIER
         if self.option in ("one_row", "inference"):
@@ -284,7 +284,9 @@ class Optimizer(Case):
         made, run = Inputs("fp32", "fp32", device), Trace()
         # The first is large enough to get 8-bit state, and its last block is short.
         shapes = {"matrix": (71, 67), "vector": (33,)}
-        weights = {n: made.constant(made.normal(n, *s)).requires_grad_() for n, s in shapes.items()}
+        weights = {
+            n: made.constant(models.normal(n, *s)).requires_grad_() for n, s in shapes.items()
+        }
         kind = getattr(bitsandbytes.optim, name)
         options = configs.known_options(kind, lr=0.01, weight_decay=0.1, momentum=0.9)
         run.origin("weights", weights)
@@ -292,8 +294,8 @@ class Optimizer(Case):
             optimizer = kind(weights.values(), **options)
             for step in range(training.STEPS):
                 for label, weight in weights.items():
-                    noise = made.normal(f"{label} at {step}", *weight.shape)
-                    trend = made.normal(f"trend of {label}", *weight.shape).sign()
+                    noise = models.normal(f"{label} at {step}", *weight.shape)
+                    trend = models.normal(f"trend of {label}", *weight.shape).sign()
                     weight.grad = made.constant(trend + 0.2 * noise)
                 optimizer.step()
                 run.record("weights", weights)

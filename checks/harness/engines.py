@@ -46,9 +46,14 @@ def save(model: Model, **options: Any) -> None:
 def load_saved_partitioned(model: Model) -> Model:
     """Load the saved model. transformers must already have been told to use zero.Init."""
     loaded = type(model).from_pretrained("saved", torch_dtype=model.dtype).train()
-    if not hasattr(next(loaded.parameters()), "ds_id"):
-        raise Skip("transformers did not use zero.Init")
+    prove_zero_init(loaded)
     return loaded
+
+
+def prove_zero_init(model: Model) -> None:
+    """Skip the case unless transformers has made the model under zero.Init."""
+    if not hasattr(next(model.parameters()), "ds_id"):
+        raise Skip("transformers did not use zero.Init")
 
 
 def start(

@@ -100,6 +100,14 @@ def build(dtype: str, device: str, blueprint: Blueprint = LLAMA, precision: str 
     return model.to(device, torch_dtype(precision or dtype))
 
 
+def float_buffers(model: Model) -> dict[str, Tensor]:
+    """Return the floating-point buffers.
+
+    Scalars are left out: they are the fill values of masks, which are meant to follow the dtype.
+    """
+    return {name: b for name, b in model.named_buffers() if b.is_floating_point() and b.ndim}
+
+
 def note_initial_weights(values: Tensor) -> None:
     """Make one tensor part of `digest_of_initial_weights`."""
     start = values.detach().flatten()[:64].float().cpu().numpy()
@@ -206,6 +214,11 @@ def weights(name: str, shape: tuple[int, ...], blueprint: Blueprint) -> Tensor:
 def tokens(label: str, shape: tuple[int, ...], device: str) -> Tensor:
     """Return random tokens, never special ones. The same label always gives the same tokens."""
     return torch.tensor(generator(label).randint(3, VOCABULARY, shape), device=device)
+
+
+def normal(label: str, *shape: int) -> Tensor:
+    """Return normal values in float64. The same label always gives the same values."""
+    return torch.tensor(generator(label).standard_normal(shape))
 
 
 def generator(label: str) -> Any:

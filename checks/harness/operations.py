@@ -24,10 +24,6 @@ class Inputs:
     strided: bool = False
     _leaves: dict[str, Tensor] = field(default_factory=dict)
 
-    def normal(self, name: str, *shape: int) -> Tensor:
-        """Return float64 values, for `constant` or `variable`. One name gives the same values."""
-        return torch.tensor(models.generator(name).standard_normal(shape))
-
     def constant(self, values: Tensor) -> Tensor:
         """Return the values as an argument that gets no gradient."""
         return self._laid_out(self._cast(values))
@@ -39,14 +35,14 @@ class Inputs:
 
     def random(self, name: str, *shape: int, scale: float = 1.0) -> Tensor:
         """Return a variable with normal values."""
-        return self.variable(name, scale * self.normal(name, *shape))
+        return self.variable(name, scale * models.normal(name, *shape))
 
     def differentiate(self, returned: Tensor | tuple[Tensor, ...]) -> Trace:
         """Record what the operation returned, and then the gradient of each variable."""
         outputs = list(returned) if isinstance(returned, tuple) else [returned]
         recorded = trace.of(output={f"output {n}": output for n, output in enumerate(outputs)})
         from_above = [
-            self.constant(self.normal(f"above {n}", *output.shape)).to(output.dtype)
+            self.constant(models.normal(f"above {n}", *output.shape)).to(output.dtype)
             for n, output in enumerate(outputs)
         ]
         torch.autograd.backward(outputs, from_above)

@@ -46,9 +46,8 @@ class Change(Model):
     def is_less_wrong(self) -> bool:
         """Whether a failure remains, with each quantity clearly nearer to the reference."""
         before, after = self.before.check.errors, self.after.check.errors
-        if not after or self.before.outcome != "mismatch":
-            return False
-        return all(error <= CLEARLY_LESS * before.get(name, 0.0) for name, error in after.items())
+        fell = (error <= CLEARLY_LESS * before.get(name, 0.0) for name, error in after.items())
+        return bool(after) and all(fell)
 
     @property
     def kind(self) -> Kind:

@@ -44,8 +44,8 @@ def _states(made: Inputs, width: int, name: str = "x") -> Tensor:
     return made.random(name, ROWS, LENGTH, width)
 
 
-def _log_shares(made: Inputs, name: str, classes: int) -> Tensor:
-    return made.normal(name, TOKENS, classes).log_softmax(-1)
+def _log_shares(name: str, classes: int) -> Tensor:
+    return models.normal(name, TOKENS, classes).log_softmax(-1)
 
 
 def _cross_entropy(
@@ -130,7 +130,7 @@ def _sparsemax(x: Tensor) -> Tensor:
 
 def _rotary_arguments(made: Inputs, head: int, *axes: int) -> Arguments:
     """Each row has positions of its own, and there are fewer key heads than query heads."""
-    angles = 3 * made.normal("angles", *axes, ROWS, LENGTH, head // 2)
+    angles = 3 * models.normal("angles", *axes, ROWS, LENGTH, head // 2)
     angles = torch.cat([angles, angles], -1)
     query, key = made.random("q", ROWS, 6, LENGTH, head), made.random("k", ROWS, 3, LENGTH, head)
     return query, key, made.constant(angles.cos()), made.constant(angles.sin())
@@ -211,8 +211,8 @@ OPERATIONS = {
     ),
     "jsd": Operation(
         lambda made, n: (
-            made.variable("log_q", _log_shares(made, "q", n)),
-            made.constant(_log_shares(made, "p", n)),
+            made.variable("log_q", _log_shares("q", n)),
+            made.constant(_log_shares("p", n)),
             _labels(made, n),
         ),
         _jensen_shannon,
@@ -223,8 +223,8 @@ OPERATIONS = {
         lambda made, n: (
             made.random("x", TOKENS, HIDDEN),
             made.random("weight", n, HIDDEN, scale=0.4),
-            made.constant(made.normal("teacher's x", TOKENS, HIDDEN)),
-            made.constant(0.4 * made.normal("teacher's weight", n, HIDDEN)),
+            made.constant(models.normal("teacher's x", TOKENS, HIDDEN)),
+            made.constant(0.4 * models.normal("teacher's weight", n, HIDDEN)),
             _labels(made, n),
         ),
         _linear_jensen_shannon,
@@ -232,8 +232,8 @@ OPERATIONS = {
     ),
     "kl_div": Operation(
         lambda made, n: (
-            made.variable("log_q", _log_shares(made, "q", n)),
-            made.constant(_log_shares(made, "p", n).exp()),
+            made.variable("log_q", _log_shares("q", n)),
+            made.constant(_log_shares("p", n).exp()),
         ),
         lambda *given, **options: torch.nn.functional.kl_div(*given, **options),
         {**_REDUCTIONS, "batchmean": {"reduction": "batchmean"}},
@@ -241,8 +241,8 @@ OPERATIONS = {
     ),
     "tvd": Operation(
         lambda made, n: (
-            made.variable("p", _log_shares(made, "p", n).exp()),
-            made.constant(_log_shares(made, "q", n).exp()),
+            made.variable("p", _log_shares("p", n).exp()),
+            made.constant(_log_shares("q", n).exp()),
         ),
         _total_variation,
         {**_REDUCTIONS, "batchmean": {"reduction": "batchmean"}},

@@ -87,7 +87,7 @@ def images(config: Any) -> Tensor:
 
 
 def _noise(*shape: int) -> Tensor:
-    return torch.tensor(models.generator("noise").standard_normal([ROWS, *shape])).float()
+    return models.normal("noise", ROWS, *shape).float()
 
 
 def call(model: Model, batch: Batch, **options: Any) -> Any:

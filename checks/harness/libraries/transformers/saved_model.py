@@ -6,7 +6,6 @@ No quantity depends on the names of parameters, which releases change.
 from __future__ import annotations
 
 import contextlib
-import inspect
 import json
 import sys
 from collections.abc import Callable, Iterator
@@ -17,7 +16,7 @@ from typing import Any
 from ... import decoding, models, settings, shrinking
 from ...cases import Skip
 from ...stack import Model, Tensor, torch, transformers
-from . import tiny_models
+from . import heads, tiny_models
 from .tiny_models import start_afresh
 
 # The prompt ends just short of the original context length, and decoding goes past it.
@@ -120,10 +119,8 @@ def _text(device: str) -> decoding.Text:
 
 
 def _forward(model: Model, tokens: Tensor, **options: Any) -> Any:
-    if "use_cache" in inspect.signature(model.forward).parameters:
-        options["use_cache"] = False
-    start_afresh()
-    return model(input_ids=tokens, attention_mask=(tokens != models.PAD).long(), **options)
+    batch = {"input_ids": tokens, "attention_mask": (tokens != models.PAD).long()}
+    return heads.call(model, batch, **options)
 
 
 def logits(loaded: Loaded, device: str) -> dict[str, Tensor]:

@@ -76,7 +76,8 @@ def _default_fields(architecture: str, is_decoder: bool) -> Fields:
         {**defaults, "model_type": architecture}, replace(SIZE, every_window=True)
     )
     fields.update({k: size for k, size in _UNSET_SIZES.items() if fields.get(k, size) is None})
-    fields.update({k: IMAGE_TOKENS for k in ("mm_tokens_per_image",) if k in fields})
+    if "mm_tokens_per_image" in fields:
+        fields["mm_tokens_per_image"] = IMAGE_TOKENS
     common = transformers.PretrainedConfig().to_dict().items()
     for name, nested in fields.items():
         if name.endswith("_config") and nested:  # some refuse the fields that every config has
