@@ -20,6 +20,13 @@ ACCUM = 3
 Losses = list[Callable[[], Tensor]]
 
 
+def usual(engine: Model, losses: Losses) -> None:
+    """The engine divides the loss, and counts the micro-batches."""
+    for loss in losses:
+        engine.backward(loss())
+        engine.step()
+
+
 def unscaled(engine: Model, losses: Losses) -> None:
     """The caller divides the loss, and tells the engine not to."""
     for loss in losses:
@@ -81,7 +88,7 @@ def summed(engine: Model, losses: Losses) -> None:
 
 
 # In these ways the engine's config has the number of accumulation steps. In the others it has 1.
-IN_THE_CONFIG = [unscaled, at_boundary, torch_backward, unmanaged]
+IN_THE_CONFIG = [usual, unscaled, at_boundary, torch_backward, unmanaged]
 WAYS = {way.__name__: way for way in [*IN_THE_CONFIG, by_hand, no_sync, coalesced, summed]}
 # The method of the engine that a way needs, where older releases lack it.
 METHODS = {"torch_backward": "scale", "no_sync": "no_sync", "coalesced": "coalesce_grad_reduction"}
@@ -94,6 +101,9 @@ class Accumulation(Training):
     dtype: str
     ranks: int
     offload: bool = False
+    # Whether half of the loss calls the model itself and not the engine, as a loss does that
+    # applies the head on its own.
+    direct: bool = False
 
     reads = Reads()
 
@@ -116,7 +126,11 @@ class Accumulation(Training):
             loss_values = []
 
             def loss_of(tokens: Tensor) -> Tensor:
-                loss = training.loss_of(engine, tokens)
+                if self.direct:
+                    first, second = map(training.loss_of, [engine, engine.module], tokens.chunk(2))
+                    loss = (first + second) / 2
+                else:
+                    loss = training.loss_of(engine, tokens)
                 loss_values.append(loss.item())
                 return loss
 
@@ -135,7 +149,10 @@ def possible(case: Accumulation) -> bool:
     return case.stage > 0 or not needs_zero
 
 
-NAMES = list(WAYS)
+NAMES = [name for name in WAYS if name != "usual"]  # the check `zero` has that one
+DIRECT = grid(
+    Accumulation, way=["usual"], stage=range(4), dtype=["fp32"], ranks=[RANKS], direct=[True]
+)
 EVERY = [
     *grid(
         Accumulation,
@@ -148,5 +165,6 @@ EVERY = [
     *grid(Accumulation, way=NAMES, stage=[1], dtype=["bf16"], ranks=[RANKS]),
     *grid(Accumulation, way=NAMES, stage=[2], dtype=["fp16"], ranks=[1], offload=[True]),
 ]
-FULL = list(filter(possible, EVERY))
+FULL = [*filter(possible, EVERY), *DIRECT]
 QUICK = [Accumulation("by_hand", 2, "fp32", RANKS)]
+ON_CHANGE = {"deepspeed/runtime/engine.py": [DIRECT[2]]}

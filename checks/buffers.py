@@ -49,16 +49,37 @@ class Buffers(Training):
     def plain(self, precision: str, device: str) -> Trace:
         return buffers_of(models.build(self.dtype, device, self.plan.blueprint, precision))
 
-    def subject(self, rank: int, device: str) -> Trace:
+    def model(self, device: str) -> Model:
         precision = self.dtype if self.init else "fp32"
-        model = models.build(self.dtype, device, self.plan.blueprint, precision)
-        config = ds_config.for_stage(self.stage, self.plan)
+        return models.build(self.dtype, device, self.plan.blueprint, precision)
+
+    def subject(self, rank: int, device: str) -> Trace:
+        model, config = self.model(device), ds_config.for_stage(self.stage, self.plan)
         if self.init:
             model = engines.load_partitioned(model, config)
         engine, _ = engines.start(model, self.plan, config)
         engines.prove(engine, self.plan, self.stage)
         engines.step(engine, self.plan, 0, rank, device)
         return buffers_of(model)
+
+
+@dataclass(frozen=True)
+class Kept(Buffers):
+    """A model that was loaded in half precision has its buffers in fp32, and must keep them so."""
+
+    loaded: bool = False
+
+    coarsest_dtype = "fp32"
+    reads = Reads()
+
+    def model(self, device: str) -> Model:
+        model = models.build(self.dtype, device, self.plan.blueprint, "fp32")
+        for parameter in model.parameters():
+            parameter.data = parameter.data.to(models.torch_dtype(self.dtype))
+        return model
+
+    def plain(self, precision: str, device: str) -> Trace:
+        return buffers_of(self.model(device))
 
 
 def buffers_of(model: Model) -> Trace:
@@ -70,8 +91,11 @@ def buffers_of(model: Model) -> Trace:
 
 ARCHITECTURES = among(["llama", "gpt_neox", "falcon"])
 DTYPES_AND_RANKS = {"dtype": ["fp32", "bf16", "fp16"], "ranks": [RANKS]}
+KEPT = [Kept(ARCHITECTURES[0], stage, "bf16", RANKS, loaded=True) for stage in (2, 3)]
 FULL = [
+    *KEPT,
     *grid(Buffers, architecture=ARCHITECTURES[:1], stage=range(4), **DTYPES_AND_RANKS),
     *grid(Buffers, architecture=ARCHITECTURES, stage=[3], **DTYPES_AND_RANKS, init=[True]),
 ]
 QUICK = [Buffers(ARCHITECTURES[0], 3, "bf16", RANKS, init=True)]
+ON_CHANGE = {"deepspeed/runtime/engine.py": KEPT[:1]}

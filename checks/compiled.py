@@ -19,12 +19,18 @@ TITLE = Title("a compiled model", labels={"plain": "", "inductor": ""})
 # With changing shapes, the rows and the tokens of each step. The second makes the sizes dynamic,
 # and the third reuses that graph.
 SHAPES = [(2, 16), (3, 11), (4, 23)]
+LIBRARIES = ["accelerate", "trainer"]
+
+
+def without_tf32() -> None:
+    """On a GPU, the LIBRARIES switch TF32 on when they compile. Its rounding would hide a fault."""
+    torch.set_float32_matmul_precision("highest")
 
 
 @dataclass(frozen=True)
 class Compiled(Training):
     architecture: str
-    # "plain", "shapes", "checkpointing", or compiled by "accelerate" or by "trainer".
+    # "plain", "shapes", "checkpointing", or the one of LIBRARIES that compiles it.
     way: str
     dtype: str  # half precision means autocast
     # "aot_eager" captures the same graphs, and runs them with no generated kernels.
@@ -34,8 +40,7 @@ class Compiled(Training):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        through_a_library = self.way in ("accelerate", "trainer")
-        return trainers.needs("plain") if through_a_library else ("torch", "transformers")
+        return trainers.needs("plain") if self.way in LIBRARIES else ("torch", "transformers")
 
     @property
     def plan(self) -> training.Plan:
@@ -81,7 +86,9 @@ class Compiled(Training):
 
     def compiled(self, model: Model) -> Model:
         if self.way == "accelerate":
-            return accelerate.Accelerator(dynamo_backend=self.backend).prepare(model)
+            accelerator = accelerate.Accelerator(dynamo_backend=self.backend)
+            without_tf32()
+            return accelerator.prepare(model)
         if self.way == "checkpointing":
             model.gradient_checkpointing_enable({"use_reentrant": False})
         return torch.compile(model, backend=self.backend)
@@ -100,6 +107,7 @@ class Compiled(Training):
         rows = [{"input_ids": [0]}] * training.ROWS
         options = {"torch_compile_backend": self.backend, "max_steps": len(SHAPES)}
         trainer = trainers.make(model, rows, "plain", self.plan, device, OwnLoss, **options)
+        without_tf32()
         trainer.add_callback(Recorder())
         trainer.train()
         return run
@@ -107,7 +115,7 @@ class Compiled(Training):
 
 ARCHITECTURES = among(["llama", "gemma2", "gpt2"])
 FIRST = ARCHITECTURES[:1]
-WAYS = ["plain", "shapes", "checkpointing", "accelerate", "trainer"]
+WAYS = ["plain", "shapes", "checkpointing", *LIBRARIES]
 FULL = [
     *grid(
         Compiled, architecture=FIRST, way=WAYS, dtype=["fp32"], backend=["inductor", "aot_eager"]

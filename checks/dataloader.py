@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -40,14 +41,14 @@ class Dataloader(Case):
     workers: int = 0
     resume: bool = False
     option: str = ""  # one of OPTIONS
+    stateful: bool = False  # whether it resumes from the loader's own state, and skips nothing
 
     reads = Reads()
 
     @property
     def needs(self) -> tuple[str, ...]:
-        if self.source == "stream":
-            return ("torch", "accelerate", "datasets")
-        return ("torch", "accelerate")
+        optional = {"datasets": self.source == "stream", "torchdata": self.stateful}
+        return ("torch", "accelerate", *filter(optional.get, optional))
 
     @property
     def size(self) -> int:
@@ -60,6 +61,8 @@ class Dataloader(Case):
         options = {**OPTIONS.get(self.option, {}), **BATCHES.get(self.batches, {})}
         if self.source == "seedable":
             options["use_seedable_sampler"] = True
+        if self.stateful:
+            options["use_stateful_dataloader"] = True
         return options
 
     def loader(self, batch: int, rank: int) -> Any:
@@ -98,8 +101,12 @@ class Dataloader(Case):
             seeded_as_rank = 0 if self.source == "seedable" else rank
             return accelerator.prepare(self.loader(batch, seeded_as_rank))
 
+        state: dict[str, Any] = {}
+
         def rows(loader: Any) -> Iterator[int]:
-            for batch in loader:
+            for number, batch in enumerate(loader, start=1):
+                if self.stateful and number == SKIPPED:
+                    state.update(copy.deepcopy(loader.state_dict()))
                 yield from accelerator.gather_for_metrics(batch["row"]).tolist()
 
         loader = prepared()
@@ -108,7 +115,11 @@ class Dataloader(Case):
             return self.promises(epochs, [])
         again = prepared()
         again.set_epoch(EPOCHS - 1)
-        return self.promises(epochs, list(rows(accelerator.skip_first_batches(again, SKIPPED))))
+        if self.stateful:
+            again.load_state_dict(state)
+        else:
+            again = accelerator.skip_first_batches(again, SKIPPED)
+        return self.promises(epochs, list(rows(again)))
 
     def promises(self, epochs: list[list[int]], resumed: list[int]) -> Trace:
         """Record only what PyTorch guarantees for this kind of loader.
@@ -155,6 +166,8 @@ def possible(case: Dataloader) -> bool:
 
 
 SOURCES = ["ordered", "iterable", "stream", "shuffled", "generator", "seedable"]
+RESUMED = {"source": ["ordered", "iterable", "seedable"], "ranks": [1, RANKS], "resume": [True]}
+RESUMING = grid(Dataloader, **RESUMED, stateful=[False, True])
 FULL = [
     *grid(Dataloader, source=SOURCES, ranks=[1, RANKS]),
     Dataloader("stream", RANKS, workers=2),
@@ -168,8 +181,11 @@ FULL = [
         batches=["", "split", "dispatch"],
         workers=[0, 2],
     ),
-    *grid(Dataloader, source=["ordered", "iterable", "seedable"], ranks=[1, RANKS], resume=[True]),
+    *RESUMING,
     *grid(Dataloader, source=["ordered", "seedable"], ranks=[RANKS], option=OPTIONS),
 ]
 QUICK = [Dataloader("shuffled", 1), Dataloader("shuffled", RANKS)]
-ON_CHANGE = {"accelerate/data_loader.py": grid(Dataloader, source=SOURCES, ranks=[RANKS])}
+ON_CHANGE = {
+    "accelerate/data_loader.py": [*grid(Dataloader, source=SOURCES, ranks=[RANKS]), *RESUMING],
+    "torchdata/*": [case for case in RESUMING if case.stateful],
+}

@@ -125,6 +125,12 @@ def dequantised(layer: Model) -> Tensor:
     return weight.data * weight.SCB[:, None] / 127
 
 
+def rounded_as_int8(x: Tensor) -> Tensor:
+    """An int8 layer quantises each row of its input too, but for the outliers."""
+    usual = x.detach() * (x.abs() < OUTLIER)
+    return x + (round_trip(usual, "int8", x.shape[-1]) - usual)
+
+
 @dataclass(frozen=True)
 class Layer(Case):
     """A layer gives the output and the input's gradient of its own dequantised weight."""
@@ -172,9 +178,8 @@ class Layer(Case):
         layer = self.layer(device)
 
         def linear(x: Tensor) -> Tensor:
-            if self.format == "int8" and precision != "fp64":  # the input is quantised too
-                usual = x.detach() * (x.abs() < OUTLIER)
-                x = x + (round_trip(usual, "int8", WIDTH) - usual)
+            if self.format == "int8" and precision != "fp64":
+                x = rounded_as_int8(x)
             return torch.nn.functional.linear(x, dequantised(layer).to(x), layer.bias.to(x))
 
         return self.run(linear, precision, device)
@@ -206,6 +211,15 @@ class Qlora(Case):
                 folder, torch_dtype=dtype, device_map={"": device}, **options
             )
 
+    def quantisation(self) -> Any:
+        if self.format == "int8":
+            return transformers.BitsAndBytesConfig(load_in_8bit=True, llm_int8_threshold=OUTLIER)
+        return transformers.BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type=self.format,
+            bnb_4bit_compute_dtype=models.torch_dtype(self.dtype),
+        )
+
     def with_adapter(self, model: Model) -> Model:
         config = peft.LoraConfig(r=4, lora_alpha=8, target_modules="all-linear")
         model = peft.get_peft_model(model, config).train()
@@ -213,49 +227,39 @@ class Qlora(Case):
             weight.data.copy_(models.weights(name, weight.shape, self.plan.blueprint) / 2)
         return model
 
-    def train(self, model: Model, device: str) -> Trace:
-        master, run = training.MasterWeights(model, self.plan), Trace()
-        run.origin("weights", master.weights)
-        for step in range(training.STEPS):
-            loss = training.accumulate(model, master, step, device)
-            master.step()
-            training.record_step(run, master.weights, loss, None)
-        return run
-
-    def rounded(self, model: Model) -> Model:
+    def rounded(self, model: Model, precision: str) -> Model:
         """Round the weights of the linear layers, as transformers does with all but the head."""
         for layer in model.base_model.modules():
             if isinstance(layer, torch.nn.Linear):
-                nearest = round_trip(layer.weight.data.double(), self.format, BLOCK)
+                block = layer.in_features if self.format == "int8" else BLOCK
+                nearest = round_trip(layer.weight.data.double(), self.format, block)
                 layer.weight.data.copy_(nearest.to(models.torch_dtype(self.dtype)))
+                if self.format == "int8" and precision != "fp64":
+                    layer.register_forward_pre_hook(lambda _, given: rounded_as_int8(*given))
         return model
 
     def plain(self, precision: str, device: str) -> Trace:
         def base() -> Model:
-            return self.rounded(models.build(self.dtype, device, self.plan.blueprint, precision))
+            model = models.build(self.dtype, device, self.plan.blueprint, precision)
+            return self.rounded(model, precision)
 
         model, text = self.with_adapter(base()), decoding.text(device)
-        run = self.train(model, device)
+        run = training.follow(self.plan, model, device)
         run.record("reloaded logits", decoding.row_by_row(model, text))
         if self.dtype == "fp32":  # in half precision, rounding would choose other nearest values
-            merged = self.rounded(self.with_adapter(base()).merge_and_unload())
+            merged = self.rounded(self.with_adapter(base()).merge_and_unload(), precision)
             run.record("merged logits", decoding.row_by_row(merged, text))
         return run
 
     def subject(self, rank: int, device: str) -> Trace:
         require_kernel(device)
         models.build(self.dtype, "cpu", self.plan.blueprint).save_pretrained("plain")
-        config = transformers.BitsAndBytesConfig(
-            load_in_4bit=True,
-            bnb_4bit_quant_type=self.format,
-            bnb_4bit_compute_dtype=models.torch_dtype(self.dtype),
-        )
-        base = self.load("plain", device, quantization_config=config)
-        if not any(isinstance(part, bitsandbytes.nn.Linear4bit) for part in base.modules()):
+        base = self.load("plain", device, quantization_config=self.quantisation())
+        if not any("bitsandbytes" in type(part).__module__ for part in base.modules()):
             raise Skip("transformers did not quantise the model")
         base.save_pretrained("quantised")
         model, text = self.with_adapter(base), decoding.text(device)
-        run = self.train(model, device)
+        run = training.follow(self.plan, model, device)
         model.save_pretrained("adapter")
         reloaded = peft.PeftModel.from_pretrained(self.load("quantised", device), "adapter")
         run.record("reloaded logits", logits_in_training(reloaded, text))
@@ -349,10 +353,8 @@ QUICK = [
     Layer("layer", "int8", "bf16"),
     Qlora("qlora", "nf4", "fp32"),
 ]
-FULL = [
-    *grid(Optimizer, what=["optimizer"], name=["LAMB8bit", "LARS8bit"]),
-    *OF_THE_LIBRARY,
-    *QUICK,
-    Qlora("qlora", "nf4", "bf16"),
-]
-ON_CHANGE = {"bitsandbytes/*": OF_THE_LIBRARY}
+# In int8 and bf16 together, plain PyTorch's own error is too large for a pass to mean anything.
+QLORA = [*grid(Qlora, what=["qlora"], format=["nf4"], dtype=DTYPES), Qlora("qlora", "int8", "fp32")]
+RARER = ["LAMB8bit", "LARS8bit", "Adagrad8bit", "RMSprop8bit", "AdEMAMix8bit", "PagedAdEMAMix8bit"]
+FULL = [*grid(Optimizer, what=["optimizer"], name=RARER), *OF_THE_LIBRARY, *QLORA]
+ON_CHANGE = {"bitsandbytes/*": [*OF_THE_LIBRARY, *QLORA], "peft/tuners/lora/bnb.py": QLORA}

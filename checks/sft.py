@@ -35,6 +35,7 @@ class Sft(TrlTraining):
         "processes": {"dataset_num_proc": 2},
         "shuffled": {"shuffle_dataset": True},
         "offloaded": {"activation_offloading": True},
+        "liger": {"use_liger_kernel": True},
     }
 
     def examples(self) -> list[Example]:
@@ -65,4 +66,7 @@ FULL = [
     Sft("default", 2, 1, pad_is_eos=True),
 ]
 QUICK = [Sft("default", 2, 1)]
-ON_CHANGE = {"trl/trainer/sft_*": grid(Sft, option=["default"], accum=[1], ranks=[1], data=FORMATS)}
+ON_CHANGE = {
+    "trl/trainer/sft_*": grid(Sft, option=["default"], accum=[1], ranks=[1], data=FORMATS),
+    "liger_kernel/transformers/*": [Sft("liger", 2, 1)],
+}

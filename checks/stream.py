@@ -1,4 +1,4 @@
-"""A datasets stream yields what the same steps yield on a list."""
+"""A datasets stream, or a Dataset, yields what the same steps yield on a list."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from typing import Any
 from harness import Case, Reads, Title, Trace, grid, trace
 from harness.failures import refusal_is_a_skip
 from harness.libraries.datasets import streams
-from harness.libraries.datasets.streams import FURTHER_OPERATIONS, OPERATIONS
+from harness.libraries.datasets.streams import FURTHER_OPERATIONS, OF_A_DATASET, OPERATIONS, UNEVEN
 
 TITLE = Title(
-    "an IterableDataset",
-    labels={"table": ""},
+    "a data set",
+    labels={"table": "a stream", "dataset": "", "indexed": "with an index"},
     quantities={"row_count": "number of rows", "starved_nodes": "share of rows for a node"},
 )
 
@@ -37,7 +37,7 @@ class Stream(Case):
     @property
     def operations(self) -> list[streams.Operation]:
         names = [name for name in self.steps.split("+") if name != "read"]
-        return [OPERATIONS.get(name) or FURTHER_OPERATIONS[name] for name in names]
+        return [streams.BY_NAME[name] for name in names]
 
     def plain(self, precision: str, device: str) -> Trace:
         rows = list(range(streams.SIZE))
@@ -107,7 +107,14 @@ RESUMABLE = ["read", *(name for name in OPERATIONS if name != "shuffle")]
 AS_TABLES = [f"numpy+{name}" for name in ("filter", "map", "skip", "long_skip", "take")]
 BEFORE_A_SPLIT = ["reshard", "epoch", "remove", "cast"]
 FILES = ["generator", "json", "csv", "parquet"]
+OF_DATASETS = grid(
+    Stream,
+    source=["dataset", "indexed"],
+    steps=[*OPERATIONS, *UNEVEN, *OF_A_DATASET, "shard", "iter"],
+)
 FULL = [
+    *OF_DATASETS,
+    *grid(Stream, source=["table"], steps=UNEVEN),
     *grid(Stream, source=["table"], steps=["read", *OPERATIONS, *PAIRS]),
     *grid(Stream, source=["table"], steps=WITH_SPLIT, shards=[3]),
     *grid(Stream, source=FILES, steps=["read", "split", "shuffle+split", "numpy+filter"]),
@@ -124,4 +131,7 @@ FULL = [
     *grid(Stream, source=["table", "parquet"], steps=["read", "map"], resume=[0, 1], epochs=[2]),
 ]
 QUICK = [Stream("table", "numpy+split", shards=3), Stream("table", "map", resume=1)]
-ON_CHANGE = {"datasets/iterable_dataset.py": [case for case in FULL if case.source == "table"]}
+ON_CHANGE = {
+    "datasets/iterable_dataset.py": [case for case in FULL if case.source == "table"],
+    "datasets/arrow_dataset.py": OF_DATASETS,
+}

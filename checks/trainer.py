@@ -26,7 +26,11 @@ from harness.settings import ACCELERATE_CONFIGS, DS_CONFIGS, RANKS
 from harness.stack import Model, Tensor, np, torch, transformers
 from harness.training import ROWS, STEPS
 
-TITLE = Title("Trainer", labels={"plain": ""}, quantities={"rows_seen": "rows"})
+TITLE = Title(
+    "Trainer",
+    labels={"plain": ""},
+    quantities={"rows_seen": "rows", "learning_rate": "logged learning rate"},
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,9 @@ class Steps(Training):
     # Nothing predicts a row's first label, yet some releases count it. This takes it away.
     no_first_label: bool = False
     option: str = ""  # one of OPTIONS
+    short_step: bool = False  # the epoch ends one micro-batch before a step is full
+    logs: bool = False  # whether the logged learning rate and gradient norm count too
+    liger: bool = False  # whether Trainer applies liger-kernel
 
     @property
     def reads(self) -> Reads:
@@ -56,7 +63,7 @@ class Steps(Training):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return trainers.needs(self.setup)
+        return (*trainers.needs(self.setup), *["liger-kernel"] * self.liger)
 
     @property
     def config(self) -> ds_config.Config:
@@ -84,7 +91,7 @@ class Steps(Training):
         return 0.1 if self.smoothing else 0.0
 
     def rows(self) -> list[Row]:
-        count = ROWS * self.accum * self.ranks
+        count = ROWS * (self.accum - self.short_step) * self.ranks
         if self.short_batch:
             count -= 3
         rows = TASKS[self.task].rows(count, self.uneven_labels)
@@ -105,9 +112,13 @@ class Steps(Training):
             with context:
                 loss = TASKS[self.task].loss(model, batch, self.label_smoothing)
             (loss * master.scale).backward()
-            master.step()
+            rate = master.optimizer.param_groups[0]["lr"]
+            norm = master.step()
             logged = trainers.as_logged(loss.item(), precision)
             training.record_step(run, master.weights, logged, None)
+            if self.logs:
+                run.record("grad_norm", norm)
+                run.record("learning_rate", rate)
         return run
 
     def subject(self, rank: int, device: str) -> Trace:
@@ -123,9 +134,11 @@ class Steps(Training):
                 if "loss" in logs:
                     weights = trainers.weights(trainer, case.setup, case.plan)
                     training.record_step(run, weights, float(logs["loss"]), None)
+                    for name in logs.keys() & {"grad_norm", "learning_rate"} if case.logs else ():
+                        run.record(name, float(logs[name]))
 
         model = models.build(self.dtype, device, self.plan.blueprint, "fp32")
-        chosen = OPTIONS.get(self.option, {})
+        chosen = {"use_liger_kernel": True} if self.liger else OPTIONS.get(self.option, {})
         configs.require_options(transformers.TrainingArguments, chosen)
         options = {"max_steps": STEPS, "label_smoothing_factor": self.label_smoothing, **chosen}
         kind = OwnLoss if self.own_loss else None
@@ -187,6 +200,13 @@ class Epochs(Case):
 
 # Ways to split one batch, as (accumulation steps, ranks).
 SPLITS = [(4, 1), (1, RANKS), (2, RANKS)]
+LOGS = Steps("plain", "fp32", 2, 1, recipe=True, no_first_label=True, logs=True)
+# Trainer divides some models' losses by the number of labels, and others' by that of micro-batches.
+SHORT_STEPS = [
+    Steps("plain", "fp32", 3, 1, no_first_label=True, short_step=True),
+    Steps("plain", "fp32", 3, 1, own_loss=True, short_step=True),
+]
+WITH_LIGER = [Steps("plain", "fp32", *split, uneven_labels=True, liger=True) for split in SPLITS]
 BUNDLED_FILES = [f"zero{stage}.json" for stage in range(4)]
 FULL = [
     Steps("plain", "fp32", 1, 1),
@@ -226,6 +246,14 @@ FULL = [
         for file in ("zero2.json", "zero3.json")
         for name in ("recomputed", "evaluating", "saving")
     ),
+    *SHORT_STEPS,
+    *(
+        Steps(file, "fp32", 3, RANKS, own_loss=True, short_step=True)
+        for file in ("plain", "zero2.json")
+    ),
+    LOGS,
+    replace(LOGS, setup="zero2.json", ranks=RANKS),
+    *WITH_LIGER,
     *grid(Epochs, setup=["plain"], accum=[1, 4], rows=[16, 14], ranks=[1]),
     *grid(Epochs, setup=["plain", "zero2.json"], accum=[2], rows=[6 * RANKS], ranks=[RANKS]),
     *grid(Epochs, setup=["plain"], accum=[1], rows=[8], ranks=[1], resume=[2, 4, 5]),
@@ -239,3 +267,7 @@ FULL = [
     ),
 ]
 QUICK = [Steps("plain", "fp32", 2, RANKS), Steps("zero2.json", "fp32", 2, RANKS)]
+ON_CHANGE = {
+    "transformers/trainer.py": [LOGS, *SHORT_STEPS],
+    "liger_kernel/transformers/*": WITH_LIGER[:1],
+}

@@ -7,9 +7,22 @@ from __future__ import annotations
 
 import importlib
 from dataclasses import dataclass, replace
+from tempfile import mkdtemp
 from typing import Any
 
-from harness import Case, Reads, Skip, Title, Trace, decoding, grid, models, trace, training
+from harness import (
+    Case,
+    Reads,
+    Skip,
+    Title,
+    Trace,
+    decoding,
+    grid,
+    models,
+    settings,
+    trace,
+    training,
+)
 from harness.failures import refusal_is_a_skip
 from harness.libraries import configs
 from harness.stack import Model, Tensor, peft, torch, transformers
@@ -46,6 +59,20 @@ TARGETS = {
         f"{name}_embedding": (models.Blueprint(name, fields=UNTIED), ["embed_tokens"])
         for name in ("llama", "gemma", "gemma3", "opt")
     },
+}
+
+
+# For each of peft's task types, the end of the name of the AutoModelFor... class.
+HEADS = {"causal_lm": "CausalLM", "seq_cls": "SequenceClassification"}
+# The options that a method needs, or whose default does not fit a tiny model.
+WHERE_AND_HOW_LARGE: dict[str, Any] = {
+    "target_modules": ["q_proj", "v_proj"],
+    "feedforward_modules": [],
+    "num_virtual_tokens": 4,
+    "encoder_hidden_size": 16,
+    "total_step": 10,
+    "n_frequency": 50,
+    "vector_length": 16,
 }
 
 
@@ -174,6 +201,73 @@ class Tuning(Case):
         return logits(model.unload(), device)
 
 
+@dataclass(frozen=True)
+class AnyMethod(Case):
+    """Any method with its defaults, on a checkpoint that may lack the task's head."""
+
+    method: str  # a PeftType
+    task: str  # a key of HEADS
+    action: str  # "reloaded" or "merged"
+
+    needs = Tuning.needs
+    reads = Reads()
+
+    def base(self, seed: int) -> Model:
+        """Load the checkpoint. The seed decides the weights of a head that it lacks."""
+        folder = mkdtemp(dir=".")  # the plain run saves one too
+        models.build("fp32", "cpu", models.Blueprint("opt", 128)).save_pretrained(folder)
+        torch.manual_seed(seed)
+        return getattr(transformers, f"AutoModelFor{HEADS[self.task]}").from_pretrained(folder)
+
+    def adapted(self, device: str) -> Model:
+        """Return the model with an adapter whose every weight has moved, as if by training."""
+        kind = peft.PEFT_TYPE_TO_CONFIG_MAPPING.get(self.method.upper())
+        if not kind:
+            raise Skip(f"this release has no {self.method}")
+        options = configs.known_options(kind, task_type=self.task.upper(), **WHERE_AND_HOW_LARGE)
+        model = peft.get_peft_model(self.base(settings.SEED), kind(**options))
+        for name, parameter in training.trainable(model).items():
+            parameter.data += 0.1 * models.normal(name, *parameter.shape)
+        return model.to(device).eval()
+
+    def run(self, model: Model, device: str) -> Trace:
+        tokens = models.tokens("rows", (2, 9), device)
+        with torch.no_grad():
+            output = model.to(device).eval()(input_ids=tokens, attention_mask=tokens.sign())
+        return trace.of(logits=output.logits)
+
+    def plain(self, precision: str, device: str) -> Trace:
+        """Many methods have no float64, so the floor of float32 alone sets the limit."""
+        try:
+            return self.run(self.adapted(device), device)
+        except Exception as error:
+            raise Skip(f"the method does not run with its defaults: {str(error)[:200]}") from error
+
+    def subject(self, rank: int, device: str) -> Trace:
+        model = self.adapted(device)
+        if self.action == "merged":
+            if not hasattr(model, "merge_and_unload"):
+                raise Skip("the method cannot be merged")
+            with refusal_is_a_skip():
+                return self.run(model.merge_and_unload(), device)
+        model.save_pretrained("adapter")
+        return self.run(
+            peft.PeftModel.from_pretrained(self.base(settings.SEED + 1), "adapter"), device
+        )
+
+
+def cases_of(methods: list[str]) -> list[AnyMethod]:
+    return [
+        *grid(AnyMethod, method=methods, task=HEADS, action=["reloaded"]),
+        *grid(AnyMethod, method=methods, task=["causal_lm"], action=["merged"]),
+    ]
+
+
+def discover() -> list[AnyMethod]:
+    """Return the cases of each method that the stack's peft has."""
+    return cases_of([kind.value.lower() for kind in peft.PeftType])
+
+
 def logits(model: Model, device: str) -> Tensor:
     return decoding.row_by_row(model, decoding.text(device))
 
@@ -181,7 +275,9 @@ def logits(model: Model, device: str) -> Tensor:
 ROUND_TRIPS = ["merged", "safely_merged", "unmerged", "reloaded"]
 # The other methods change the model's own weights, and so cannot be taken off or share a model.
 REMOVABLE = [name for name in METHODS if name not in ("pissa", "olora", "base_bias")]
+COMMON = cases_of(["lora", "ia3", "prompt_tuning", "prefix_tuning", "p_tuning"])
 FULL = [
+    *COMMON,
     *grid(Tuning, method=METHODS, target=["biased"], action=ROUND_TRIPS),
     *grid(Tuning, method=REMOVABLE, target=["biased"], action=["switched", "disabled"]),
     *grid(
@@ -198,4 +294,5 @@ FULL = [
 QUICK = [Tuning("lora", "linear", "merged")]
 ON_CHANGE = {
     "peft/tuners/*": grid(Tuning, method=METHODS, target=["biased"], action=ROUND_TRIPS),
+    "peft/*": COMMON,
 }

@@ -265,12 +265,18 @@ FULL = [
         for stage in open_stages(config)
     ),
 ]
+# Each stage in fp32 with SGD, which shows a wrong gradient most sharply, and in bf16 with AdamW.
+# Without ZeRO, each half-precision dtype has an optimizer of its own, and bugs of its own.
 QUICK = [
-    *WIDEST,
+    *(case for case in SGD if case.dtype == "fp32"),
+    *(case for case in ADAMW if case.dtype == "bf16"),
+    *(case for case in WIDEST if case.dtype == "fp16" and case.stage == 0),
+    Zero(2, "fp16", "sgd", accum=4, ranks=RANKS),
     Zero(2, "bf16", "adamw", accum=4, ranks=RANKS, offload=True),
     Zero(0, "fp32", "sgd", accum=4, ranks=RANKS, clip=True),
     Zero(3, "fp16", "adamw", accum=4, ranks=RANKS, offload=True, clip=True),
 ]
+ON_CHANGE = {"deepspeed/runtime/*": WIDEST}
 
 if NODES > 1:
     ACROSS_NODES = max(RANKS, 2 * NODES)

@@ -192,6 +192,11 @@ def _trace_of(plan: Plan, precision: str, device: str) -> Trace:
 def fit(plan: Plan, precision: str, device: str) -> tuple[Model, Trace]:
     """Follow the plan in one process, and return the trained model and the trace."""
     model, context = plain_model(plan, precision, device)
+    return model, follow(plan, model, device, context)
+
+
+def follow(plan: Plan, model: Model, device: str, context: Any = None) -> Trace:
+    """Train this model as the plan says, in one process."""
     master = MasterWeights(model, plan)
     trace = Trace()
     trace.origin("weights", master.weights)
@@ -203,7 +208,7 @@ def fit(plan: Plan, precision: str, device: str) -> tuple[Model, Trace]:
         else:
             norm = master.step()
         record_step(trace, master.weights, loss, norm)
-    return model, trace
+    return trace
 
 
 def accumulate(

@@ -39,7 +39,7 @@ def right_outcome(case):
         pytest.param(["deepspeed==0.14.1", *SHARED], "wrong_models[old_", id="models"),
         pytest.param(
             [*RECENT, "liger-kernel==0.8.7", "bitsandbytes==0.51.0"],
-            "wrong_models",
+            "wrong_models and not gpu_",
             id="kernels",
             marks=pytest.mark.slow,
         ),

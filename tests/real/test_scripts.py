@@ -1,6 +1,7 @@
 """The stand-alone scripts of real findings, run by uv where there is no driftbisect."""
 
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -136,6 +137,8 @@ def test_a_script_finds_the_error_that_its_case_finds(real, tmp_path_factory, le
 @pytest.mark.parametrize("page", UPSTREAM, ids=lambda page: page.stem)
 def test_the_script_in_a_text_for_upstream_prints_what_the_text_says(page, tmp_path):
     script, printed = re.findall(r"```\w*\n(.*?)```", page.read_text(), re.DOTALL)
+    if '"cuda"' in script and not shutil.which("nvidia-smi"):
+        pytest.skip("needs a GPU")
     (tmp_path / "bug.py").write_text(script)
     run = uv_run(tmp_path / "bug.py")
     assert run.returncode == 1

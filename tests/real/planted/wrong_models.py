@@ -1,5 +1,6 @@
 """The checks of kernels, quantisation, compilation, losses and loading, each with a small fault."""
 
+import functools
 import importlib
 from dataclasses import dataclass
 
@@ -45,6 +46,27 @@ def gate_gradient_scaled():
     around(function, "apply", lambda f, gate, *rest: f(with_gradient_times(gate, 1.2), *rest))
 
 
+def without_flash_option(name):
+    """Pass on all arguments but one. transformers reads the signature, so that must stay."""
+    flash = importlib.import_module("flash_attn")
+    for function in (flash.flash_attn_func, flash.flash_attn_varlen_func):
+
+        @functools.wraps(function)
+        def call(*given, usual=function, **named):
+            named.pop(name, None)
+            return usual(*given, **named)
+
+        setattr(flash, function.__name__, call)
+
+
+def window_ignored():
+    without_flash_option("window_size")
+
+
+def scores_not_capped():
+    without_flash_option("softcap")
+
+
 def strides_ignored():
     def quantize(usual, values, **options):
         return usual(values.as_strided(values.shape, (values.shape[1], 1)), **options)
@@ -74,16 +96,19 @@ def no_decay_in_8_bits():
 
 
 def activation_swapped():
-    def backend(graph, inputs):
+    def backend(graph, inputs, then):
         for node in graph.graph.nodes:
             if node.target is torch.nn.functional.silu:
                 node.target, node.kwargs = torch.nn.functional.gelu, {}
             elif node.op == "call_module" and node.target.endswith("act_fn"):
                 setattr(graph, node.target, torch.nn.GELU())
         graph.recompile()
-        return graph
+        return torch._dynamo.lookup_backend(then)(graph, inputs)
 
-    around(torch, "compile", lambda f, model, **_: f(model, backend=backend))
+    def compile(usual, model, **options):
+        return usual(model, backend=lambda *given: backend(*given, options["backend"]))
+
+    around(torch, "compile", compile)
 
 
 def switched_off():
@@ -153,6 +178,7 @@ def capacity_halved():
 
 
 Operation, Loss, Trip = kernels.Operation, losses.Loss, quantized.RoundTrip
+FLASH = "flash_attention_2"
 CASES = {
     "rope": (Operation("rope", "fp32"), "first_rows_positions"),
     "norm": (Operation("rms_norm", "fp32"), "epsilon_dropped"),
@@ -169,6 +195,12 @@ CASES = {
         compiled.Compiled("llama", "plain", "fp32", "aot_eager"),
         "activation_swapped switched_off",
     ),
+    "gpu_rope": (Operation("rope", "bf16"), "first_rows_positions"),
+    "gpu_patched": (kernels.Patched("llama", "instance", "bf16"), "gate_gradient_scaled"),
+    "gpu_window": (kernels.Flash(FLASH, "mistral", "packed", "bf16"), "window_ignored"),
+    "gpu_softcap": (kernels.Flash(FLASH, "gemma2", "padded", "bf16"), "scores_not_capped"),
+    "gpu_qlora": (quantized.Qlora("qlora", "nf4", "bf16"), "input_gradient_scaled"),
+    "gpu_graph": (compiled.Compiled("llama", "plain", "bf16"), "activation_swapped"),
     "old_causal": (Loss("llama", "causal"), "shifted_twice"),
     "old_tokens": (Loss("bert", "tokens"), "padding_scored"),
     "old_balancing": (
@@ -184,7 +216,7 @@ CASES = {
 
 @dataclass(frozen=True)
 class WrongModels(Case):
-    """The checks whose names start with "old_" also run on a stack of early 2024."""
+    """Checks named "old_..." also run on a stack of early 2024. "gpu_..." ones are for a GPU."""
 
     check: str
     fault: str

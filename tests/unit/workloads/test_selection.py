@@ -67,9 +67,11 @@ def test_no_selection_adds_a_library_that_an_older_stack_or_a_cpu_cannot_have():
     assert "peft" in base.requirements(qlora)
 
 
-def test_quick_holds_the_whole_two_rank_grid():
+def test_quick_holds_each_stage_in_full_and_in_half_precision():
     quick = cases()
-    assert sum(case.startswith("zero") and case.endswith("accum4,ranks2]") for case in quick) == 24
+    for stage in range(4):
+        assert f"zero[stage{stage},fp32,sgd,accum4,ranks2]" in quick
+        assert f"zero[stage{stage},bf16,adamw,accum4,ranks2]" in quick
     assert "zero[stage2,bf16,adamw,accum4,ranks2,offload]" in quick
     assert set(quick) < set(cases(suite="full"))
 

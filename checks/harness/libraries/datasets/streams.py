@@ -1,4 +1,4 @@
-"""Sources of a datasets stream, and operations on one, each with its equivalent on a list."""
+"""Sources of a stream or a Dataset, and operations on one, each with its equivalent on a list."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from typing import Any
 
 from ... import settings
 from ...stack import datasets
+from ..configs import known_options, require_choices
 
-SIZE = 48
+SIZE, SHORT = 48, 18
 Stream = Any
 
 
@@ -27,8 +28,15 @@ class Operation:
 
 
 def source(kind: str, shards: int) -> Stream:
-    """Return a stream of the numbers below SIZE, from memory, a generator or files."""
+    """Return a stream of the numbers below SIZE, from memory, a generator or files.
+
+    "dataset" is no stream but a Dataset, and "indexed" is one that maps indices to its rows.
+    """
     parts = [list(range(n * SIZE // shards, (n + 1) * SIZE // shards)) for n in range(shards)]
+    if kind == "dataset":
+        return datasets.Dataset.from_dict({"n": list(range(SIZE))})
+    if kind == "indexed":
+        return datasets.Dataset.from_dict({"n": list(range(SIZE + 4, -1, -1))}).sort("n").take(SIZE)
     if kind == "table":
         return datasets.Dataset.from_dict({"n": list(range(SIZE))}).to_iterable_dataset(shards)
     if kind == "list":
@@ -77,8 +85,33 @@ def _anew(table: dict[str, list[int]]) -> Stream:
     return datasets.Dataset.from_dict(table).to_iterable_dataset()
 
 
+def _shuffled(stream: Stream) -> Stream:
+    return stream.shuffle(seed=settings.SEED, **known_options(stream.shuffle, buffer_size=8))
+
+
+def _uneven(strategy: str, on_lists: Callable[[list[int]], list[int]], **options: Any) -> Operation:
+    """Interleave the stream with a shorter one. The one whose end stops the result comes last."""
+
+    def interleaved(stream: Stream) -> Stream:
+        require_choices(datasets.interleave_datasets, strategy)
+        parts = [stream, _shifted(stream.take(SHORT), 3000)]
+        parts = parts[::-1] if strategy == "all_exhausted" else parts
+        return datasets.interleave_datasets(parts, stopping_strategy=strategy, **options)
+
+    return Operation(on_lists, interleaved, reorders=True)
+
+
+def _short(numbers: list[int]) -> list[int]:
+    return [n + 3000 for n in numbers[:SHORT]]
+
+
+def _reloaded(dataset: Any) -> Any:
+    dataset.save_to_disk("saved", num_shards=5)
+    return datasets.load_from_disk("saved")
+
+
 def _in_second_epoch(stream: Stream) -> Stream:
-    shuffled = stream.shuffle(seed=settings.SEED, buffer_size=8)
+    shuffled = _shuffled(stream)
     shuffled.set_epoch(1)
     return shuffled
 
@@ -93,9 +126,7 @@ OPERATIONS = {
     ),
     "skip": Operation(lambda ns: ns[7:], lambda s: s.skip(7), cuts=True),
     "take": Operation(lambda ns: ns[:18], lambda s: s.take(18), cuts=True),
-    "shuffle": Operation(
-        list, lambda s: s.shuffle(seed=settings.SEED, buffer_size=8), reorders=True
-    ),
+    "shuffle": Operation(list, _shuffled, reorders=True),
     "numpy": Operation(list, lambda s: s.with_format("numpy")),
     "rename": Operation(list, lambda s: s.rename_column("n", "m").rename_column("m", "n")),
     "batch": Operation(list, lambda s: s.batch(5).map(_unbatched, batched=True, batch_size=2)),
@@ -130,3 +161,26 @@ FURTHER_OPERATIONS = {
     "to_dict": Operation(list, lambda s: _anew(s.to_dict())),
     "to_pandas": Operation(list, lambda s: _anew(s.to_pandas().to_dict("list"))),
 }
+_ONCE = "all_exhausted_without_replacement"
+UNEVEN = {
+    "until_first": _uneven("first_exhausted", lambda ns: ns[:SHORT] + _short(ns)),
+    "until_all": _uneven("all_exhausted", lambda ns: ns + (_short(ns) * SIZE)[: len(ns)]),
+    "each_once": _uneven(_ONCE, lambda ns: ns + _short(ns)),
+    "drawn_once": _uneven(_ONCE, lambda ns: ns + _short(ns), probabilities=[0.3, 0.7], seed=1),
+}
+# Only a Dataset has these.
+OF_A_DATASET = {
+    "sort": Operation(lambda ns: ns[::-1], lambda d: d.sort("n", reverse=True)),
+    "pick": Operation(lambda ns: ns[::-3], lambda d: d.select(range(len(d) - 1, -1, -3))),
+    "flatten_indices": Operation(list, lambda d: d.flatten_indices()),
+    "holdout": Operation(
+        list, lambda d: list(d.train_test_split(0.4, seed=1).values()), reorders=True
+    ),
+    "processes": Operation(
+        lambda ns: _doubled({"n": ns})["n"],
+        lambda d: d.map(_doubled, batched=True, batch_size=5, num_proc=2),
+    ),
+    "reload": Operation(list, _reloaded),
+    "stream": Operation(list, lambda d: d.to_iterable_dataset(5)),
+}
+BY_NAME = OPERATIONS | FURTHER_OPERATIONS | UNEVEN | OF_A_DATASET

@@ -9,9 +9,11 @@ from . import adapters
 
 
 def _variables(device: str) -> dict[str, str]:
-    """torch imports Triton, which reads this only then. So it is set before any import."""
-    is_interpreted = device == "cpu" and importlib.util.find_spec("liger_kernel")
-    return {"TRITON_INTERPRET": "1"} if is_interpreted else {}
+    """torch imports Triton, which reads these only then. So they are set before any import."""
+    if not importlib.util.find_spec("liger_kernel"):
+        return {}
+    # On a GPU, Triton multiplies float32 matrices in TF32 by default, and plain PyTorch does not.
+    return {"TRITON_INTERPRET": "1"} if device == "cpu" else {"TRITON_F32_DEFAULT": "ieee"}
 
 
 LIBRARY = Library(
@@ -25,6 +27,7 @@ LIBRARY = Library(
         adapters.interpreted_floats,
         adapters.interpreted_memory,
         adapters.no_autotuning,
+        adapters.one_processor,
     ),
     # It patches these modules.
     state=r"liger_kernel\..*|transformers\.(models\..*\.modeling_.*|loss\..*)",

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import inspect
 import sys
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from ...stack import np
+from ...stack import np, torch
 
 _FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "tanh": lambda x: np.tanh(x),
@@ -99,6 +100,15 @@ def no_autotuning() -> bool:
     """Take a kernel's first configuration. To time them all, Triton needs a GPU."""
     tuner: Any = importlib.import_module("triton.runtime.autotuner").Autotuner
     tuner._bench = lambda *_, **__: [0.0, 0.0, 0.0]
+    return True
+
+
+def one_processor() -> bool:
+    """Some releases ask CUDA how many processors a device has, whatever the device."""
+    source = inspect.getsource(importlib.import_module("liger_kernel.ops.rms_norm"))
+    if "get_device_properties" not in source or "device.type" in source:
+        return False
+    torch.cuda.get_device_properties = lambda _: SimpleNamespace(multi_processor_count=1)
     return True
 
 

@@ -13,7 +13,7 @@ from ... import models
 from ...operations import Inputs
 from ...stack import Tensor, torch
 
-ROWS, LENGTH, HIDDEN = 2, 5, 24
+ROWS, LENGTH, HIDDEN, STREAMS = 2, 5, 24, 4
 TOKENS = ROWS * LENGTH
 # Neither is a power of two. The second is past the largest block of a kernel that loops.
 WIDTH, WIDE = 38, 70_002
@@ -93,6 +93,19 @@ def _linear_jensen_shannon(
     return _jensen_shannon(log_q, log_p, labels, jsd_beta)
 
 
+def _linear_kl(
+    x: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    labels: Tensor,
+    reduction: str = "batchmean",
+    temperature: float = 1.0,
+) -> Tensor:
+    scored = labels != IGNORED
+    log_q = (x @ weight.T / temperature).log_softmax(-1)
+    return torch.nn.functional.kl_div(log_q[scored], target[scored], reduction=reduction)
+
+
 def _total_variation(p: Tensor, q: Tensor, reduction: str = "mean") -> Tensor:
     halves = (p - q).abs() / 2
     if reduction == "none":
@@ -167,6 +180,21 @@ def _neighbourhood_attention(query: Tensor, key: Tensor, value: Tensor, size: in
     return torch.nn.functional.scaled_dot_product_attention(query, key, value, near)
 
 
+def _attention_over_depth(blocks: Tensor, query: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+    shares = (_rms_norm(blocks, weight, epsilon) @ query).softmax(0)
+    return (shares[..., None] * blocks).sum(0)
+
+
+def _streams(made: Inputs, width: int) -> Tensor:
+    """The residual streams of a model with hyper-connections."""
+    return made.random("x", ROWS, LENGTH, STREAMS, width)
+
+
+def _streams_mixed(x: Tensor, output: Tensor, spread: Tensor, mixture: Tensor) -> Tensor:
+    """Mix the streams with each other, and spread a layer's output over them."""
+    return mixture @ x + spread[..., None] * output[..., None, :]
+
+
 def _gated(made: Inputs, width: int) -> Arguments:
     return _states(made, width, "gate"), _states(made, width)
 
@@ -229,6 +257,16 @@ OPERATIONS = {
         ),
         _linear_jensen_shannon,
         {"uneven": {"jsd_beta": 0.2}, "temperature": {"temperature": 2.0}},
+    ),
+    "fused_linear_kl_div": Operation(
+        lambda made, n: (
+            made.random("x", TOKENS, HIDDEN),
+            made.random("weight", n, HIDDEN, scale=0.4),
+            made.constant(_log_shares("p", n).exp()),
+            _labels(made, n),
+        ),
+        _linear_kl,
+        {"sum": _REDUCTIONS["sum"], "temperature": {"temperature": 2.0}},
     ),
     "kl_div": Operation(
         lambda made, n: (
@@ -302,6 +340,28 @@ OPERATIONS = {
             *(1, 1),  # the stride and the padding
         ),
         _causal_convolution,
+    ),
+    "attn_res": Operation(
+        lambda made, n: (
+            made.random("blocks", 3, ROWS, LENGTH, n),
+            made.random("query", n, scale=0.2),
+            made.random("weight", n),
+            EPSILON,
+        ),
+        _attention_over_depth,
+    ),
+    "mhc_pre": Operation(
+        lambda made, n: (_streams(made, n), made.random("shares", ROWS, LENGTH, STREAMS)),
+        lambda x, shares: (shares[..., None] * x).sum(-2),
+    ),
+    "mhc_post_res": Operation(
+        lambda made, n: (
+            _streams(made, n),
+            _states(made, n, "output"),
+            made.random("spread", ROWS, LENGTH, STREAMS),
+            made.random("mixture", ROWS, LENGTH, STREAMS, STREAMS),
+        ),
+        _streams_mixed,
     ),
     "fused_neighborhood_attention": Operation(
         lambda made, n: (*(made.random(name, ROWS, 2, 9, 16) for name in "qkv"), 5),

@@ -47,6 +47,8 @@ def prove_options(trainer: Any, options: dict[str, Any]) -> None:
     for name in [name for name, value in options.items() if value]:
         if name in ("gradient_checkpointing", "activation_checkpointing"):
             active = trainer.model.is_gradient_checkpointing
+        elif name == "use_liger_kernel":
+            active = any("liger" in part.forward.__module__ for part in trainer.model.modules())
         else:
             active = getattr(trainer, name, getattr(trainer.args, name, True))
         if active is False or active is None:

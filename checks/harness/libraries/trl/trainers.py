@@ -5,15 +5,17 @@ Each step takes the whole data set, so the order in which a trainer draws the ro
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import importlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ... import models, training
-from ...cases import Case
+from ...cases import Case, Skip
 from ...failures import refusal_is_a_skip
-from ...stack import Model, Tensor, datasets, dist, peft, torch, transformers, trl
+from ...stack import Model, Tensor, datasets, dist, peft, torch, transformers
 from ...trace import Trace
 from .. import configs
 from ..transformers import trainer as trainers
@@ -50,7 +52,8 @@ class TrlTraining(Case):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return (*NEEDS, "peft") if self.lora else NEEDS
+        optional = {"peft": self.lora, "liger-kernel": "use_liger_kernel" in self.options}
+        return (*NEEDS, *filter(optional.get, optional))
 
     @property
     def options(self) -> Options:
@@ -115,9 +118,8 @@ class TrlTraining(Case):
 
         The `arguments` go to the trainer itself.
         """
-        config, kind = getattr(trl, f"{method}Config"), getattr(trl, f"{method}Trainer")
+        config, kind = classes_of(method)
         options = _spelled_for(config, options)
-        configs.require_options(kind, ["processing_class"])
         configs.require_options(config, options)
         configs.require_choices(config, *_choices(options))
         options = {
@@ -158,6 +160,19 @@ class TrlTraining(Case):
         dist.barrier()
         model.name_or_path = model.config.name_or_path = "model"
         return model
+
+
+def classes_of(method: str) -> tuple[Any, Any]:
+    """Return a method's config and trainer.
+
+    Releases move them in and out of trl.experimental, and leave a wrapper with no signature behind.
+    """
+    for name in ("trl", f"trl.experimental.{method.lower()}"):
+        with contextlib.suppress(ModuleNotFoundError, AttributeError):
+            module = importlib.import_module(name)
+            if configs.has_option(kind := getattr(module, f"{method}Trainer"), "processing_class"):
+                return getattr(module, f"{method}Config"), kind
+    raise Skip(f"this release has no {method}Trainer that takes a processing_class")
 
 
 def log_probabilities(model: Model, tokens: Sequence[int], temperature: float = 1.0) -> Tensor:
