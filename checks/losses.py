@@ -59,7 +59,10 @@ class Loss(Case):
         model, inputs, labels = self.start(device)
         outputs = heads.call(model, {**inputs, **labels})
         formula = heads.formula(HEADS[self.head], model, outputs, labels)
-        return compared(outputs.loss, formula, outputs.get("logits", outputs.get("start_logits")))
+        logits = outputs.get("logits", outputs.get("start_logits"))
+        recorded = compared(outputs.loss, formula, logits)
+        recorded.skip = heads.why_formula_does_not_apply(HEADS[self.head], model)
+        return recorded
 
 
 @dataclass(frozen=True)
@@ -84,15 +87,17 @@ class Balancing(Loss):
         outputs = heads.call(model, {**inputs, **labels})
         if not logits or getattr(outputs, "aux_loss", None) is None:
             raise Skip("the model has no balancing loss")
-        if getattr(model.config, "scoring_func", "softmax") != "softmax":
-            raise Skip("its gates do not take a softmax")
         counts = inputs["attention_mask"].flatten() == 1
         chances = torch.cat([layer[counts] for layer in logits]).softmax(-1)
         chosen = chances.topk(model.config.num_experts_per_tok).indices
         shares = torch.bincount(chosen.flatten(), minlength=chances.shape[1]) / len(chances)
         balancing = len(shares) * (shares * chances.mean(0)).sum()
         main = heads.formula(HEADS[self.head], model, outputs, labels)
-        return compared(outputs.loss, main + COEFFICIENT * balancing, gates[-1].weight)
+        recorded = compared(outputs.loss, main + COEFFICIENT * balancing, gates[-1].weight)
+        recorded.skip = heads.why_formula_does_not_apply(HEADS[self.head], model)
+        if getattr(model.config, "scoring_func", "softmax") != "softmax":
+            recorded.skip = "its gates do not take a softmax"
+        return recorded
 
 
 def gates_of(model: Model) -> list[Model]:

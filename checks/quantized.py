@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from harness import (
     Case,
@@ -190,14 +190,14 @@ class Layer(Case):
 
 
 @dataclass(frozen=True)
-class Qlora(Case):
-    """LoRA trains as on the dequantised model, and survives saving and merging."""
+class Loaded(Case):
+    """A model that transformers quantises gives its rounded weights' logits, also once saved."""
 
     what: str
     format: str
     dtype: str
 
-    needs = (*NEEDS, "transformers", "accelerate", "peft")
+    needs: ClassVar[tuple[str, ...]] = (*NEEDS, "transformers", "accelerate")
     reads = Reads()
 
     @property
@@ -220,13 +220,6 @@ class Qlora(Case):
             bnb_4bit_compute_dtype=models.torch_dtype(self.dtype),
         )
 
-    def with_adapter(self, model: Model) -> Model:
-        config = peft.LoraConfig(r=4, lora_alpha=8, target_modules="all-linear")
-        model = peft.get_peft_model(model, config).train()
-        for name, weight in training.trainable(model).items():
-            weight.data.copy_(models.weights(name, weight.shape, self.plan.blueprint) / 2)
-        return model
-
     def rounded(self, model: Model, precision: str) -> Model:
         """Round the weights of the linear layers, as transformers does with all but the head."""
         for layer in model.base_model.modules():
@@ -238,27 +231,57 @@ class Qlora(Case):
                     layer.register_forward_pre_hook(lambda _, given: rounded_as_int8(*given))
         return model
 
-    def plain(self, precision: str, device: str) -> Trace:
-        def base() -> Model:
-            model = models.build(self.dtype, device, self.plan.blueprint, precision)
-            return self.rounded(model, precision)
+    def plain_model(self, precision: str, device: str) -> Model:
+        model = models.build(self.dtype, device, self.plan.blueprint, precision)
+        return self.rounded(model, precision)
 
-        model, text = self.with_adapter(base()), decoding.text(device)
+    def quantised_model(self, device: str) -> Model:
+        """Return the model, which is also saved in the folder "quantised"."""
+        require_kernel(device)
+        models.build(self.dtype, "cpu", self.plan.blueprint).save_pretrained("plain")
+        model = self.load("plain", device, quantization_config=self.quantisation())
+        if not any("bitsandbytes" in type(part).__module__ for part in model.modules()):
+            raise Skip("transformers did not quantise the model")
+        model.save_pretrained("quantised")
+        return model
+
+    def plain(self, precision: str, device: str) -> Trace:
+        logits = decoding.row_by_row(self.plain_model(precision, device), decoding.text(device))
+        return trace.of(logits=logits, reloaded_logits=logits)
+
+    def subject(self, rank: int, device: str) -> Trace:
+        text = decoding.text(device)
+        return trace.of(
+            logits=logits_in_training(self.quantised_model(device), text),
+            reloaded_logits=logits_in_training(self.load("quantised", device), text),
+        )
+
+
+@dataclass(frozen=True)
+class Qlora(Loaded):
+    """LoRA trains as on the dequantised model, and survives saving and merging."""
+
+    needs = (*Loaded.needs, "peft")
+    reads = Reads()
+
+    def with_adapter(self, model: Model) -> Model:
+        config = peft.LoraConfig(r=4, lora_alpha=8, target_modules="all-linear")
+        model = peft.get_peft_model(model, config).train()
+        for name, weight in training.trainable(model).items():
+            weight.data.copy_(models.weights(name, weight.shape, self.plan.blueprint) / 2)
+        return model
+
+    def plain(self, precision: str, device: str) -> Trace:
+        model, text = self.with_adapter(self.plain_model(precision, device)), decoding.text(device)
         run = training.follow(self.plan, model, device)
         run.record("reloaded logits", decoding.row_by_row(model, text))
         if self.dtype == "fp32":  # in half precision, rounding would choose other nearest values
-            merged = self.rounded(self.with_adapter(base()).merge_and_unload(), precision)
-            run.record("merged logits", decoding.row_by_row(merged, text))
+            merged = self.with_adapter(self.plain_model(precision, device)).merge_and_unload()
+            run.record("merged logits", decoding.row_by_row(self.rounded(merged, precision), text))
         return run
 
     def subject(self, rank: int, device: str) -> Trace:
-        require_kernel(device)
-        models.build(self.dtype, "cpu", self.plan.blueprint).save_pretrained("plain")
-        base = self.load("plain", device, quantization_config=self.quantisation())
-        if not any("bitsandbytes" in type(part).__module__ for part in base.modules()):
-            raise Skip("transformers did not quantise the model")
-        base.save_pretrained("quantised")
-        model, text = self.with_adapter(base), decoding.text(device)
+        model, text = self.with_adapter(self.quantised_model(device)), decoding.text(device)
         run = training.follow(self.plan, model, device)
         model.save_pretrained("adapter")
         reloaded = peft.PeftModel.from_pretrained(self.load("quantised", device), "adapter")
@@ -355,6 +378,12 @@ QUICK = [
 ]
 # In int8 and bf16 together, plain PyTorch's own error is too large for a pass to mean anything.
 QLORA = [*grid(Qlora, what=["qlora"], format=["nf4"], dtype=DTYPES), Qlora("qlora", "int8", "fp32")]
+LOADED = grid(Loaded, what=["loaded"], format=["nf4", "int8"], dtype=DTYPES)
 RARER = ["LAMB8bit", "LARS8bit", "Adagrad8bit", "RMSprop8bit", "AdEMAMix8bit", "PagedAdEMAMix8bit"]
-FULL = [*grid(Optimizer, what=["optimizer"], name=RARER), *OF_THE_LIBRARY, *QLORA]
-ON_CHANGE = {"bitsandbytes/*": [*OF_THE_LIBRARY, *QLORA], "peft/tuners/lora/bnb.py": QLORA}
+FULL = [*grid(Optimizer, what=["optimizer"], name=RARER), *OF_THE_LIBRARY, *LOADED, *QLORA]
+ON_CHANGE = {
+    "bitsandbytes/*": [*OF_THE_LIBRARY, *LOADED, *QLORA],
+    "transformers/*/*bnb*.py": LOADED,
+    "transformers/integrations/bitsandbytes.py": LOADED,
+    "peft/tuners/lora/bnb.py": QLORA,
+}

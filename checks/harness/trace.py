@@ -25,6 +25,9 @@ class Trace:
         self.origins: dict[str, Arrays] = {}
         # Added to the message, if the case does not pass.
         self.remark = ""
+        # Why the reference does not apply, if it does not. The case is then a skip, but what it
+        # recorded is still compared with another stack's.
+        self.skip = ""
         # A digest of the weights or files that the run started from. The runner sets it.
         self.inputs = ""
 

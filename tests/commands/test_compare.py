@@ -77,6 +77,27 @@ def test_a_case_that_no_longer_runs_is_worse_and_is_not_blamed(tool, index):
     assert "ran before, and is skipped now: gone" in run.stdout
 
 
+@pytest.mark.parametrize(("new", "found"), [(2, [("toy[b]", "moved")]), (1, [])])
+def test_what_a_skipped_case_recorded_can_move_but_is_never_the_same(tool, index, new, found):
+    index.series("lib", [1, {"b": new}])
+    check = toy.CHECK.replace(
+        "    def subject(",
+        """    def subject(self, rank, device):
+        recorded = self.computed(rank, device)
+        recorded.skip = "no formula" if self.name == "b" else ""
+        return recorded
+
+    def computed(""",
+    )
+    tool.write("old.txt", "lib==1.0")
+    tool.write("new.txt", "lib==1.1")
+    run = tool("compare", "old.txt", "new.txt", *toy.install(tool, check))
+    assert (run.code, differences(run)) == (len(found), found)
+    assert (
+        "moved by 5.0e-01" if found else "1 case skipped on both stacks (no formula)"
+    ) in run.stdout
+
+
 CELL = """[cells.upgrade]
 compare = "requirements/train.txt"
 run = "python -c 'import lib; assert lib.VALUE'"

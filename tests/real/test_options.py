@@ -68,6 +68,6 @@ def test_each_option_is_covered_or_has_a_reason(real):
 
     reasons = tomli.loads((CHECKS / "uncovered_options.toml").read_text())
     for owner, names in options.items():
-        explained = {name for group in reasons[owner].values() for name in group.split()}
+        explained = {name for group in reasons.get(owner, {}).values() for name in group.split()}
         assert set(names) - set_by_checks(owner) - explained == set(), f"{owner}: in neither"
         assert explained - set(names) == set(), f"{owner}: listed, but no option"

@@ -14,7 +14,7 @@ from driftbisect.investigation.package_search import PackageSearch
 from driftbisect.investigation.verdict import Basis, verdict
 from driftbisect.model import cost
 from driftbisect.model.finding import Change, Finding
-from driftbisect.model.judgement import Different, Judgement, NotJudged, Same
+from driftbisect.model.judgement import Different, Distance, Judgement, NotJudged, Same
 from driftbisect.model.report import CaseNotJudged, Difference, DifferenceKind, Verdict
 from driftbisect.model.result import Result
 from driftbisect.model.stack import Pair
@@ -196,13 +196,7 @@ class Comparison:
         if missing := sorted(set(self._cases) - {new.case for _, new in self._results()}):
             self.doubts.append(f"One of the stacks gave no result for {some(missing)}.")
 
-        # A case that no longer runs may hide anything. Nothing excuses one that starts by failing.
-        on_one_stack = [
-            Change(before=old, after=new)
-            for old, new in self._results()
-            if old.tested != new.tested and new.outcome != "pass"
-            if not (_was_not_shrunk(new) or new.case in cost.CASES)
-        ]
+        with_a_skip = [self._change_with_a_skip(old, new) for old, new in self._results()]
         return [
             Difference(
                 case=c.after.case,
@@ -212,8 +206,21 @@ class Comparison:
                 comparison=self._title,
                 change=c,
             )
-            for c in [*map(bisector.change, settled.confirmed), *on_one_stack]
+            for c in [*map(bisector.change, settled.confirmed), *filter(None, with_a_skip)]
         ]
+
+    def _change_with_a_skip(self, old: Result, new: Result) -> Change | None:
+        """Return how a case differs that either stack skips, if it does."""
+        if (old.tested and new.tested) or _was_not_shrunk(new) or new.case in cost.CASES:
+            return None
+        # A case that no longer runs may hide anything. Nothing excuses one that starts by failing.
+        if old.tested != new.tested and new.outcome != "pass":
+            return Change(before=old, after=new)
+        # Where no reference applies, a case may still have recorded what it computed.
+        distance = None if new.case == JOB else self.bisector.baseline.distance(old, new)
+        if isinstance(distance, Distance) and distance.ratio > 1:
+            return Change(before=old, after=new, distance=distance)
+        return None
 
     def _note_what_is_the_same(self) -> None:
         """Name the cases whose agreement says less than a pass with equal values does."""
@@ -244,7 +251,7 @@ def _was_not_shrunk(result: Result) -> bool:
 def _kind(change: Change) -> DifferenceKind:
     """Only a reference, a rule or an exit code can say which stack is right."""
     if not _ran_on_both(change):
-        return "worse"
+        return "moved" if change.distance else "worse"
     if change.cost and change.kind == "regression":
         return "slower" if change.cost.case == cost.TIME else "larger"
     if not change.has_a_right_side:

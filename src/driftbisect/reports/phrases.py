@@ -120,7 +120,9 @@ def by_kind(differences: Sequence[Difference], comparison: str) -> dict[str, lis
 
 def difference(found: Difference) -> str:
     """Say how the case differs, and why that is accepted if it is."""
-    if not found.change.after.tested:
+    if found.change.distance:
+        text = movement(found.change)
+    elif not found.change.after.tested:
         text = f"ran before, and is skipped now: {found.change.after.message}"
     elif not found.change.before.tested:
         text = f"was skipped before, and fails now: {found.change.after.message}"

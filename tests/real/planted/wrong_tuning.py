@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from _bundled.dpo import Dpo, Grouping
 from _bundled.evaluation import Gathering, Loss, Predictions
 from _bundled.grpo import Grpo
+from _bundled.other_trainers import Alike
 from _bundled.packing import Flattened, Labels, Packed
 from _bundled.sft import Sft
 from _bundled.tokenizer import Tokenizer
-from _bundled.tuning import Tuning
+from _bundled.tuning import AnyMethod, Tuning
 
 from harness import Case
 from harness.stack import accelerate, peft, torch, transformers, trl
@@ -84,6 +85,23 @@ def no_clipping():
     configured(trl.GRPOTrainer, epsilon=10.0, epsilon_high=10.0)
 
 
+def head_not_saved():
+    def without_it(weights):
+        return {name: value for name, value in weights.items() if "score" not in name}
+
+    after(peft.peft_model, "get_peft_model_state_dict", without_it)
+
+
+def losses_summed():
+    """As a trainer does that believes its loss to be divided already."""
+    usual = trl.RewardTrainer.compute_loss
+
+    def compute_loss(trainer, *arguments, **options):
+        return usual(trainer, *arguments, **options) * trainer.args.gradient_accumulation_steps
+
+    trl.RewardTrainer.compute_loss = compute_loss
+
+
 def lost_normalizer():
     def without_it(tokenizer):
         tokenizer.backend_tokenizer.normalizer = None
@@ -95,6 +113,8 @@ def lost_normalizer():
 CASES = {
     "tuning": (Tuning("lora", "linear", "merged"), unscaled_merge),
     "tuning_files": (Tuning("lora", "linear", "reloaded"), nothing_loaded),
+    "tuning_head": (AnyMethod("lora", "seq_cls", "reloaded"), head_not_saved),
+    "other_trainers": (Alike("accumulated", 1, 1, method="reward"), losses_summed),
     "evaluation": (Loss("evaluate", "default", 1), summed_losses),
     "evaluation_rows": (Predictions("predict", "default", 2, short_batch=True), kept_duplicates),
     "evaluation_shares": (Gathering("split_list", 9, 2), short_shares),

@@ -12,8 +12,12 @@ def _variables(device: str) -> dict[str, str]:
     """torch imports Triton, which reads these only then. So they are set before any import."""
     if not importlib.util.find_spec("liger_kernel"):
         return {}
-    # On a GPU, Triton multiplies float32 matrices in TF32 by default, and plain PyTorch does not.
-    return {"TRITON_INTERPRET": "1"} if device == "cpu" else {"TRITON_F32_DEFAULT": "ieee"}
+    if device == "cpu":
+        return {"TRITON_INTERPRET": "1"}
+    return {
+        "TRITON_F32_DEFAULT": "ieee",  # Triton's default is TF32, and plain PyTorch's is not
+        "LIGER_FUSED_MOE_AUTOTUNE": "0",  # which would compile for minutes, and look like a hang
+    }
 
 
 LIBRARY = Library(

@@ -202,11 +202,14 @@ COMMON = {
 
 def formula(head: Head, model: Model, outputs: Any, labels: Batch) -> Tensor:
     """Return the loss that the outputs and labels should give."""
-    if head.loss is _next_token and (other := _OTHER_LOSSES.get(model.config.model_type)):
-        raise Skip(f"its documented loss is another: {other}")
     # An encoder-decoder model shifts the labels to make its decoder's input, and not again.
     is_shifted = head.loss is _next_token and _has_an_encoder(model.config)
     return _in_place(outputs, labels) if is_shifted else head.loss(outputs, labels)
+
+
+def why_formula_does_not_apply(head: Head, model: Model) -> str:
+    other = head.loss is _next_token and _OTHER_LOSSES.get(model.config.model_type)
+    return f"its documented loss is another: {other}" if other else ""
 
 
 def _has_an_encoder(config: Any) -> bool:
