@@ -104,6 +104,8 @@ class SavedCase(Case):
 
     # Whether the results are whole numbers, in which rounding explains no difference at all.
     exact: ClassVar[bool] = False
+    # Whether it trains, and so needs a process group.
+    trains: ClassVar[bool] = False
 
     @property
     def quantities(self) -> Mapping[str, Callable[[Any, str], Any]]:

@@ -195,6 +195,8 @@ def subject_run(case: Case, rank: int, device: str) -> list[Trace]:
 
 def saved_run(name: str, case: SavedCase, storage: Storage, rank: int, device: str) -> list[Trace]:
     """Run a case on its saved files. With no folder for them, it saves into its scratch folder."""
+    if case.trains:
+        process_group.join(rank, 1, device, Path.cwd())
     libraries.start_rank(case, device)
     folder = (storage.saved or Path.cwd()) / trace_file.file_name(name)
     return saved_files.run(case, folder, storage.may_save or not storage.saved, device)

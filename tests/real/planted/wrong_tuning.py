@@ -85,9 +85,9 @@ def no_clipping():
     configured(trl.GRPOTrainer, epsilon=10.0, epsilon_high=10.0)
 
 
-def head_not_saved():
+def head_saved_as_zeros():
     def without_it(weights):
-        return {name: value for name, value in weights.items() if "score" not in name}
+        return {name: value * ("score" not in name) for name, value in weights.items()}
 
     after(peft.peft_model, "get_peft_model_state_dict", without_it)
 
@@ -113,7 +113,7 @@ def lost_normalizer():
 CASES = {
     "tuning": (Tuning("lora", "linear", "merged"), unscaled_merge),
     "tuning_files": (Tuning("lora", "linear", "reloaded"), nothing_loaded),
-    "tuning_head": (AnyMethod("lora", "seq_cls", "reloaded"), head_not_saved),
+    "tuning_head": (AnyMethod("lora", "seq_cls", "reloaded"), head_saved_as_zeros),
     "other_trainers": (Alike("accumulated", 1, 1, method="reward"), losses_summed),
     "evaluation": (Loss("evaluate", "default", 1), summed_losses),
     "evaluation_rows": (Predictions("predict", "default", 2, short_batch=True), kept_duplicates),
