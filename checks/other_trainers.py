@@ -14,7 +14,7 @@ from harness import Reads, Title, Trace, grid, models, settings, trace, training
 from harness.libraries import configs
 from harness.libraries.trl import words
 from harness.libraries.trl.trainers import Options, TrlTraining, classes_of
-from harness.stack import Tensor, torch
+from harness.stack import Model, Tensor, torch
 
 TITLE = Title("a trainer of trl", quantities={"change": "weight updates"})
 
@@ -43,9 +43,15 @@ def prompt(number: int, is_even: bool) -> Row:
 
 
 def chat(number: int, is_even: bool) -> Row:
-    question, answer, _ = texts(number, is_even)
-    turns = [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+    asked, answer, _ = texts(number, is_even)
+    turns = [{"role": "user", "content": asked}, {"role": "assistant", "content": answer}]
     return {"messages": turns * 2}
+
+
+def question(number: int, is_even: bool) -> Row:
+    """Some releases read the prompt, and others the first of the messages."""
+    messages = chat(number, is_even)["messages"]
+    return {"prompt": messages[:1], "messages": messages[:2]}
 
 
 def reward(completions: list[str], **_: Any) -> list[float]:
@@ -69,7 +75,7 @@ METHODS = {
     "rloo": Method("RLOO", prompt, {"num_generations": 2, "max_completion_length": 6}, True),
     "gkd": Method("GKD", chat, {"lmbda": 0.0}),
     "gkd_sampled": Method("GKD", chat, {"lmbda": 1.0, "max_new_tokens": 6}, by_batch=True),
-    "distillation": Method("Distillation", prompt, {"max_completion_length": 6}, by_batch=True),
+    "distillation": Method("Distillation", question, {"max_completion_length": 6}, by_batch=True),
 }
 
 
@@ -95,18 +101,26 @@ class Alike(TrlTraining):
     def plain(self, precision: str, device: str) -> Trace:
         return trace.of(change=0)
 
+    def teacher(self, tokenizer: Any, device: str) -> Model:
+        """Return another model. Some releases load its tokenizer from its folder."""
+        teacher = models.build("fp32", device, self.plan.blueprint, "fp64")
+        teacher.get_input_embeddings().weight.data.mul_(2)
+        tokenizer.save_pretrained("teacher")
+        teacher.name_or_path = teacher.config.name_or_path = "teacher"
+        return teacher
+
     def update(self, device: str, pad_token: str, options: Options) -> Tensor:
         """Return what one step adds to the weights."""
         method = METHODS[self.method]
         rows = [method.row(number, self.option == "accumulated") for number in range(ROWS)]
-        teacher = models.build("fp32", device, self.plan.blueprint, "fp64")
-        teacher.get_input_embeddings().weight.data.mul_(2)
+        tokenizer = words.tokenizer(pad_token)
+        teacher = self.teacher(tokenizer, device)
         trainer = self.make(
             method.name,
             rows,
             device,
             {"per_device_train_batch_size": ROWS, "max_steps": 1, **method.options, **options},
-            processing_class=words.tokenizer(pad_token),
+            processing_class=tokenizer,
             **configs.known_options(
                 classes_of(method.name)[1], teacher_model=teacher, reward_funcs=reward
             ),

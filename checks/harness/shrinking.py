@@ -135,13 +135,15 @@ def _never_acts(name: str, fields: Fields, size: Size) -> bool:
 
 def _shrink_count(name: str, value: int, fields: Fields, size: Size, head: int) -> int:
     hidden = size.hidden
-    width = _first(fields, _WIDTH)
+    width = _first(fields, _WIDTH) or _first(fields.get("text_config") or {}, _WIDTH)
+    if re.fullmatch(r"index\w*_heads", name) and not _KEY_HEADS.fullmatch(name):
+        return value  # with a few, the scores by which keys are chosen would often tie at 0
     if _KEY_HEADS.fullmatch(name) and value > 1:
         grouped = value < (_first(fields, _QUERY_HEADS) or HEADS + value)
         return HEADS // 2 if grouped else HEADS
     if name == "query_pre_attn_scalar":
         return max(1, value * head // _real_head_size(fields))
-    if name == "attention_hidden_size" and width:
+    if name in ("attention_hidden_size", "merged_hidden_size") and width:  # multiples of it
         return hidden * value // width
     if name == "attention_head_dim" and width:
         return head * value // _real_head_size(fields)

@@ -51,7 +51,7 @@ def test_the_runner_names_no_library_but_torch():
 
 
 def test_each_bundled_library_is_imported_before_those_that_import_it():
-    order = "numpy torch bitsandbytes deepspeed accelerate transformers"
+    order = "numpy torch bitsandbytes deepspeed torchdata accelerate transformers"
     order += " liger-kernel peft datasets trl"
     assert " ".join(libraries.registry()) == order
 

@@ -36,7 +36,8 @@ def source(kind: str, shards: int) -> Stream:
     if kind == "dataset":
         return datasets.Dataset.from_dict({"n": list(range(SIZE))})
     if kind == "indexed":
-        return datasets.Dataset.from_dict({"n": list(range(SIZE + 4, -1, -1))}).sort("n").take(SIZE)
+        more = datasets.Dataset.from_dict({"n": list(range(SIZE + 4, -1, -1))})
+        return more.sort("n").select(range(SIZE))
     if kind == "table":
         return datasets.Dataset.from_dict({"n": list(range(SIZE))}).to_iterable_dataset(shards)
     if kind == "list":

@@ -13,6 +13,7 @@ from ...cases import Skip
 from ...stack import Model, Tensor, torch
 from . import heads, saved_model, tiny_models
 from .heads import HEADS, Batch, Head
+from .tasks import IGNORED
 from .tiny_models import IMAGE_TOKENS
 
 NEW_TOKENS = 5
@@ -43,8 +44,11 @@ def _logits(model: Model, batch: Batch) -> Tensor:
     """Return the logits without those at the padding, which mean nothing."""
     with torch.no_grad():
         logits = heads.call(model, batch).logits
-    is_padded = logits.ndim == 3 and not model.config.is_encoder_decoder
-    return logits[batch["attention_mask"] == 1] if is_padded else logits
+    if logits.ndim != 3:
+        return logits
+    if model.config.is_encoder_decoder:
+        return logits[batch["labels"] != IGNORED]
+    return logits[batch["attention_mask"] == 1]
 
 
 def logits(loaded: Loaded, device: str) -> Tensor:
@@ -71,7 +75,11 @@ def logits_with_images(loaded: Loaded, device: str) -> Tensor:
     batch["input_ids"][:, 1 : 1 + IMAGE_TOKENS] = token
     if "token_type_ids" in inspect.signature(loaded.model.forward).parameters:
         batch["token_type_ids"] = (batch["input_ids"] == token).long()
-    return _logits(loaded.model, {**batch, "pixel_values": heads.images(config).to(device)})
+    images = heads.images(config).to(device)
+    seen, others = (_logits(loaded.model, {**batch, "pixel_values": x}) for x in (images, -images))
+    if torch.equal(seen, others):
+        raise Skip("it takes its images under another name")
+    return seen
 
 
 def decoded(loaded: Loaded, device: str) -> Tensor:
