@@ -37,6 +37,7 @@ BOUNDARIES = {
     "tuning[rslora,linear,rescaled]": f"peft 0.17.1 0.18.0 {NEW}",
 }
 FURTHER_BOUNDARIES = {
+    "kernels[rope,fp32]": f"liger-kernel 0.5.2 0.5.3 {NEW}",
     "resume[all,stage2,bf16,adamw,ranks2]": f"deepspeed 0.13.1 0.13.2 {OLD}",
     "accelerator[stage2,fp32,accum4,ranks2]": f"deepspeed 0.17.5 0.17.6 {NEW}",
     "accumulation[by_hand,stage2,fp32,ranks2]": f"deepspeed 0.17.5 0.17.6 {NEW}",

@@ -46,6 +46,8 @@ def compare(reference: Trace, control: Trace, subjects: Sequence[Trace], dtype: 
     Only the main quantity is required, because a library may not report the others. A pass gives
     the main quantity's error on the worst rank.
     """
+    if subjects[0].skip:
+        return Verdict("skip", message=subjects[0].skip)
     main = next(iter(reference.steps))
     verdicts = []
     off: dict[str, float] = {}

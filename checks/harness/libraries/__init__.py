@@ -73,11 +73,17 @@ def _default(name: str) -> Library:
     return Library(name, modules, preload=False)
 
 
+def is_installed(library: Library) -> bool:
+    """Return whether the stack holds the library's first module, if it names any."""
+    packages = [module.partition(".")[0] for module in library.modules[:1]]
+    return all(map(importlib.util.find_spec, packages))
+
+
 def variables(device: str) -> dict[str, str]:
-    """Return the environment variables that the registered libraries ask for."""
+    """Return the environment variables that the installed libraries ask for."""
     found: dict[str, str] = {}
     for library in registry().values():
-        if library.variables:
+        if library.variables and is_installed(library):
             found.update(library.variables(device))
     return found
 

@@ -35,8 +35,8 @@ class Library:
     warm_up: Callable[[], None] | None = None
     # Whether it is safe to import the library once, and then fork each case's processes.
     preload: bool = True
-    # Given the device, returns environment variables. They are set whether or not a case needs this
-    # library, since another library may import it.
+    # Given the device, returns environment variables. They are set wherever this library is
+    # installed, also for a case that does not need it, since another library may import it.
     variables: Callable[[str], dict[str, str]] | None = None
     # These run before the import, and only with --adapt. Without that flag, a stack that cannot be
     # imported fails, as it would for a user.

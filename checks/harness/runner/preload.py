@@ -98,8 +98,7 @@ def _load(library: Library, device: str) -> None:
     _tried.add(library.name)
     if not library.modules:
         return
-    first, *others = library.modules
-    if importlib.util.find_spec(first.partition(".")[0]) is None:
+    if not libraries.is_installed(library):
         missing = Skip(f"{library.name} is not in the stack")
         _broken[library.name] = errors.from_exception(missing), ""
         return
@@ -108,7 +107,7 @@ def _load(library: Library, device: str) -> None:
     except (Exception, SystemExit) as error:
         _broken[library.name] = errors.from_import(library.name, error), traceback.format_exc()
         return
-    for module in others:
+    for module in library.modules[1:]:
         # A case that uses the module meets the same error, and reports it.
         with contextlib.suppress(Exception):
             importlib.import_module(module)

@@ -227,8 +227,6 @@ def decide(case: Case, run: Run, baselines: Sequence[Trace] = ()) -> Verdict:
     if failure := _failure(run):
         return failure
     subjects = [run.replies[name].traces[0] for name in run.ranks]
-    if subjects[0].skip:
-        return Verdict("skip", message=subjects[0].skip)
     if isinstance(case, SavedCase):
         return Verdict("pass", message=subjects[0].remark)
     if baselines:

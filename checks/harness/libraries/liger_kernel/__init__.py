@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import importlib.util
-
 from ..library import Library
 from . import adapters
 
 
 def _variables(device: str) -> dict[str, str]:
     """torch imports Triton, which reads these only then. So they are set before any import."""
-    if not importlib.util.find_spec("liger_kernel"):
-        return {}
     if device == "cpu":
         return {"TRITON_INTERPRET": "1"}
     return {
