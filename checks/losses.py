@@ -173,6 +173,11 @@ LOSSES = [
 ]
 FULL = [
     *LOSSES,
+    # Discovery finds these too. The list of known bugs can name only cases that are listed.
+    *(Loss(name, "causal") for name in among(["moshi", "git"])),
+    *(Loss(name, "image_to_text") for name in among(["git"])),
+    *(Loss(name, "seq2seq") for name in among(["moonshine"])),
+    *grid(Balancing, architecture=among(["gpt_oss"]), **BALANCED),
     # The check `trainer` has the other heads.
     *(Accumulated(among(COMMON[h])[0], h, 2) for h in ("image_to_text", "tokens", "span")),
     *grid(Accumulated, architecture=MIXTURES[:1], accum=[2], **BALANCED),
