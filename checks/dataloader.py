@@ -147,6 +147,25 @@ class Dataloader(Case):
         return recorded
 
 
+@dataclass(frozen=True)
+class Reseeded(Dataloader):
+    """Another seed gives another order."""
+
+    reseeded: bool = False
+
+    reads = Reads()
+
+    def plain(self, precision: str, device: str) -> Trace:
+        return trace.of(new_order_for_another_seed=True)
+
+    def subject(self, rank: int, device: str) -> Trace:
+        accelerator, orders = make_accelerator(**self.options), []
+        for seeded_as_rank in (0, 1):
+            loader = accelerator.prepare(self.loader(BATCH, seeded_as_rank))
+            orders.append([batch["row"].tolist() for batch in loader])
+        return trace.of(new_order_for_another_seed=orders[0] != orders[1])
+
+
 def as_iterable(rows: list[Any]) -> Any:
     class Rows(torch.utils.data.IterableDataset):  # type: ignore[misc]
         def __iter__(self) -> Iterator[Any]:
@@ -168,6 +187,7 @@ def possible(case: Dataloader) -> bool:
 SOURCES = ["ordered", "iterable", "stream", "shuffled", "generator", "seedable"]
 RESUMED = {"source": ["ordered", "iterable", "seedable"], "ranks": [1, RANKS], "resume": [True]}
 RESUMING = grid(Dataloader, **RESUMED, stateful=[False, True])
+RESEEDED = grid(Reseeded, source=["shuffled", "seedable"], ranks=[1, RANKS], reseeded=[True])
 FULL = [
     *grid(Dataloader, source=SOURCES, ranks=[1, RANKS]),
     Dataloader("stream", RANKS, workers=2),
@@ -182,10 +202,15 @@ FULL = [
         workers=[0, 2],
     ),
     *RESUMING,
+    *RESEEDED,
     *grid(Dataloader, source=["ordered", "seedable"], ranks=[RANKS], option=OPTIONS),
 ]
 QUICK = [Dataloader("shuffled", 1), Dataloader("shuffled", RANKS)]
 ON_CHANGE = {
-    "accelerate/data_loader.py": [*grid(Dataloader, source=SOURCES, ranks=[RANKS]), *RESUMING],
+    "accelerate/data_loader.py": [
+        *grid(Dataloader, source=SOURCES, ranks=[RANKS]),
+        *RESUMING,
+        *RESEEDED,
+    ],
     "torchdata/*": [case for case in RESUMING if case.stateful],
 }

@@ -1,7 +1,7 @@
 """Fused kernels give plain PyTorch's outputs and gradients.
 
-That holds for each operation of liger-kernel, for each model that it patches, and on a GPU for
-FlashAttention.
+That holds for each operation and chunked loss of liger-kernel, for each model that it patches, and
+on a GPU for FlashAttention.
 """
 
 from __future__ import annotations
@@ -9,14 +9,16 @@ from __future__ import annotations
 import contextlib
 import importlib
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from harness import Case, Reads, Skip, Title, Trace, grid, models, settings, trace, training
 from harness.architectures import among
 from harness.failures import refusal_is_a_skip
 from harness.libraries import configs
+from harness.libraries.liger_kernel.chunked_losses import LOSSES
 from harness.libraries.liger_kernel.formulas import OPERATIONS, WIDE, WIDTH, Arguments
 from harness.libraries.transformers import heads, tiny_models
 from harness.libraries.transformers.heads import HEADS
@@ -82,6 +84,35 @@ class Operation(Case):
         configs.require_options(fused, options)
         with where_it_can_run(self.dtype, device):
             return made.differentiate(fused(*arguments, **options))
+
+
+@dataclass(frozen=True)
+class ChunkedLoss(Case):
+    name: str
+    dtype: str
+    option: str = ""
+
+    needs = LIGER
+    reads = Reads()
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {**LOSSES[self.name].usual, **LOSSES[self.name].options.get(self.option, {})}
+
+    def run(self, function: Callable[..., Any], precision: str, device: str) -> Trace:
+        made = Inputs(self.dtype, precision, device)
+        returned = function(*LOSSES[self.name].arguments(made, WIDTH))
+        return made.differentiate(returned[0] if isinstance(returned, tuple) else returned)
+
+    def plain(self, precision: str, device: str) -> Trace:
+        return self.run(partial(LOSSES[self.name].formula, **self.options), precision, device)
+
+    def subject(self, rank: int, device: str) -> Trace:
+        losses = importlib.import_module("liger_kernel.chunked_loss")
+        kind = getattr(losses, f"LigerFusedLinear{LOSSES[self.name].class_name}Loss")
+        configs.require_options(kind, self.options)
+        # For a CPU, compiling would take a minute.
+        return self.run(kind(compiled=device != "cpu", **self.options), self.dtype, device)
 
 
 @dataclass(frozen=True)
@@ -205,6 +236,14 @@ OF_OPERATIONS = [
     for dtype in DTYPES
     for option in ["", "strided", *["wide"] * operation.loops, *operation.options]
 ]
+CHUNKED = [
+    *(ChunkedLoss(name, dtype) for name in LOSSES for dtype in DTYPES),
+    *(
+        ChunkedLoss(name, "fp32", option)
+        for name, loss in LOSSES.items()
+        for option in loss.options
+    ),
+]
 FLASH = grid(
     Flash,
     attention=["flash_attention_2"],
@@ -214,6 +253,7 @@ FLASH = grid(
 )
 FULL = [
     *OF_OPERATIONS,
+    *CHUNKED,
     *grid(Patched, architecture=ARCHITECTURES, patched=WAYS, dtype=DTYPES),
     *grid(Patched, architecture=WITH_VISION, patched=WAYS, dtype=DTYPES[:1]),
     *FLASH,
@@ -221,6 +261,7 @@ FULL = [
 QUICK = grid(Patched, architecture=ARCHITECTURES[:1], patched=["instance"], dtype=DTYPES)
 ON_CHANGE = {
     "flash_attn/*": FLASH,
+    "liger_kernel/chunked_loss/*": CHUNKED,
     "liger_kernel/transformers/*": grid(
         Patched, architecture=ARCHITECTURES, patched=WAYS[1:], dtype=DTYPES
     ),

@@ -1,7 +1,7 @@
 """What promises to leave a step alone does so, in those of trl's trainers that have no check.
 
 No formula is known here, so a trainer is compared with itself, in float64. That shows a wrong
-scale or mask, and not a wrong loss.
+scale or mask. A changed loss shows only beside another stack, for which `Recorded` keeps the step.
 """
 
 from __future__ import annotations
@@ -19,6 +19,13 @@ from harness.stack import Model, Tensor, torch
 TITLE = Title("a trainer of trl", quantities={"change": "weight updates"})
 
 ROWS = 4
+# At values such as 1 and 0.5, an option may be ignored or turned around with no effect.
+LOPSIDED = {
+    "beta": 0.3,
+    "cpo_alpha": 0.6,
+    "desirable_weight": 1.5,
+    "center_rewards_coefficient": 0.1,
+}
 Row = dict[str, Any]
 
 
@@ -140,6 +147,19 @@ class Alike(TrlTraining):
         return trace.of(change=(changed - usual).norm() / usual.norm())
 
 
+@dataclass(frozen=True)
+class Recorded(Alike):
+    reads = Reads()
+    OPTIONS = {"recorded": {}}
+
+    def subject(self, rank: int, device: str) -> Trace:
+        config, _ = classes_of(METHODS[self.method].name)
+        update = self.update(device, "<pad>", configs.known_options(config, **LOPSIDED))
+        recorded = trace.of(change=update)
+        recorded.skip = "the check has no formula for this trainer"
+        return recorded
+
+
 def is_promised(case: Alike) -> bool:
     if case.option == "accumulated":
         return not METHODS[case.method].by_batch
@@ -148,7 +168,11 @@ def is_promised(case: Alike) -> bool:
 
 
 EVERY = grid(Alike, option=Alike.OPTIONS, accum=[1], ranks=[1], method=METHODS)
-FULL = list(filter(is_promised, EVERY))
+NOT_SAMPLED = ["reward", "cpo", "orpo", "kto", "gkd"]
+FULL = [
+    *filter(is_promised, EVERY),
+    *grid(Recorded, option=Recorded.OPTIONS, accum=[1], ranks=[1], method=NOT_SAMPLED),
+]
 ON_CHANGE = {
     f"trl/*/{method.name.lower()}_trainer.py": [
         case for case in FULL if METHODS[case.method].name == method.name

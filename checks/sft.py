@@ -54,19 +54,21 @@ class Sft(TrlTraining):
         return self.make("SFT", rows, device, options, processing_class=tokenizer)
 
 
+EACH_FORMAT = grid(Sft, option=["default"], accum=[1], ranks=[1], data=FORMATS)
+PAD_IS_EOS = [Sft("default", 2, 1, data=data, pad_is_eos=True) for data in ("completion", "text")]
 FULL = [
     *grid(Sft, option=Sft.OPTIONS, accum=[2], ranks=[1]),
-    *grid(Sft, option=["default"], accum=[1], ranks=[1], data=FORMATS),
+    *EACH_FORMAT,
     *grid(Sft, option=["default", "dft", "chunked"], accum=[2], ranks=[RANKS]),
     *grid(Sft, option=["default", "recomputed"], accum=[2], ranks=[1], lora=[True]),
     *(Sft("default", 2, 1, name) for name in among(["gemma2", "gemma3", "gpt2", "qwen2"])),
     Sft("truncated", 2, 1, data="chat"),
     Sft("default", 2, 1, dtype="bf16"),
     Sft("default", 2, 1, source="iterable"),
-    Sft("default", 2, 1, pad_is_eos=True),
+    *PAD_IS_EOS,
 ]
 QUICK = [Sft("default", 2, 1)]
 ON_CHANGE = {
-    "trl/trainer/sft_*": grid(Sft, option=["default"], accum=[1], ranks=[1], data=FORMATS),
+    "trl/trainer/sft_*": [*EACH_FORMAT, *PAD_IS_EOS],
     "liger_kernel/transformers/*": [Sft("liger", 2, 1)],
 }

@@ -18,6 +18,7 @@ from harness import (
     trace,
     training,
 )
+from harness.architectures import among
 from harness.libraries import configs
 from harness.libraries.transformers import trainer as trainers
 from harness.libraries.transformers.options import OPTIONS, prove_options
@@ -31,6 +32,8 @@ TITLE = Title(
     labels={"plain": ""},
     quantities={"rows_seen": "rows", "learning_rate": "logged learning rate"},
 )
+
+WITH_DECAY = training.Plan("fp32", "adamw", 1, 1)
 
 
 @dataclass(frozen=True)
@@ -198,6 +201,45 @@ class Epochs(Case):
         return trace.of(rows_seen=counts, change_by_resuming=(resumed - straight).norm())
 
 
+@dataclass(frozen=True)
+class Decay(Case):
+    """Trainer decays a model's matrices, and neither its biases nor the scales of its norms."""
+
+    what: str
+    architecture: str
+
+    needs = trainers.needs("plain")
+    reads = Reads()
+
+    def model(self, device: str) -> Model:
+        return models.build("fp32", device, models.Blueprint(self.architecture))
+
+    def rates(self, model: Model) -> dict[str, float]:
+        """Return the right rate of each parameter for which the documentation gives one."""
+        rates = {}
+        for name, _ in model.named_parameters():
+            owner = type(model.get_submodule(name.rpartition(".")[0])).__name__
+            if "Norm" in owner or name.endswith(".bias"):
+                rates[name] = 0.0
+            elif name.endswith(".weight"):
+                rates[name] = WITH_DECAY.hyperparameters["weight_decay"]
+        return rates
+
+    def plain(self, precision: str, device: str) -> Trace:
+        return trace.of(weight_decay=self.rates(self.model(device)))
+
+    def subject(self, rank: int, device: str) -> Trace:
+        model = self.model(device)
+        groups = (
+            trainers.make(model, [], "plain", WITH_DECAY, device).create_optimizer().param_groups
+        )
+        rates = {
+            id(tensor): group["weight_decay"] for group in groups for tensor in group["params"]
+        }
+        applied = {name: rates[id(model.get_parameter(name))] for name in self.rates(model)}
+        return trace.of(weight_decay=applied)
+
+
 # Ways to split one batch, as (accumulation steps, ranks).
 SPLITS = [(4, 1), (1, RANKS), (2, RANKS)]
 LOGS = Steps("plain", "fp32", 2, 1, recipe=True, no_first_label=True, logs=True)
@@ -207,6 +249,10 @@ SHORT_STEPS = [
     Steps("plain", "fp32", 3, 1, own_loss=True, short_step=True),
 ]
 WITH_LIGER = [Steps("plain", "fp32", *split, uneven_labels=True, liger=True) for split in SPLITS]
+DECAY = [
+    Decay("decay", name)
+    for name in among(["llama", "qwen2", "qwen3", "gemma3", "phi3", "mixtral", "gpt2", "opt"])
+]
 BUNDLED_FILES = [f"zero{stage}.json" for stage in range(4)]
 FULL = [
     Steps("plain", "fp32", 1, 1),
@@ -254,6 +300,7 @@ FULL = [
     LOGS,
     replace(LOGS, setup="zero2.json", ranks=RANKS),
     *WITH_LIGER,
+    *DECAY,
     *grid(Epochs, setup=["plain"], accum=[1, 4], rows=[16, 14], ranks=[1]),
     *grid(Epochs, setup=["plain", "zero2.json"], accum=[2], rows=[6 * RANKS], ranks=[RANKS]),
     *grid(Epochs, setup=["plain"], accum=[1], rows=[8], ranks=[1], resume=[2, 4, 5]),
@@ -268,6 +315,6 @@ FULL = [
 ]
 QUICK = [Steps("plain", "fp32", 2, RANKS), Steps("zero2.json", "fp32", 2, RANKS)]
 ON_CHANGE = {
-    "transformers/trainer.py": [LOGS, *SHORT_STEPS],
+    "transformers/trainer.py": [LOGS, *SHORT_STEPS, *DECAY[:4]],
     "liger_kernel/transformers/*": WITH_LIGER[:1],
 }

@@ -202,6 +202,23 @@ class Tuning(Case):
 
 
 @dataclass(frozen=True)
+class Pruned(Tuning):
+    """A sum of adapters that drops values. `action` is its combination type."""
+
+    reads = Reads()
+
+    def subject(self, rank: int, device: str) -> Trace:
+        model = self.adapted("fp32", "cpu")  # a GPU would draw other values to drop
+        torch.manual_seed(settings.SEED)
+        options = {"combination_type": self.action, "density": 0.6, "svd_rank": models.HIDDEN // 2}
+        model.add_weighted_adapter(["default"] * 2, [0.25, 0.75], "sum", **options)
+        model.set_adapter("sum")
+        recorded = trace.of(logits=logits(model.to(device), device))
+        recorded.skip = "the check has no formula for what is dropped"
+        return recorded
+
+
+@dataclass(frozen=True)
 class AnyMethod(Case):
     """Any method with its defaults, on a checkpoint that may lack the task's head."""
 
@@ -275,9 +292,15 @@ def logits(model: Model, device: str) -> Tensor:
 ROUND_TRIPS = ["merged", "safely_merged", "unmerged", "reloaded"]
 # The other methods change the model's own weights, and so cannot be taken off or share a model.
 REMOVABLE = [name for name in METHODS if name not in ("pissa", "olora", "base_bias")]
+PRUNED = [
+    Pruned("lora", "linear", f"{kind}{form}")
+    for kind in ("ties", "dare_linear", "dare_ties", "magnitude_prune")
+    for form in ("", "_svd")
+]
 COMMON = cases_of(["lora", "ia3", "prompt_tuning", "prefix_tuning", "p_tuning"])
 FULL = [
     *COMMON,
+    *PRUNED,
     *grid(Tuning, method=METHODS, target=["biased"], action=ROUND_TRIPS),
     *grid(Tuning, method=REMOVABLE, target=["biased"], action=["switched", "disabled"]),
     *grid(
@@ -294,5 +317,6 @@ FULL = [
 QUICK = [Tuning("lora", "linear", "merged")]
 ON_CHANGE = {
     "peft/tuners/*": grid(Tuning, method=METHODS, target=["biased"], action=ROUND_TRIPS),
+    "peft/utils/merge_utils.py": PRUNED,
     "peft/*": COMMON,
 }

@@ -229,7 +229,8 @@ FULL = [
     *(replace(case, clip=True, accum=1, ranks=1) for case in ADAMW),
     *(replace(case, offload=True) for case in SGD if case.stage),
     *(replace(case, offload=True, clip=True) for case in ADAMW if case.stage),
-    *(replace(c, offload=o, fused=True) for c in ADAMW if c.stage > 1 for o in (False, True)),
+    *(replace(case, fused=True) for case in ADAMW),
+    *(replace(case, offload=True, fused=True) for case in ADAMW if case.stage > 1),
     *(
         Zero(stage, option.dtype, "sgd", 4, RANKS, option=name)
         for name, option in OPTIONS.items()

@@ -152,7 +152,8 @@ def master_weights(engine: Model, optimizer: Any, plan: Plan) -> dict[str, Tenso
     if not engine.zero_optimization_stage():
         if plan.groups:
             parameters = dict(sorted(parameters.items(), key=lambda p: training.is_vector(p[1])))
-        held = [tensor for group in optimizer.param_groups for tensor in group["params"]]
+        groups = (optimizer or engine.basic_optimizer).param_groups
+        held = [tensor for group in groups for tensor in group["params"]]
         # Without ZeRO the optimizer holds them itself, either one by one or as one flat tensor.
         flat = torch.cat([tensor.detach().flatten() for tensor in held])
         sizes = [parameter.numel() for parameter in parameters.values()]

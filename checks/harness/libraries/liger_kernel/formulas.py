@@ -69,7 +69,7 @@ def _linear_cross_entropy(
     return _cross_entropy(torch.nn.functional.linear(x, weight, bias), labels, **options)
 
 
-def _jensen_shannon(log_q: Tensor, log_p: Tensor, labels: Tensor, beta: float = 0.5) -> Tensor:
+def jensen_shannon(log_q: Tensor, log_p: Tensor, labels: Tensor, beta: float = 0.5) -> Tensor:
     def divergence(log_a: Tensor, log_b: Tensor) -> Tensor:
         return (log_a.exp() * (log_a - log_b)).sum(-1)[labels != IGNORED].mean()
 
@@ -90,7 +90,7 @@ def _linear_jensen_shannon(
 ) -> Tensor:
     log_q = (x @ weight.T / temperature).log_softmax(-1)
     log_p = (teacher_x @ teacher_weight.T / temperature).log_softmax(-1)
-    return _jensen_shannon(log_q, log_p, labels, jsd_beta)
+    return jensen_shannon(log_q, log_p, labels, jsd_beta)
 
 
 def _linear_kl(
@@ -243,7 +243,7 @@ OPERATIONS = {
             made.constant(_log_shares("p", n)),
             _labels(made, n),
         ),
-        _jensen_shannon,
+        jensen_shannon,
         {"forward": {"beta": 0.0}, "uneven": {"beta": 0.2}, "reverse": {"beta": 1.0}},
         loops=True,
     ),
