@@ -152,6 +152,10 @@ class Recorded(Alike):
     reads = Reads()
     OPTIONS = {"recorded": {}}
 
+    def plain(self, precision: str, device: str) -> Trace:
+        """Any value but 0 makes the distance between two stacks a relative one."""
+        return trace.of(change=1)
+
     def subject(self, rank: int, device: str) -> Trace:
         config, _ = classes_of(METHODS[self.method].name)
         update = self.update(device, "<pad>", configs.known_options(config, **LOPSIDED))

@@ -98,6 +98,18 @@ def test_what_a_skipped_case_recorded_can_move_but_is_never_the_same(tool, index
     ) in run.stdout
 
 
+@pytest.mark.parametrize(
+    ("values", "found"), [([1e-8, 3e-8], []), ([1e-8, 0.1], [("toy[a]", "worse")])]
+)
+def test_rounding_in_what_should_be_zero_is_no_move(tool, index, values, found):
+    index.series("lib", values)
+    check = toy.CHECK.replace("return trace.of(value=1)", "return trace.of(value=0)")
+    tool.write("old.txt", "lib==1.0")
+    tool.write("new.txt", "lib==1.1")
+    toy.install(tool, check)
+    assert differences(tool("compare", "old.txt", "new.txt", "-k", "toy[a]")) == found
+
+
 CELL = """[cells.upgrade]
 compare = "requirements/train.txt"
 run = "python -c 'import lib; assert lib.VALUE'"

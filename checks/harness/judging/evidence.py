@@ -43,10 +43,13 @@ def of_tensors(
             continue
         # Rounding is uneven, so a sample can hold more of it than the whole does.
         whole = tensors.limits(wanted, plain, origin, floor)
-        sampled = tensors.limits(
-            _movements(wanted, origin, most), _movements(plain, origin, most), {}, floor
-        )
+        moved = _movements(wanted, origin, most)
+        sampled = tensors.limits(moved, _movements(plain, origin, most), {}, floor)
         limit, tensor_limit = map(max, zip(whole, sampled))
+        is_zero = not any(array.any() for step in moved for array in step.values())
+        if is_zero and reference not in subjects:  # a saved case stands in for its own reference
+            # What should be 0 holds only rounding, and two of those are far apart for their size.
+            origin = {tensor: np.array(origin.get(tensor, 0.0) - 1) for tensor in wanted[0]}
         for rank in ranks:
             if steps := _movements(subjects[rank].steps.get(name, []), origin, most):
                 kept += _even(Quantity(name, rank, limit, tensor_limit, steps))
