@@ -67,7 +67,7 @@ class Buffers(Training):
 class Kept(Buffers):
     """A model that was loaded in half precision has its buffers in fp32, and must keep them so."""
 
-    loaded: bool = False
+    loaded: bool = False  # tells its id from that of a `Buffers`
 
     coarsest_dtype = "fp32"
     reads = Reads()

@@ -151,7 +151,7 @@ class Dataloader(Case):
 class Reseeded(Dataloader):
     """Another seed gives another order."""
 
-    reseeded: bool = False
+    reseeded: bool = False  # tells its id from that of a `Dataloader`
 
     reads = Reads()
 

@@ -112,7 +112,9 @@ class ChunkedLoss(Case):
         kind = getattr(losses, f"LigerFusedLinear{LOSSES[self.name].class_name}Loss")
         configs.require_options(kind, self.options)
         # For a CPU, compiling would take a minute.
-        return self.run(kind(compiled=device != "cpu", **self.options), self.dtype, device)
+        with refusal_is_a_skip():
+            loss = kind(compiled=device != "cpu", **self.options)
+        return self.run(loss, self.dtype, device)
 
 
 @dataclass(frozen=True)
@@ -256,6 +258,7 @@ FULL = [
     *CHUNKED,
     *grid(Patched, architecture=ARCHITECTURES, patched=WAYS, dtype=DTYPES),
     *grid(Patched, architecture=WITH_VISION, patched=WAYS, dtype=DTYPES[:1]),
+    *grid(Patched, architecture=among(["qwen3_next"]), patched=WAYS, dtype=DTYPES[:1]),
     *FLASH,
 ]
 QUICK = grid(Patched, architecture=ARCHITECTURES[:1], patched=["instance"], dtype=DTYPES)

@@ -12,6 +12,7 @@ from typing import Any
 
 from harness import Reads, Title, Trace, grid, models, settings, trace, training
 from harness.libraries import configs
+from harness.libraries.transformers.options import prove_options
 from harness.libraries.trl import words
 from harness.libraries.trl.trainers import Options, TrlTraining, classes_of
 from harness.stack import Model, Tensor, torch
@@ -138,6 +139,7 @@ class Alike(TrlTraining):
         start = torch.nn.utils.parameters_to_vector(weights).detach()
         torch.manual_seed(settings.SEED)
         trainer.train()
+        prove_options(trainer, options)
         return torch.nn.utils.parameters_to_vector(weights).detach() - start
 
     def subject(self, rank: int, device: str) -> Trace:

@@ -94,7 +94,7 @@ class Steps(Training):
         return 0.1 if self.smoothing else 0.0
 
     def rows(self) -> list[Row]:
-        count = ROWS * (self.accum - self.short_step) * self.ranks
+        count = ROWS * (self.accum - 1 if self.short_step else self.accum) * self.ranks
         if self.short_batch:
             count -= 3
         rows = TASKS[self.task].rows(count, self.uneven_labels)
@@ -137,7 +137,7 @@ class Steps(Training):
                 if "loss" in logs:
                     weights = trainers.weights(trainer, case.setup, case.plan)
                     training.record_step(run, weights, float(logs["loss"]), None)
-                    for name in logs.keys() & {"grad_norm", "learning_rate"} if case.logs else ():
+                    for name in logs.keys() & {"grad_norm", "learning_rate"}:
                         run.record(name, float(logs[name]))
 
         model = models.build(self.dtype, device, self.plan.blueprint, "fp32")
@@ -230,9 +230,8 @@ class Decay(Case):
 
     def subject(self, rank: int, device: str) -> Trace:
         model = self.model(device)
-        groups = (
-            trainers.make(model, [], "plain", WITH_DECAY, device).create_optimizer().param_groups
-        )
+        trainer = trainers.make(model, [], "plain", WITH_DECAY, device)
+        groups = trainer.create_optimizer().param_groups
         rates = {
             id(tensor): group["weight_decay"] for group in groups for tensor in group["params"]
         }

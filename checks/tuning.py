@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import importlib
 from dataclasses import dataclass, replace
-from tempfile import mkdtemp
 from typing import Any
 
 from harness import (
@@ -27,7 +26,7 @@ from harness.failures import refusal_is_a_skip
 from harness.libraries import configs
 from harness.stack import Model, Tensor, peft, torch, transformers
 
-TITLE = Title("a peft adapter")
+TITLE = Title("a peft adapter", quantities={"likeness": "logits"})
 
 LORA: dict[str, Any] = {"r": 4, "lora_alpha": 12}
 # For each method, the name of its config class and the arguments for it.
@@ -220,7 +219,11 @@ class Pruned(Tuning):
 
 @dataclass(frozen=True)
 class AnyMethod(Case):
-    """Any method with its defaults, on a checkpoint that may lack the task's head."""
+    """Any method with its defaults, on a checkpoint that may lack the task's head.
+
+    The libraries draw the new weights, and releases draw other ones. So it records only how alike
+    the logits are before and after, and not the logits.
+    """
 
     method: str  # a PeftType
     task: str  # a key of HEADS
@@ -229,48 +232,49 @@ class AnyMethod(Case):
     needs = Tuning.needs
     reads = Reads()
 
-    def base(self, seed: int) -> Model:
-        """Load the checkpoint. The seed decides the weights of a head that it lacks."""
-        folder = mkdtemp(dir=".")  # the plain run saves one too
-        models.build("fp32", "cpu", models.Blueprint("opt", 128)).save_pretrained(folder)
-        torch.manual_seed(seed)
-        return getattr(transformers, f"AutoModelFor{HEADS[self.task]}").from_pretrained(folder)
+    def base(self) -> Model:
+        """Load the checkpoint. A head that it lacks gets other weights each time."""
+        return getattr(transformers, f"AutoModelFor{HEADS[self.task]}").from_pretrained("base")
 
-    def adapted(self, device: str) -> Model:
+    def adapted(self) -> Model:
         """Return the model with an adapter whose every weight has moved, as if by training."""
         kind = peft.PEFT_TYPE_TO_CONFIG_MAPPING.get(self.method.upper())
         if not kind:
-            raise Skip(f"this release has no {self.method}")
+            raise Skip("this release does not have it")
         options = configs.known_options(kind, task_type=self.task.upper(), **WHERE_AND_HOW_LARGE)
-        model = peft.get_peft_model(self.base(settings.SEED), kind(**options))
+        model = peft.get_peft_model(self.base(), kind(**options))
         for name, parameter in training.trainable(model).items():
             parameter.data += 0.1 * models.normal(name, *parameter.shape)
-        return model.to(device).eval()
+        return model
 
-    def run(self, model: Model, device: str) -> Trace:
+    def logits(self, model: Model, device: str) -> Tensor:
         tokens = models.tokens("rows", (2, 9), device)
         with torch.no_grad():
-            output = model.to(device).eval()(input_ids=tokens, attention_mask=tokens.sign())
-        return trace.of(logits=output.logits)
+            return model.to(device).eval()(input_ids=tokens, attention_mask=tokens.sign()).logits
+
+    def reloaded(self, model: Model) -> Model:
+        model.save_pretrained("adapter")
+        return peft.PeftModel.from_pretrained(self.base(), "adapter")
+
+    def merged(self, model: Model) -> Model:
+        if not hasattr(model, "merge_and_unload"):
+            raise Skip("the method cannot be merged")
+        with refusal_is_a_skip():
+            return model.merge_and_unload()
 
     def plain(self, precision: str, device: str) -> Trace:
-        """Many methods have no float64, so the floor of float32 alone sets the limit."""
-        try:
-            return self.run(self.adapted(device), device)
-        except Exception as error:
-            raise Skip(f"the method does not run with its defaults: {str(error)[:200]}") from error
+        return trace.of(likeness=1)
 
     def subject(self, rank: int, device: str) -> Trace:
-        model = self.adapted(device)
-        if self.action == "merged":
-            if not hasattr(model, "merge_and_unload"):
-                raise Skip("the method cannot be merged")
-            with refusal_is_a_skip():
-                return self.run(model.merge_and_unload(), device)
-        model.save_pretrained("adapter")
-        return self.run(
-            peft.PeftModel.from_pretrained(self.base(settings.SEED + 1), "adapter"), device
-        )
+        models.build("fp32", "cpu", models.Blueprint("opt", 128)).save_pretrained("base")
+        torch.manual_seed(settings.SEED)
+        try:
+            model = self.adapted()
+            before = self.logits(model, device)
+        except Exception as error:
+            raise Skip(f"the method does not run with its defaults: {str(error)[:200]}") from error
+        after = self.logits(getattr(self, self.action)(model), device)
+        return trace.of(likeness=1 - (after - before).norm() / before.norm())
 
 
 def cases_of(methods: list[str]) -> list[AnyMethod]:
