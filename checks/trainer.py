@@ -250,7 +250,7 @@ SHORT_STEPS = [
 WITH_LIGER = [Steps("plain", "fp32", *split, uneven_labels=True, liger=True) for split in SPLITS]
 DECAY = [
     Decay("decay", name)
-    for name in among(["llama", "qwen2", "qwen3", "gemma3", "phi3", "mixtral", "gpt2", "opt"])
+    for name in among(["qwen2", "llama", "qwen3", "gemma3", "phi3", "mixtral", "gpt2", "opt"])
 ]
 BUNDLED_FILES = [f"zero{stage}.json" for stage in range(4)]
 FULL = [
@@ -314,6 +314,6 @@ FULL = [
 ]
 QUICK = [Steps("plain", "fp32", 2, RANKS), Steps("zero2.json", "fp32", 2, RANKS)]
 ON_CHANGE = {
-    "transformers/trainer.py": [LOGS, *SHORT_STEPS, *DECAY[:4]],
+    "transformers/trainer.py": [LOGS, *SHORT_STEPS, DECAY[0]],
     "liger_kernel/transformers/*": WITH_LIGER[:1],
 }

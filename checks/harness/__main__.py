@@ -5,9 +5,9 @@ import from. The answer is one line that lists their cases. If the request also 
 are run, and the answer is one line with the verdict on each.
 
 With "discover", a listing also holds the cases that are found on this stack. A run writes trace
-files into the folder "traces". It loads saved files from the folder "saved", and saves missing ones
-there if "may_save" is true. The cases in "warm" may run in the processes of earlier ones. With
-"nodes", it starts an agent on each, whose own request says where to "serve".
+files into the folder "traces". A case loads its saved files from the folder that "saved" gives it,
+and saves missing ones there if "may_save" is true. The cases in "warm" may run in the processes of
+earlier ones. With "nodes", it starts an agent on each, whose own request says where to "serve".
 
 A request may instead ask for the "options" of a library, or for the stand-alone "script" of a case.
 Or it gives parsed "configs", each with the name of its library, and asks what the libraries make of
@@ -135,8 +135,9 @@ def run(entries: dict[str, catalogue.Entry], request: dict[str, Any]) -> Iterato
                 yield {"case": name, **dataclasses.asdict(verdict)}
 
     cases = {name: entries[name].case for name in names if name in entries}
-    folders = {key: Path(request[key]).resolve() for key in ("traces", "saved") if request.get(key)}
-    storage = Storage(**folders, may_save=request.get("may_save", False))
+    traces = Path(request["traces"]).resolve() if request.get("traces") else None
+    saved = {name: Path(folder).resolve() for name, folder in request.get("saved", {}).items()}
+    storage = Storage(traces, saved, request.get("may_save", False))
     warm = frozenset(request.get("warm", []))
     limits = schedule.Limits(request["gpus"], request["jobs"], request["timeout"], warm)
     for name, verdict in schedule.run(cases, limits, storage):

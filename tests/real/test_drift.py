@@ -50,6 +50,16 @@ def test_each_planted_change_moves_what_it_reaches_and_nothing_else(real):
     }
 
 
+def test_a_stored_case_finds_its_saved_files_whatever_else_is_selected(real):
+    stack = "torch==2.2.2\nnumpy==1.26.4\ntransformers==4.39.3\naccelerate==0.29.3\n"
+    real.write("old.txt", f"{stack}six==1.15.0")
+    real.write("new.txt", f"{stack}six==1.16.0")
+    assert real("check", "--from", "old.txt", "-k", "drift[llama]", "--device=cpu").code == 0
+    cases = "drift[llama] or defaults[trainer]"
+    run = real("compare", "old.txt", "new.txt", "-k", cases, "--device=cpu")
+    assert (run.code, run.report["verdicts"][0]["judged"]) == (0, 2)
+
+
 @pytest.mark.slow
 def test_a_70b_folder_without_weights_is_checked_small_and_repeats_exactly(real):
     fields = {"model_type": "llama", "hidden_size": 8192, "intermediate_size": 28672}

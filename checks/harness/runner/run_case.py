@@ -7,8 +7,8 @@ import random
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,11 +31,12 @@ GRACE_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class Storage:
-    """The folders that outlast the run. Each is None where the request names none."""
+    """The folders that outlast the run, where the request names any."""
 
     traces: Path | None = None
-    # Holds a folder for each SavedCase. Only with `may_save` does this stack fill a missing one.
-    saved: Path | None = None
+    # By the id of a SavedCase, the folder that holds its own. Only with `may_save` does this stack
+    # fill a missing one.
+    saved: Mapping[str, Path] = field(default_factory=dict)
     may_save: bool = False
 
 
@@ -198,8 +199,8 @@ def saved_run(name: str, case: SavedCase, storage: Storage, rank: int, device: s
     if case.trains:
         process_group.join(rank, 1, device, Path.cwd())
     libraries.start_rank(case, device)
-    folder = (storage.saved or Path.cwd()) / trace_file.file_name(name)
-    return saved_files.run(case, folder, storage.may_save or not storage.saved, device)
+    folder = storage.saved.get(name, Path.cwd()) / trace_file.file_name(name)
+    return saved_files.run(case, folder, storage.may_save or name not in storage.saved, device)
 
 
 def reply_to(

@@ -17,6 +17,7 @@ from harness.runner import trace_file
 
 CHECKS = Path(harness.__file__).parents[1]
 RELEASED = Path(__file__).parents[2] / "commands" / "released" / "trace-1.npz"
+FOLDERS = {"mine[a]": "saved"}
 HEADER = """
 import os
 from dataclasses import dataclass
@@ -227,29 +228,29 @@ def saved_case(ask, tmp_path):
 
 def test_the_newer_stack_loads_what_the_older_saved(ask, saved_case):
     assert ask(SAVED)["mine[a]"]["saves"]
-    early = saved_case("4", saved="saved")
+    early = saved_case("4", saved=FOLDERS)
     assert (early["outcome"], early["message"]) == ("skip", "the older stack saved nothing")
-    older = saved_case("2", saved="saved", may_save=True)
-    newer = saved_case("4", saved="saved", may_save=True)
+    older = saved_case("2", saved=FOLDERS, may_save=True)
+    newer = saved_case("4", saved=FOLDERS, may_save=True)
     alone = saved_case("4")
     assert [run["values"]["square"] for run in (older, newer, alone)] == [4, 4, 16]
     assert older["header"]["inputs"] == newer["header"]["inputs"] != alone["header"]["inputs"]
     assert newer["header"]["quantities"][0]["limit"] == pytest.approx(6e-4, rel=1e-3)
-    assert saved_case("0", saved="saved")["outcome"] == "crash"
+    assert saved_case("0", saved=FOLDERS)["outcome"] == "crash"
 
 
 def test_what_the_older_stack_cannot_do_is_asked_of_no_other(saved_case):
-    unsaved = saved_case("text", saved="saved", may_save=True)
+    unsaved = saved_case("text", saved=FOLDERS, may_save=True)
     assert unsaved["outcome"] == "skip"
     assert "could not convert" in unsaved["message"]
-    older = saved_case("0", saved="saved", may_save=True)
+    older = saved_case("0", saved=FOLDERS, may_save=True)
     assert older["message"].startswith("without inverse: ZeroDivisionError")
-    assert saved_case("2", saved="saved")["values"] == older["values"] == {"square": 0}
+    assert saved_case("2", saved=FOLDERS)["values"] == older["values"] == {"square": 0}
 
 
 def test_an_api_that_the_newer_stack_dropped_is_a_crash(ask, tmp_path):
     source = SAVED.replace('1 / float(os.environ["STACK"])', '__import__("numpy").NAME')
-    request = {"cases": ["mine[a]"], "saved": "saved", "may_save": True}
+    request = {"cases": ["mine[a]"], "saved": FOLDERS, "may_save": True}
     assert ask(source.replace("NAME", "pi"), "1", **request)["mine[a]"]["outcome"] == "pass"
     answer = ask(source.replace("NAME", "gone"), "1", **request)["mine[a]"]
     assert (answer["outcome"], answer["signature"]) == ("crash", "API removed")
@@ -257,12 +258,12 @@ def test_an_api_that_the_newer_stack_dropped_is_a_crash(ask, tmp_path):
 
 def test_a_failure_of_the_machine_saves_nothing(ask, tmp_path):
     source = SAVED.replace('1 / float(os.environ["STACK"])', "bytearray(1 << 60)")
-    answer = ask(source, "1", cases=["mine[a]"], saved="saved", may_save=True)["mine[a]"]
+    answer = ask(source, "1", cases=["mine[a]"], saved=FOLDERS, may_save=True)["mine[a]"]
     assert "MemoryError" in answer["facts"]["tracebacks"][0]
     assert not [file for file in (tmp_path / "saved").iterdir() if file.is_dir()]
 
 
 def test_runs_that_share_a_folder_agree_on_one_set_of_files(saved_case):
     with ThreadPoolExecutor() as pool:
-        runs = list(pool.map(lambda n: saved_case(n, saved="saved", may_save=True), "1234"))
+        runs = list(pool.map(lambda n: saved_case(n, saved=FOLDERS, may_save=True), "1234"))
     assert len({run["values"]["square"] for run in runs}) == 1

@@ -185,10 +185,17 @@ class Checks(Workload):
     def _is_bundled(self, case: str) -> bool:
         return Path(self._listed[case].file).parent == paths.CHECKS
 
-    def _saving_fingerprint(self) -> str:
-        """Return a digest of all that saved files depend on, besides the stack that saves them."""
-        saving = {case.fingerprint for case in self.cases.values() if case.loads_saved_files}
-        return paths.digest(sorted(saving))
+    def _saved_folders(self, cases: Sequence[str], saver: Path) -> dict[str, str]:
+        """Return where each case keeps its saved files.
+
+        A stored result stands for those files, so the place depends on nothing that the result
+        does not, such as which other cases are selected.
+        """
+        return {
+            name: str(saver / f"saved-{paths.digest(self.cases[name].fingerprint)}")
+            for name in cases
+            if self.cases[name].loads_saved_files
+        }
 
     def flags(self, case: str) -> list[str]:
         options = replace(self._options, expression=case, suite=None, jobs=None)
@@ -215,7 +222,7 @@ class Checks(Workload):
             "jobs": self._chosen_jobs or self.hardware.jobs,
             "timeout": self.timeout,
             "traces": str(folders.own),
-            "saved": str(folders.saver / f"saved-{self._saving_fingerprint()}"),
+            "saved": self._saved_folders(cases, folders.saver),
             "may_save": folders.own == folders.saver,
         }
         if not confirms:
