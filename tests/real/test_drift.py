@@ -57,7 +57,7 @@ def test_a_stored_case_finds_its_saved_files_whatever_else_is_selected(real):
     assert real("check", "--from", "old.txt", "-k", "drift[llama]", "--device=cpu").code == 0
     cases = "drift[llama] or defaults[trainer]"
     run = real("compare", "old.txt", "new.txt", "-k", cases, "--device=cpu")
-    assert (run.code, run.report["verdicts"][0]["judged"]) == (0, 2)
+    assert run.stdout.startswith("SAFE: no difference in 2 cases")
 
 
 @pytest.mark.slow
