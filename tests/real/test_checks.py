@@ -60,11 +60,12 @@ def test_every_planted_fault_is_caught(planted):
     assert outcomes.pop("faulty[zero,other_stage]") == "skip"
     assert outcomes == {case: "pass" if "none" in case else "mismatch" for case in outcomes}
     assert "moved 1.1 times" in run.by_case["faulty[zero,scaled_gradient]"]["message"]
-    checks = {file.stem for file in CHECKS.glob("*.py")} - {"drift", "injection", "hybrid"}
+    checks = {file.stem for file in CHECKS.glob("*.py")} - {"injection", "hybrid"}
+    checks -= {"defaults", "drift"}  # test_drift.py plants changes in these
     # test_planted_faults.py plants faults in these.
     checks -= {"dpo", "evaluation", "grpo", "packing", "sft", "tokenizer", "tuning"}
     checks -= {"fsdp", "optimizers", "pipeline_stages", "saving", "schedules", "sequence_parallel"}
-    checks -= {"compiled", "kernels", "loading", "losses", "memory", "quantized"}
+    checks -= {"compiled", "kernels", "loading", "losses", "memory", "other_trainers", "quantized"}
     assert {f"faulty[{check},none]" for check in checks} <= outcomes.keys()
 
 

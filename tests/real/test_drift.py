@@ -1,4 +1,4 @@
-"""The drift check on real releases."""
+"""The checks drift and defaults on real releases."""
 
 import json
 from dataclasses import replace
@@ -48,6 +48,16 @@ def test_each_planted_change_moves_what_it_reaches_and_nothing_else(real):
         "nothing_merged": {"merged logits"},
         "stripped_text": {"token ids", "decoded text", "offsets", "chat"},
     }
+
+
+def test_a_changed_default_moves_the_steps(real):
+    real.write("version_matrix.toml", f"checks = ['{Path(__file__).with_name('planted')}']")
+    results = real("check", "deepspeed==0.14.1", "-k", "other_defaults", *SHARED).by_case
+    usual, again, changed = (
+        traces.read(traces.location(results[f"other_defaults[trainer,{fault}]"]["trace"]))
+        for fault in ("none", "again", "beta2")
+    )
+    assert distance(usual, again).ratio <= 1 < distance(usual, changed).ratio
 
 
 def test_a_stored_case_finds_its_saved_files_whatever_else_is_selected(real):

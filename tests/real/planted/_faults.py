@@ -5,7 +5,7 @@ from functools import partialmethod
 
 from harness import decoding, ds_config, models, training
 from harness.libraries.transformers import tasks
-from harness.stack import accelerate, datasets, deepspeed, dist, peft, torch
+from harness.stack import accelerate, datasets, deepspeed, dist, peft, torch, transformers
 
 
 def dropped_all_reduce():
@@ -145,6 +145,15 @@ def same_shard():
     shard.__init__ = lambda *arguments, **options: start(
         *arguments, **options | {"process_index": 0}
     )
+
+
+def edit_ignored():
+    deepspeed.utils.safe_set_full_fp32_param = lambda parameter, value: None
+
+
+def padding_labelled():
+    collator = transformers.DataCollatorForSeq2Seq
+    collator.__init__ = partialmethod(collator.__init__, label_pad_token_id=models.PAD)
 
 
 def lost_row():

@@ -8,9 +8,11 @@ from _bundled.accumulation import Accumulation
 from _bundled.attention import Attention, Autocast
 from _bundled.buffers import Buffers
 from _bundled.checkpointing import Checkpointing
+from _bundled.collators import Collator
 from _bundled.convergence import Convergence
 from _bundled.dataloader import Dataloader
 from _bundled.ddp import Ddp
+from _bundled.editing import Editing
 from _bundled.generate import Generate
 from _bundled.lora import Lora
 from _bundled.moe import Moe
@@ -32,9 +34,11 @@ CASES = {
     "attention_autocast": (Autocast("llama", "autocast", "bf16"), "positions_in_bf16"),
     "buffers": (Buffers("llama", 2, "fp32", 2), "scaled_table"),
     "checkpointing": (Checkpointing("llama", "default"), "other_recomputation"),
+    "collators": (Collator("seq2seq", "right"), "padding_labelled"),
     "convergence": (Convergence("stage2", "fp32", 2), "lost_micro_batch"),
     "dataloader": (Dataloader("ordered", 2), "same_shard"),
     "ddp": (Ddp("bf16", 4, 2), IN_TRAINING),
+    "editing": (Editing("full", "fp32_param", 2, 2), "edit_ignored"),
     "generate": (Generate("alone", "bf16", 1), IN_DECODING),
     "lora": (Lora(2, "bf16", 2), "scaled_gradient nothing_loaded"),
     "moe": (Moe(2, 1, 1, 2), "dropped_all_reduce"),
