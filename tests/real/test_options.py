@@ -12,8 +12,9 @@ from support.stack import RECENT
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 
-DEEPSPEED = """harness/libraries/deepspeed/* harness/libraries/accelerate/setups accumulation hybrid
-moe optimizers pipeline_stages resume saving schedules sequence_parallel tensor_parallel zero"""
+DEEPSPEED = """harness/ds_config harness/libraries/deepspeed/* harness/libraries/accelerate/setups
+accumulation hybrid moe optimizers pipeline_stages resume saving schedules sequence_parallel
+tensor_parallel zero"""
 ACCELERATE = "harness/libraries/accelerate/* accelerator dataloader fsdp saving schedules"
 # The files in which a name counts as an option of each class.
 FILES = {
