@@ -56,7 +56,7 @@ def suite(folder, stack=OLD):
     tool("check", *stack, *WITH_REFERENCE)
     ours, report = timed(tool, "check", *stack, *WITH_REFERENCE, "--rerun")
     (probe,) = report["probes"]
-    results = {r["case"]: r for r in probe["results"] if r["message"] != "needs a GPU"}
+    results = {r["case"]: r for r in probe["results"] if r["outcome"] != "skip"}
     expert = Expert(folder, probe)
     expert.torchrun([case for case in results if not case.startswith("zero")][-1:])
 
