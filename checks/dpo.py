@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Reads, Title, Trace, grid, trace, training
+from harness import Reads, Title, Trace, grid, trace
 from harness.architectures import among
 from harness.libraries.transformers.adapters import require_packed_attention
 from harness.libraries.trl import words
-from harness.libraries.trl.trainers import TrlTraining, log_probabilities
+from harness.libraries.trl.trainers import TrlTraining, log_probabilities, update_in_float64
 from harness.libraries.trl.words import EOS, text
 from harness.settings import RANKS
 from harness.stack import Model, Tensor, torch
@@ -128,14 +128,7 @@ class Grouping(Dpo):
             gradient_accumulation_steps=ROWS // batch_size,
             max_steps=1,
         )
-        # No plain run measures what rounding explains here, so there must be next to none.
-        trainer.model.double()
-        if trainer.ref_model is not None:
-            trainer.ref_model.double()
-        weights = training.trainable(trainer.model).values()
-        start = torch.nn.utils.parameters_to_vector(weights).detach()
-        trainer.train()
-        update = torch.nn.utils.parameters_to_vector(weights).detach() - start
+        update = update_in_float64(trainer)
         return update / update.norm()
 
     def subject(self, rank: int, device: str) -> Trace:

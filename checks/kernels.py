@@ -22,6 +22,7 @@ from harness.libraries.liger_kernel.chunked_losses import LOSSES
 from harness.libraries.liger_kernel.formulas import OPERATIONS, WIDE, WIDTH, Arguments
 from harness.libraries.transformers import heads, tiny_models
 from harness.libraries.transformers.heads import HEADS
+from harness.libraries.transformers.options import is_patched_by_liger
 from harness.operations import Inputs
 from harness.stack import Model, torch, transformers
 
@@ -160,7 +161,7 @@ class Patched(Case):
             model = self.model(self.dtype, device)
             if self.patched == "instance":
                 patches._apply_liger_kernel_to_instance(model)  # as Trainer does
-            if not any("liger" in module.forward.__module__ for module in model.modules()):
+            if not is_patched_by_liger(model):
                 raise Skip("no module of the model was patched")
             return self.run(model)
 

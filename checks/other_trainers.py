@@ -14,7 +14,7 @@ from harness import Reads, Title, Trace, grid, models, settings, trace, training
 from harness.libraries import configs
 from harness.libraries.transformers.options import prove_options
 from harness.libraries.trl import words
-from harness.libraries.trl.trainers import Options, TrlTraining, classes_of
+from harness.libraries.trl.trainers import Options, TrlTraining, classes_of, update_in_float64
 from harness.stack import Model, Tensor, torch
 
 TITLE = Title("a trainer of trl", quantities={"change": "weight updates"})
@@ -133,14 +133,10 @@ class Alike(TrlTraining):
                 classes_of(method.name)[1], teacher_model=teacher, reward_funcs=reward
             ),
         )
-        for model in filter(None, [trainer.model, getattr(trainer, "ref_model", None)]):
-            model.double()
-        weights = training.trainable(trainer.model).values()
-        start = torch.nn.utils.parameters_to_vector(weights).detach()
         torch.manual_seed(settings.SEED)
-        trainer.train()
+        update = update_in_float64(trainer)
         prove_options(trainer, options)
-        return torch.nn.utils.parameters_to_vector(weights).detach() - start
+        return update
 
     def subject(self, rank: int, device: str) -> Trace:
         usual = self.update(device, "<pad>", {})

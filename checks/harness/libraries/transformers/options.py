@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...cases import Skip
+from ...stack import Model
 
 _RECOMPUTED = {"gradient_checkpointing": True, "ddp_find_unused_parameters": False}
 _EVALUATING = {"eval_strategy": "steps", "eval_steps": 1}
@@ -42,13 +43,17 @@ OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
+def is_patched_by_liger(model: Model) -> bool:
+    return any("liger" in module.forward.__module__ for module in model.modules())
+
+
 def prove_options(trainer: Any, options: dict[str, Any]) -> None:
     """Skip the case if the trainer has switched off an option that it was given."""
     for name in [name for name, value in options.items() if value]:
         if name in ("gradient_checkpointing", "activation_checkpointing"):
             active = trainer.model.is_gradient_checkpointing
         elif name == "use_liger_kernel":
-            active = any("liger" in part.forward.__module__ for part in trainer.model.modules())
+            active = is_patched_by_liger(trainer.model)
         else:
             active = getattr(trainer, name, getattr(trainer.args, name, True))
         if active is False or active is None:

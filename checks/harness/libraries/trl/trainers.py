@@ -175,6 +175,20 @@ def classes_of(method: str) -> tuple[Any, Any]:
     raise Skip(f"this release has no {method}Trainer that takes a processing_class")
 
 
+def update_in_float64(trainer: Any) -> Tensor:
+    """Train, and return what that adds to the weights, as one vector.
+
+    It is for comparing a trainer with itself. No plain run then measures what rounding explains,
+    so there must be next to none.
+    """
+    for model in filter(None, [trainer.model, getattr(trainer, "ref_model", None)]):
+        model.double()
+    weights = training.trainable(trainer.model).values()
+    start = torch.nn.utils.parameters_to_vector(weights).detach()
+    trainer.train()
+    return torch.nn.utils.parameters_to_vector(weights).detach() - start
+
+
 def log_probabilities(model: Model, tokens: Sequence[int], temperature: float = 1.0) -> Tensor:
     """Return the log-probability of each token but the first, from a batch of this row alone."""
     row = torch.tensor(tokens, device=model.device)
