@@ -70,7 +70,8 @@ def test_a_rank_killed_for_memory_is_tried_again(tool, index):
 
 @pytest.mark.parametrize("work", [["-k", "toy[a]"], ["--run", "python -c 'import lib'"]])
 def test_a_log_of_gigabytes_is_capped(tool, index, work):
-    flood = "import os\nfor _ in range(2000): os.write(1, b'x' * 10**6)\nprint('end', flush=True)"
+    # Two processes of a case write to one log, so each ends with a single write.
+    flood = "import os\nfor _ in range(2000): os.write(1, b'x' * 10**6)\nos.write(1, b'xend\\n')"
     index.add("lib", "1.0", f"{flood}\nVALUE = 1")
     toy.install(tool)
     run = tool("check", "lib==1.0", *work)
